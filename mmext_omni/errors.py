@@ -1,0 +1,80 @@
+"""The package's exceptions, and the checks that word them."""
+
+from __future__ import annotations
+
+import difflib
+import math
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from numbers import Real
+from typing import Any
+
+
+class ConfigError(ValueError):
+    """A setting is wrong. The message names it, its value and the fix."""
+
+
+class SampleError(RuntimeError):
+    """A source failed to deliver a sample or a batch."""
+
+
+class CheckpointError(RuntimeError):
+    """A checkpoint cannot be read, or does not fit this run."""
+
+
+def describe(error: BaseException) -> str:
+    """An exception's type and text."""
+    return f'{type(error).__name__}: {error}'
+
+
+@contextmanager
+def blame(subject: str) -> Iterator[None]:
+    """Turn any failure inside into a ``ConfigError`` that names ``subject``."""
+    try:
+        yield
+    except ConfigError as error:
+        raise ConfigError(f'{subject}: {error}') from error
+    except Exception as error:
+        raise ConfigError(f'{subject}: {describe(error)}') from error
+
+
+def is_number(value: Any) -> bool:
+    """Whether ``value`` is a finite real number, and not a bool."""
+    return (
+        isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+    )
+
+
+def check_count(key: str, value: Any, minimum: int = 1) -> int:
+    """Return ``value`` as an int, if it is a whole number from ``minimum`` up."""
+    if not is_number(value) or value != int(value) or value < minimum:
+        raise ConfigError(
+            f'{key} must be a whole number of at least {minimum}, but is {value!r}.'
+        )
+    return int(value)
+
+
+def check_positive(key: str, value: Any) -> float:
+    """Return ``value`` as a float, if it is a finite number above zero."""
+    if not is_number(value) or value <= 0:
+        raise ConfigError(f'{key} must be a number above 0, but is {value!r}.')
+    return float(value)
+
+
+def check_choice(key: str, value: Any, choices: Collection[Any]) -> None:
+    """Refuse a ``value`` that is not among ``choices``."""
+    if value not in list(choices):
+        raise ConfigError(f'{key} cannot be {value!r}.{_advice(value, choices)}')
+
+
+def check_keys(kind: str, given: Iterable[Any], known: Collection[str]) -> None:
+    """Refuse the first of ``given`` that is not ``known``."""
+    for key in given:
+        if key not in known:
+            raise ConfigError(f'unknown {kind} {key!r}.{_advice(key, known)}')
+
+
+def _advice(value: Any, choices: Collection[Any]) -> str:
+    close = difflib.get_close_matches(str(value), [str(c) for c in choices], n=1)
+    guess = f' Did you mean {close[0]!r}?' if close else ''
+    return f'{guess} Choose from: {", ".join(map(repr, choices))}.'

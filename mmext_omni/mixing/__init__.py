@@ -1,0 +1,16 @@
+"""Which sources feed an iteration. Knows neither the Runner nor any dataset."""
+
+from .base import MIXES, Mix, RunShape, SourceShape
+from .joint import JointMix
+from .ratio import RatioMix
+from .weighted import WeightedMix
+
+__all__ = [
+    'MIXES',
+    'JointMix',
+    'Mix',
+    'RatioMix',
+    'RunShape',
+    'SourceShape',
+    'WeightedMix',
+]

@@ -1,0 +1,48 @@
+"""Reads a number per source, as users write ratios and weights."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Union
+
+from ..errors import ConfigError, blame, check_keys, is_number
+
+Amounts = Union[Mapping[str, float], Sequence[float]]
+
+
+def read_amounts(key: str, amounts: Any, names: Sequence[str]) -> list[float]:
+    """One number for each of ``names``, none negative and not all zero.
+
+    >>> read_amounts('ratio', dict(web=1, main=2), ['main', 'web'])
+    [2.0, 1.0]
+    """
+    if hasattr(amounts, 'tolist'):
+        amounts = amounts.tolist()
+    listed = ', '.join(map(repr, names))
+    if isinstance(amounts, Mapping):
+        with blame(key):
+            check_keys('source', amounts, names)
+        if missing := [name for name in names if name not in amounts]:
+            raise ConfigError(
+                f'{key} has no value for source {missing[0]!r}. Give one for each '
+                f'of: {listed}.'
+            )
+        values = [amounts[name] for name in names]
+    elif isinstance(amounts, (list, tuple)) and len(amounts) == len(names):
+        values = list(amounts)
+    else:
+        raise ConfigError(
+            f'{key} is {amounts!r}, but needs {len(names)} values: a dict by name, '
+            f'or a list in the order {listed}.'
+        )
+    # Hooks compute weights from metrics, which may be tensors.
+    values = [value.tolist() if hasattr(value, 'tolist') else value for value in values]
+    for name, value in zip(names, values):
+        if not is_number(value) or value < 0:
+            raise ConfigError(
+                f'{key} is {value!r} for source {name!r}. Give a finite number, 0 or '
+                'more.'
+            )
+    if not any(values):
+        raise ConfigError(f'{key} is 0 for all of {listed}. Raise at least one.')
+    return [float(value) for value in values]

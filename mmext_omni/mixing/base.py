@@ -1,0 +1,122 @@
+"""What a mix is, and what it may know about a run."""
+
+from __future__ import annotations
+
+import inspect
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from mmengine.registry import Registry
+
+from ..errors import ConfigError, blame, check_keys
+
+
+@dataclass(frozen=True)
+class SourceShape:
+    """A source's size, in rows and in batches a pass; ``None`` where unknown."""
+
+    name: str
+    rows: int | None
+    pass_length: int | None
+
+
+@dataclass(frozen=True)
+class RunShape:
+    """All that a mix's choices may depend on, besides the iteration number."""
+
+    sources: Sequence[SourceShape]
+    max_iters: int
+    epoch_length: int | None = None
+    seed: int = 0
+    accumulation: int = 1
+
+    @property
+    def names(self) -> list[str]:
+        """The sources' names, main first."""
+        return [source.name for source in self.sources]
+
+
+class Mix(ABC):
+    """Chooses each iteration's sources. A subclass need only write ``choose``.
+
+    ``choose`` runs ahead of training, on every rank, and may be asked about the same
+    iteration again. So it must change nothing, and use no global generator.
+    """
+
+    #: How an iteration's batches make one step; ``None`` for a step each.
+    combine: str | None = None
+    #: Whether the plain log keys are main's, so that it needs none of its own.
+    main_leads = False
+
+    run: RunShape
+
+    def epoch_length(self, sources: Sequence[SourceShape]) -> int | None:
+        """The default iterations per epoch, or ``None`` if a size is missing."""
+        return sources[0].pass_length
+
+    def bind(self, run: RunShape) -> None:
+        """Learn the run's shape, and refuse settings that do not fit it."""
+        self.run = run
+
+    @abstractmethod
+    def choose(self, iteration: int, memory: Any) -> tuple[Sequence[str], Any]:
+        """Name the source of each batch of ``iteration``.
+
+        Args:
+            iteration: The value of ``runner.iter``.
+            memory: What the call for the previous iteration returned; ``None`` at
+                first. It goes into checkpoints, so keep to plain values.
+
+        Returns:
+            The names, and the memory for the next call.
+        """
+
+    def count_steps(self, start: int, stop: int, memory: Any = None) -> int:
+        """The exact number of steps in iterations ``start`` to ``stop``."""
+        if self.combine is not None:
+            return stop - start
+        return sum(map(len, self.replay(start, stop, memory)))
+
+    def count_batches(
+        self, start: int, stop: int, memory: Any = None
+    ) -> Mapping[str, float]:
+        """The batches expected of each source in iterations ``start`` to ``stop``."""
+        counts = Counter(dict.fromkeys(self.run.names, 0))
+        for names in self.replay(start, stop, memory):
+            counts.update(names)
+        return counts
+
+    def replay(
+        self, start: int, stop: int, memory: Any = None
+    ) -> Iterator[Sequence[str]]:
+        """The sources of each iteration from ``start`` to ``stop``."""
+        for iteration in range(start, stop):
+            names, memory = self.choose(iteration, memory)
+            yield names
+
+
+def _build_mix(cfg: Mix | Mapping[str, Any], registry: Registry) -> Mix:
+    # mmengine's builder would warn that this registry lacks the toolbox's scope.
+    if isinstance(cfg, Mix):
+        return cfg
+    if not isinstance(cfg, Mapping) or 'type' not in cfg:
+        raise ConfigError(
+            f"mix must be a dict with a type, such as dict(type='RatioMix'), but is "
+            f'{cfg!r}.'
+        )
+    args = {key: value for key, value in cfg.items() if key != '_scope_'}
+    kind = args.pop('type')
+    if isinstance(kind, str):
+        check_keys('mix', [kind], registry.module_dict)
+        kind = registry.module_dict[kind]
+    with blame(kind.__name__):
+        parameters = inspect.signature(kind).parameters
+        if all(p.kind is not p.VAR_KEYWORD for p in parameters.values()):
+            check_keys('key', args, parameters)
+        return kind(**args)
+
+
+MIXES = Registry('mix', build_func=_build_mix, scope='mmext_omni')

@@ -1,0 +1,60 @@
+"""A fixed pattern of steps around main's."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ..errors import ConfigError
+from .amounts import Amounts, read_amounts
+from .base import MIXES, Mix, RunShape
+
+
+@MIXES.register_module()
+class RatioMix(Mix):
+    """Every iteration is a step of main; every ``ratio[main]``-th adds the others.
+
+    Args:
+        ratio: Whole numbers of steps, by name or as a list with main first.
+            All ones by default.
+
+    >>> from mmext_omni.mixing import SourceShape
+    >>> mix = RatioMix([2, 1, 1, 1])
+    >>> mix.bind(RunShape([SourceShape(name, 8, 4) for name in 'MABC'], max_iters=4))
+    >>> [''.join(names) for names in mix.replay(0, 4)]
+    ['MABC', 'M', 'MABC', 'M']
+    """
+
+    main_leads = True
+
+    def __init__(self, ratio: Amounts | None = None) -> None:
+        self.ratio = ratio
+
+    def bind(self, run: RunShape) -> None:
+        super().bind(run)
+        main, *others = names = run.names
+        ratio = [1] * len(names) if self.ratio is None else self.ratio
+        counts = dict(zip(names, read_amounts('ratio', ratio, names)))
+        for name, count in counts.items():
+            if not count.is_integer() or (name == main and count == 0):
+                raise ConfigError(
+                    f'ratio is {count:g} for source {name!r}. It counts steps: give '
+                    f'whole numbers, at least 1 for {main!r}, or use WeightedMix.'
+                )
+        self._period = int(counts[main])
+        self._others = {name: int(counts[name]) for name in others}
+        self._alone = (main,)
+        self._full = (main, *(n for n in others for _ in range(self._others[n])))
+
+    def choose(self, iteration: int, memory: Any) -> tuple[Sequence[str], Any]:
+        return self._alone if iteration % self._period else self._full, None
+
+    def count_steps(self, start: int, stop: int, memory: Any = None) -> int:
+        return sum(self.count_batches(start, stop).values())
+
+    def count_batches(
+        self, start: int, stop: int, memory: Any = None
+    ) -> Mapping[str, int]:
+        rounds = len(range(start + -start % self._period, stop, self._period))
+        others = {name: rounds * count for name, count in self._others.items()}
+        return {self._alone[0]: stop - start, **others}

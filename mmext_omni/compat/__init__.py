@@ -1,0 +1,1 @@
+"""Other projects' private names and version differences, each with its reason."""

@@ -1,0 +1,42 @@
+"""The private corners of ``torch.distributed``."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch.distributed as dist
+from mmengine.dist import get_world_size, is_distributed
+
+from ..errors import ConfigError
+
+
+def default_store() -> Any:
+    """The process group's key-value store, which ranks can use without waiting."""
+    return dist.distributed_c10d._get_default_store()
+
+
+@contextmanager
+def pretend_ranks(world_size: int) -> Iterator[None]:
+    """Be rank 0 of ``world_size`` inside, for samplers, which ask torch directly."""
+    if world_size == get_world_size():
+        yield
+        return
+    if is_distributed():
+        raise ConfigError(
+            f'cannot pretend to have {world_size} GPUs inside a real process group of '
+            f'{get_world_size()}. Run the preview in a process of its own.'
+        )
+    from torch.testing._internal.distributed import fake_pg  # registers 'fake'
+
+    excepthook = sys.excepthook  # which torch wraps, to prefix the rank
+    dist.init_process_group(
+        'fake', rank=0, world_size=world_size, store=fake_pg.FakeStore()
+    )
+    try:
+        yield
+    finally:
+        dist.destroy_process_group()
+        sys.excepthook = excepthook

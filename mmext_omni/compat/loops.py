@@ -1,0 +1,22 @@
+"""The stock train loops' counters, and their rule for validation."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from mmengine.runner import EpochBasedTrainLoop
+
+
+def set_progress(loop: Any, epoch: int, iteration: int) -> None:
+    """Set the read-only ``loop.epoch`` and ``loop.iter``."""
+    loop._epoch, loop._iter = epoch, iteration
+
+
+def validation_is_due(loop: Any) -> bool:
+    """The test that both stock loops make inline, after an epoch or an iteration."""
+    loop._decide_current_val_interval()
+    by_epoch = isinstance(loop, EpochBasedTrainLoop)
+    done, total = (
+        (loop.epoch, loop.max_epochs) if by_epoch else (loop.iter, loop.max_iters)
+    )
+    return done >= loop.val_begin and (done % loop.val_interval == 0 or done == total)

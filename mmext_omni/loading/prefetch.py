@@ -1,0 +1,118 @@
+"""Copies the next batch to the GPU while this one trains."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
+from typing import Any
+
+import torch
+from mmengine.device import get_device
+from mmengine.structures import BaseDataElement
+from torch import Tensor
+
+
+class DevicePrefetcher:
+    """Wraps any loader, so that its batches arrive on ``device``.
+
+    On CUDA, the next batch is copied from pinned memory on a side stream. On the CPU,
+    batches pass through untouched. ``len`` and all attributes are the loader's.
+
+    Args:
+        loader: Any iterable of batches.
+        device: Defaults to the one that mmengine trains on.
+    """
+
+    def __init__(
+        self, loader: Iterable[Any], device: str | torch.device | None = None
+    ) -> None:
+        vars(self).update(loader=loader, device=torch.device(device or get_device()))
+
+    def __iter__(self) -> Iterator[Any]:
+        return prefetch(iter(self.loader), self.device)
+
+    def __len__(self) -> int:
+        return len(self.loader)
+
+    def __getattr__(self, name: str) -> Any:
+        if name == 'loader' or name.startswith('__'):  # asked while being copied
+            raise AttributeError(name)
+        return getattr(self.loader, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Hooks restart a loader's workers by assigning to it.
+        if name in vars(self):
+            vars(self)[name] = value
+        else:
+            setattr(self.loader, name, value)
+
+
+def prefetch(
+    batches: Iterator[Any], device: str | torch.device | None
+) -> Iterator[Any]:
+    """``batches`` on ``device``; the very same iterator if there is no such GPU."""
+    target = torch.device(device or 'cpu')
+    if target.type == 'cpu' or (
+        target.type == 'cuda' and not torch.cuda.is_available()
+    ):
+        return batches
+    if target.type == 'cuda':
+        return _prefetch_to_cuda(batches, target)
+    return (map_tensors(batch, lambda tensor: tensor.to(target)) for batch in batches)
+
+
+def _prefetch_to_cuda(batches: Iterator[Any], device: torch.device) -> Iterator[Any]:
+    side_stream = torch.cuda.Stream(device)
+
+    def begin_copy(batch: Any) -> tuple[Any, list[Tensor], Any]:
+        copies = []
+
+        def to_device(tensor: Tensor) -> Tensor:
+            if tensor.device.type != 'cpu':
+                return tensor  # another stream may still be writing it
+            if tensor.layout != torch.strided:
+                return tensor  # it can be neither pinned nor recorded
+            copies.append(tensor.pin_memory().to(device, non_blocking=True))
+            return copies[-1]
+
+        with torch.cuda.stream(side_stream):
+            return map_tensors(batch, to_device), copies, side_stream.record_event()
+
+    def hand_over(batch: Any, copies: list[Tensor], copied: Any) -> Any:
+        stream = torch.cuda.current_stream(device)
+        stream.wait_event(copied)
+        for tensor in copies:
+            # Else the allocator may reuse its memory while `stream` still reads it.
+            tensor.record_stream(stream)
+        return batch
+
+    in_flight = None
+    for batch in batches:
+        ready, in_flight = in_flight, begin_copy(batch)
+        if ready is not None:
+            yield hand_over(*ready)
+    if in_flight is not None:
+        yield hand_over(*in_flight)
+
+
+def map_tensors(data: Any, convert: Callable[[Tensor], Tensor]) -> Any:
+    """A copy of ``data``, in the same containers, with every tensor converted."""
+    if isinstance(data, Tensor):
+        return convert(data)
+    if isinstance(data, BaseDataElement):
+        element = data.new()
+        element.set_data(
+            {key: map_tensors(value, convert) for key, value in data.items()}
+        )
+        return element
+    if isinstance(data, Mapping):
+        mapping = copy.copy(data) if isinstance(data, MutableMapping) else {}
+        mapping.update(
+            {key: map_tensors(value, convert) for key, value in data.items()}
+        )
+        return mapping
+    if isinstance(data, tuple) and hasattr(data, '_fields'):
+        return type(data)(*(map_tensors(item, convert) for item in data))
+    if type(data) in (list, tuple):
+        return type(data)(map_tensors(item, convert) for item in data)
+    return data

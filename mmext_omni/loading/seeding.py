@@ -1,0 +1,43 @@
+"""Seeds Python's, NumPy's and torch's global generators."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from mmengine.device import get_device
+
+
+def seed_host(bits: int) -> None:
+    """Seed the CPU's generators from 64 random bits."""
+    random.seed(bits)
+    # Both are the same twister on 32 bits: one seed would give them one stream.
+    np.random.seed(bits & 0xFFFFFFFF)
+    torch.default_generator.manual_seed(bits >> 32)
+
+
+def seed_everything(bits: int) -> None:
+    """Seed the accelerator's generators too."""
+    if get_device() != 'cpu':  # it costs twenty times what `seed_host` does
+        torch.manual_seed(bits)
+    seed_host(bits)
+
+
+@contextmanager
+def preserve_generators(devices: bool = False) -> Iterator[None]:
+    """Leave the CPU's generators, and optionally this GPU's, as they were."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    torch_state = torch.get_rng_state()
+    on_gpu = devices and torch.cuda.is_initialized()
+    gpu_state = torch.cuda.get_rng_state() if on_gpu else None
+    try:
+        yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+        torch.set_rng_state(torch_state)
+        if gpu_state is not None:
+            torch.cuda.set_rng_state(gpu_state)

@@ -1,0 +1,5 @@
+"""The loops, which connect the rest of the package to the Runner."""
+
+from .train import OmniEpochTrainLoop, OmniIterTrainLoop
+
+__all__ = ['OmniEpochTrainLoop', 'OmniIterTrainLoop']

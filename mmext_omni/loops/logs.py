@@ -1,0 +1,63 @@
+"""The log keys of each source."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from mmengine.logging import HistoryBuffer, MessageHub
+
+from ..compat.history import Gauge, GrowingHistory
+from ..loading.plan import Plan
+from .steps import LogVars, StepLogs, detach
+
+
+class TrainLogs:
+    """Writes what a run's sources log, and keeps a long history cheap."""
+
+    def __init__(self, hub: MessageHub, plan: Plan) -> None:
+        self._hub = hub
+        self._plan = plan
+        self._several = len(plan.sources) > 1
+        self._unlabelled = plan.main.name if plan.mix.main_leads else None
+        self._known_keys = 0
+
+    def outputs(self, steps: Sequence[StepLogs]) -> LogVars | None:
+        """The first step's values, and each source's mean as ``key/source``."""
+        if not self._several:
+            return steps[0].plain
+        values: dict[str, list[Any]] = {}
+        for step in steps:
+            for source, log_vars in step.by_source.items():
+                if source != self._unlabelled and log_vars:
+                    for key, value in log_vars.items():
+                        values.setdefault(f'{key}/{source}', []).append(detach(value))
+        means = {k: v[0] if len(v) == 1 else sum(v) / len(v) for k, v in values.items()}
+        return {**(steps[0].plain or {}), **means}
+
+    def count(self, names: Iterable[str]) -> None:
+        """Log how much of these sources has been consumed."""
+        for name in names:
+            source = self._plan.sources[name]
+            if self._several:
+                if source.global_batch or source.position.samples:
+                    self._show(f'train/samples/{name}', source.position.samples)
+                self._show(f'train/passes/{name}', source.passes)
+            if source.bad_rows.budget:
+                self._show(f'train/bad_samples/{name}', len(source.bad_rows.rows))
+
+    def _show(self, key: str, value: float) -> None:
+        # Not through `update_scalar`: the cursor restores these, not the hub.
+        if (gauge := self._hub.log_scalars.get(key)) is None:
+            self._hub.log_scalars[key] = Gauge(value)
+        else:
+            gauge.update(value)
+
+    def adopt_new_keys(self) -> None:
+        """Swap each new stock buffer for one whose updates stay fast."""
+        scalars = self._hub.log_scalars
+        if len(scalars) != self._known_keys:
+            self._known_keys = len(scalars)
+            for key, buffer in scalars.items():
+                if type(buffer) is HistoryBuffer:
+                    scalars[key] = GrowingHistory(buffer)

@@ -1,0 +1,37 @@
+"""Carries this package's state through a checkpoint, as versioned plain values.
+
+It travels in the message hub's runtime info. mmengine restores that on resume, never
+for ``load_from``, and whether or not the loops have been built yet.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from mmengine.logging import MessageHub
+
+from .errors import CheckpointError
+
+FORMAT_VERSION = 1
+
+
+def store_state(
+    checkpoint: dict[str, Any], section: str, state: Mapping[str, Any]
+) -> None:
+    """Write ``state`` into a checkpoint that is about to be saved."""
+    # Not marked as a resumed key, so a stock loop does not pass on a stale copy.
+    runtime_info = checkpoint['message_hub']['runtime_info']
+    runtime_info[f'omni/{section}'] = {'version': FORMAT_VERSION, **state}
+
+
+def take_state(hub: MessageHub, section: str) -> dict[str, Any] | None:
+    """The state that a resume has brought, once; ``None`` if it brought none."""
+    state = hub.pop_info(f'omni/{section}')
+    if state is not None and state['version'] > FORMAT_VERSION:
+        raise CheckpointError(
+            f'the checkpoint has format version {state["version"]}, but this '
+            f'mmext_omni reads up to {FORMAT_VERSION}. Upgrade it, or take only the '
+            'weights, with load_from and without resume.'
+        )
+    return state

@@ -1,0 +1,1 @@
+"""The command line: train, test and vis_lr."""

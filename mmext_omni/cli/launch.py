@@ -1,0 +1,102 @@
+"""Builds the Runner for a command, on GPUs or on CPUs."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any
+
+import torch.distributed as dist
+from mmengine.config import Config
+from mmengine.device import get_device
+from mmengine.hooks import Hook
+from mmengine.registry import RUNNERS
+from mmengine.runner import Runner
+
+from ..errors import ConfigError
+from .common import short_errors
+
+# The variables in which each launcher gives the rank, world size and local rank.
+_RANK_VARIABLES = dict(
+    pytorch=('RANK', 'WORLD_SIZE', 'LOCAL_RANK'),
+    slurm=('SLURM_PROCID', 'SLURM_NTASKS', 'SLURM_LOCALID'),
+    mpi=('OMPI_COMM_WORLD_RANK', 'OMPI_COMM_WORLD_SIZE', 'OMPI_COMM_WORLD_LOCAL_RANK'),
+)
+
+
+class Launch(Hook):
+    """One command's run. As a hook, it notes when setting up is over."""
+
+    priority = 'HIGHEST'
+
+    def __init__(self) -> None:
+        self.setting_up = True
+
+    def _before_iter(self, runner: Runner, *args: Any, **kwargs: Any) -> None:
+        self.setting_up = False
+
+    def build_runner(self, cfg: Config) -> Runner:
+        """The config's Runner."""
+        if 'model' not in cfg:
+            raise ConfigError(f'{cfg.filename} has no model. Is it a complete config?')
+        if cfg.launcher != 'none':
+            _check_launcher(cfg.launcher)
+            if get_device() in ('cpu', 'mps'):
+                _set_up_gloo(cfg)
+        runner = RUNNERS.build(cfg) if 'runner_type' in cfg else Runner.from_cfg(cfg)
+        runner.register_hook(self)
+        return runner
+
+
+@contextmanager
+def launch(show_traceback: bool) -> Iterator[Launch]:
+    """Run a command, with short messages for mistakes and a tidy process group."""
+    current, had_group = Launch(), dist.is_initialized()
+    with short_errors(show_traceback, lambda: current.setting_up):
+        try:
+            yield current
+        except SystemExit:
+            _leave_group(had_group)
+            raise
+        # Not after a fault, when the other ranks may never join in.
+        _leave_group(had_group)
+
+
+def _leave_group(had_group: bool) -> None:
+    if dist.is_initialized() and not had_group:
+        dist.destroy_process_group()
+
+
+def _check_launcher(launcher: str) -> None:
+    variable = _RANK_VARIABLES[launcher][0]
+    if variable not in os.environ:
+        raise ConfigError(
+            f'--launcher {launcher} needs {variable} in the environment. Start the '
+            'command through that launcher, or leave the flag out.'
+        )
+
+
+def _set_up_gloo(cfg: Config) -> None:
+    """mmengine's own set-up, and its default model wrapper, assume CUDA."""
+    dist_cfg = cfg.get('env_cfg', {}).get('dist_cfg', {})
+    for ours, theirs in zip(_RANK_VARIABLES['pytorch'], _RANK_VARIABLES[cfg.launcher]):
+        os.environ[ours] = os.environ.get(theirs, '0')
+    if cfg.launcher == 'slurm' and 'MASTER_ADDR' not in os.environ:
+        command = ['scontrol', 'show', 'hostname', os.environ['SLURM_NODELIST']]
+        os.environ['MASTER_ADDR'] = subprocess.check_output(command, text=True).split()[
+            0
+        ]
+    os.environ.setdefault('MASTER_PORT', str(dist_cfg.get('port', 29500)))
+    if not dist.is_initialized():
+        dist.init_process_group(
+            'gloo', timeout=timedelta(seconds=dist_cfg.get('timeout', 1800))
+        )
+    wrapper = cfg.get('model_wrapper_cfg') or dict(
+        type='MMDistributedDataParallel',
+        broadcast_buffers=False,
+        find_unused_parameters=cfg.get('find_unused_parameters', False),
+    )
+    cfg.model_wrapper_cfg = {**wrapper, 'device_ids': None}

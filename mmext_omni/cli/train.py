@@ -1,0 +1,116 @@
+"""Train any mmengine config."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from mmengine.config import Config
+from mmengine.device import get_device
+
+from ..errors import ConfigError
+from ..loops.resume import check_nothing_to_resume
+from .common import add_run_flags, load_run_config
+from .launch import launch
+
+
+def make_parser() -> argparse.ArgumentParser:
+    """The command's flags."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument('config', help='the config file')
+    parser.add_argument(
+        '--resume',
+        nargs='?',
+        const='auto',
+        metavar='CHECKPOINT',
+        help="resume from this checkpoint, or else from the work dir's latest",
+    )
+    parser.add_argument('--amp', action='store_true', help='train in mixed precision')
+    parser.add_argument(
+        '--auto-scale-lr',
+        action='store_true',
+        help='scale the LR by the total batch over auto_scale_lr.base_batch_size',
+    )
+    parser.add_argument(
+        '--no-validate', action='store_true', help='evaluate nothing during training'
+    )
+    add_run_flags(parser)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    """Run the command."""
+    args = make_parser().parse_args(argv)
+    with launch(args.traceback) as current:
+        cfg = load_run_config(args)
+        if cfg.get('train_cfg') is None:
+            raise ConfigError(f'{cfg.filename} has no train_cfg, so nothing to train.')
+        if args.resume is not None:
+            _choose_checkpoint(cfg, args.resume)
+        if args.amp:
+            _enable_amp(cfg)
+        if args.auto_scale_lr:
+            _enable_lr_scaling(cfg)
+        if args.no_validate:
+            _disable_validation(cfg)
+        current.build_runner(cfg).train()
+
+
+def _choose_checkpoint(cfg: Config, checkpoint: str) -> None:
+    has_run = os.path.exists(os.path.join(cfg.work_dir, 'last_checkpoint'))
+    if checkpoint != 'auto':
+        cfg.resume, cfg.load_from = True, checkpoint
+    elif has_run or not cfg.get('load_from'):
+        cfg.resume, cfg.load_from = True, None
+    else:
+        # A first start, which must not lose the config's pretrained weights.
+        check_nothing_to_resume(cfg.work_dir)
+        print(f'Nothing to resume in {cfg.work_dir}: starting afresh from load_from.')
+
+
+def _enable_amp(cfg: Config) -> None:
+    if get_device() in ('cpu', 'mps'):
+        raise ConfigError(
+            "--amp needs a GPU for mmengine's AmpOptimWrapper. Leave it out."
+        )
+    kind = cfg.optim_wrapper.get('type', 'OptimWrapper')
+    name = getattr(kind, '__name__', kind)
+    if name == 'OptimWrapper':
+        cfg.optim_wrapper.type = 'AmpOptimWrapper'
+        cfg.optim_wrapper.setdefault('loss_scale', 'dynamic')
+    elif name != 'AmpOptimWrapper':
+        raise ConfigError(
+            f'--amp can only replace an OptimWrapper, but optim_wrapper.type is '
+            f'{name!r}. Set up mixed precision in the config.'
+        )
+
+
+def _enable_lr_scaling(cfg: Config) -> None:
+    if 'base_batch_size' not in (cfg.get('auto_scale_lr') or {}):
+        raise ConfigError(
+            '--auto-scale-lr needs the total batch that the LR was tuned for. Add '
+            'auto_scale_lr=dict(base_batch_size=...) to the config.'
+        )
+    cfg.auto_scale_lr.enable = True
+
+
+def _disable_validation(cfg: Config) -> None:
+    cfg.val_cfg = cfg.val_dataloader = cfg.val_evaluator = None
+
+    def evaluates(hook: Any) -> bool:
+        kind = hook.get('type') if isinstance(hook, dict) else None
+        return getattr(kind, '__name__', kind) == 'OmniEvalHook'
+
+    hooks = cfg.get('default_hooks') or {}
+    cfg.default_hooks = {
+        name: hook for name, hook in hooks.items() if not evaluates(hook)
+    }
+    cfg.custom_hooks = [
+        hook for hook in cfg.get('custom_hooks') or () if not evaluates(hook)
+    ]
+
+
+if __name__ == '__main__':
+    main()

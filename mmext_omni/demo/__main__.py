@@ -1,0 +1,35 @@
+"""Train on 20 labelled digits, alone and then mixed with MNIST, and compare."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import io
+from pathlib import Path
+
+from mmengine.config import Config
+from mmengine.runner import Runner, find_latest_checkpoint
+
+from ..configs_path import find_config
+
+
+def main() -> None:
+    """Run the demo."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument('--work-dir', default='work_dirs/demo', type=Path)
+    work_dir = parser.parse_args().work_dir
+    for name in ('target_only', 'ratio'):
+        print(f'Training configs/demo/{name}.py', flush=True)
+        cfg = Config.fromfile(find_config(f'mmext_omni::demo/{name}.py'))
+        cfg.work_dir = str(work_dir / name)
+        with contextlib.redirect_stdout(io.StringIO()):  # the log file has it all
+            runner = Runner.from_cfg(cfg)
+            runner.train()
+            accuracy = runner.test()['accuracy']
+        print(f'  test accuracy  {accuracy:.1f}% after {runner.train_loop.steps} steps')
+        print(f'  log            {runner.logger.log_file}')
+        print(f'  checkpoint     {find_latest_checkpoint(runner.work_dir)}')
+
+
+if __name__ == '__main__':
+    main()

@@ -1,10 +1,12 @@
 """Multi-source training, exact resume and schedule preview for mmengine.
 
-Importing the package registers its loops, hooks and samplers with mmengine.
+Importing the package registers its loops, hooks, samplers and checkpoint loaders.
 """
 
+from .compat.checkpoints import register_restricted_loaders
 from .context import current_source
 from .errors import CheckpointError, ConfigError, SampleError
+from .hooks import OmniCheckpointHook
 from .loading.builder import build_dataloader
 from .loading.prefetch import DevicePrefetcher
 from .loading.workers import worker_shard
@@ -21,6 +23,7 @@ __all__ = [
     'JointMix',
     'MPerClassSampler',
     'Mix',
+    'OmniCheckpointHook',
     'OmniEpochTrainLoop',
     'OmniIterTrainLoop',
     'OmniSampler',
@@ -32,3 +35,5 @@ __all__ = [
     'current_source',
     'worker_shard',
 ]
+
+register_restricted_loaders()

@@ -41,7 +41,7 @@ test_cfg = dict()
 default_hooks = dict(
     logger=dict(type='LoggerHook', interval=50, log_metric_by_epoch=False),
     checkpoint=dict(
-        type='CheckpointHook', by_epoch=False, interval=200, max_keep_ckpts=1
+        type='OmniCheckpointHook', by_epoch=False, interval=200, max_keep_ckpts=1
     ),
 )
 log_processor = dict(by_epoch=False)

@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader, IterableDataset
 from ..compat.dataloader import stop_persistent_workers
 from ..errors import ConfigError, blame, check_count, check_keys
 from .builder import build_dataloader, build_dataset, build_function
-from .indexed import IndexedSource
+from .indexed import IndexedSource, check_not_empty
 from .loader import SeededDataLoader, is_indexed
 from .pool import POOL_KEYS, usable_options
 from .seeding import preserve_generators
@@ -99,8 +99,6 @@ def read_loader_config(cfg: Mapping[str, Any], *more_keys: str) -> dict[str, Any
 def stock_loader(cfg: Mapping[str, Any], seed: int) -> DataLoader:
     """The loader that mmengine makes of ``cfg``, whose dataset is already built."""
     dataset = cfg['dataset']
-    if len(dataset) == 0:  # before a sampler divides by that
-        raise ConfigError('its dataset is empty. Check its paths and filters.')
     options = {key: value for key, value in cfg.items() if key != '_scope_'}
     # Behind a function, the dataset survives mmengine's deep copy of the config.
     options['dataset'] = dict(type=lambda: dataset)
@@ -179,8 +177,11 @@ def _from_config(
     if isinstance(cfg['dataset'], IterableDataset):
         return StreamSource(name, is_main, stream_loader(cfg))
     budget = cfg.pop('max_bad_samples', 0)
+    check_not_empty(cfg['dataset'])  # before a sampler divides by its length
     if 'sampler' not in cfg:
         cfg['sampler'] = dict(type='DefaultSampler', shuffle=cfg.pop('shuffle', True))
+        if getattr(cfg['dataset'], 'split_huge_listfile_byrank', False):
+            cfg['sampler'].update(type='OmniSampler', presharded=True)
     if cfg.get('batch_size', 1) is None and cfg.get('batch_sampler') is None:
         return StreamSource(name, is_main, stock_loader(cfg, run_seed))
     return IndexedSource(

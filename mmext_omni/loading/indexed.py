@@ -14,10 +14,17 @@ from torch.utils.data import DataLoader
 from ..errors import ConfigError
 from ..ranks import across_ranks
 from ..samplers import MPerClassSampler
-from .loader import SeededDataLoader, count_rows
+from .loader import SeededDataLoader, is_presharded
 from .order import BatchOrder, copy_sampler, is_endless, row_sampler, set_epoch
 from .reader import Draw, Reader
 from .source import Source
+
+
+def check_not_empty(dataset: Any) -> None:
+    """Refuse, on every rank, a dataset that is empty on any."""
+    if across_ranks(len(dataset), 'min') == 0:
+        where = ' on some rank' if across_ranks(len(dataset), 'max') else ''
+        raise ConfigError(f'its dataset is empty{where}. Check its paths and filters.')
 
 
 class IndexedSource(Source):
@@ -53,10 +60,11 @@ class IndexedSource(Source):
         sampler = row_sampler(batch_sampler)
         self.batch_size = getattr(batch_sampler, 'batch_size', None)
         self._local_rows = len(self.dataset)
-        if across_ranks(self._local_rows, 'min') == 0:
-            raise ConfigError('its dataset is empty. Check its paths and filters.')
-        self.rows = rows = count_rows(self.dataset, sampler)
-        self._check_class_batches(sampler)
+        check_not_empty(self.dataset)
+        presharded = is_presharded(self.dataset, sampler)
+        rows = across_ranks(self._local_rows, 'sum') if presharded else self._local_rows
+        self.rows = rows
+        self._check_sampler(sampler, presharded)
 
         self._endless = is_endless(batch_sampler, self.dataset)
         if self._endless and self.global_batch:
@@ -70,7 +78,13 @@ class IndexedSource(Source):
             )
         self.pass_length = across_ranks(length, 'max')
 
-    def _check_class_batches(self, sampler: Any) -> None:
+    def _check_sampler(self, sampler: Any, presharded: bool) -> None:
+        splits = getattr(sampler, 'world_size', getattr(sampler, 'num_replicas', 1)) > 1
+        if presharded and splits and not getattr(sampler, 'presharded', False):
+            raise ConfigError(
+                f'each rank holds its own part, which {type(sampler).__name__} would '
+                "split again. Use sampler=dict(type='OmniSampler', presharded=True)."
+            )
         if not isinstance(sampler, MPerClassSampler):
             return
         if sampler.batch_size not in (None, self.batch_size):

@@ -43,12 +43,6 @@ def is_presharded(dataset: Any, sampler: Any) -> bool:
     )
 
 
-def count_rows(dataset: Any, sampler: Any) -> int:
-    """The rows of ``dataset``, over all ranks. A collective."""
-    rows = len(dataset)
-    return across_ranks(rows, 'sum') if is_presharded(dataset, sampler) else rows
-
-
 class PooledDataLoader(RestartableDataLoader):
     """Looks like any DataLoader, but loads through a pool of ours."""
 

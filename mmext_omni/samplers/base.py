@@ -34,16 +34,17 @@ class SeekableSampler(Sampler, ABC):
         self.rank, self.world_size = ranks
         # This rank's place among those that share its dataset.
         self._shard, self._shards = (0, 1) if presharded else ranks
-        self._rows = fewest_rows = self._most_rows = len(dataset)
+        self._rows = self._most_rows = len(dataset)
         if presharded and self.world_size > 1:
-            fewest_rows = across_ranks(self._rows, 'min')
             self._most_rows = across_ranks(self._rows, 'max')
-        if fewest_rows == 0:
-            where = ' on at least one rank' if self._most_rows else ''
-            raise ConfigError(
-                f'{type(self).__name__} got an empty dataset{where}. Check its paths '
-                'and filters.'
-            )
+        if self._most_rows == 0:
+            self._refuse_empty()
+
+    def _refuse_empty(self) -> None:
+        raise ConfigError(
+            f'{type(self).__name__} got an empty dataset on rank {self.rank}. Check '
+            'its paths and filters.'
+        )
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the pass that the next iteration gives."""
@@ -54,6 +55,8 @@ class SeekableSampler(Sampler, ABC):
 
     def iter_from(self, start: int) -> Iterator[int]:
         """This rank's rows from its ``start``-th on, without making those before."""
+        if self._rows == 0 and len(self):  # only evaluation can do with an empty part
+            self._refuse_empty()
         return self._iterate(self.epoch, start)
 
     @abstractmethod

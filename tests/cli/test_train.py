@@ -92,3 +92,18 @@ def test_tracebacks_stay_for_faults_in_training_and_on_request():
         main([config_with("model = dict(type='Nte')"), '--traceback'])
     with pytest.raises(KeyError, match='main'):
         main([config_with("model = dict(heads=['other'])")])
+
+
+def test_resume_starts_afresh_from_pretrained_weights_and_then_goes_on(capsys):
+    main([CONFIG, '--work-dir', 'pretrained'])
+    command = [config_with("load_from = 'pretrained/epoch_2.pth'"), '--resume']
+    capsys.readouterr()
+    main(command)
+    out = capsys.readouterr().out
+    assert 'starting afresh' in out
+    assert 'Load checkpoint from pretrained/epoch_2.pth' in out
+    assert 'Epoch(train) [1]' in out
+    main([*command, '--cfg-options', 'train_cfg.max_epochs=3'])
+    assert 'resumed epoch: 2, iter: 8' in capsys.readouterr().out
+    main([*command, 'work_dirs/mine/epoch_1.pth'])
+    assert 'resumed epoch: 1, iter: 4' in capsys.readouterr().out

@@ -1,0 +1,37 @@
+"""Writes files so that a kill, or a full disk, leaves the old one or the new one."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+
+@contextmanager
+def replacing(target: Path, draft_name: str | None = None) -> Iterator[Path]:
+    """Give a path beside ``target`` to write to, which then takes its place."""
+    draft = target.with_name(draft_name or f'.{target.name}.partial')
+    try:
+        yield draft
+        flush(draft)
+        commit(draft, target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def commit(draft: Path, target: Path) -> None:
+    """Rename ``draft`` to ``target``, for good even if the power fails next."""
+    os.replace(draft, target)
+    if os.name == 'posix':
+        with suppress(OSError):  # some network file systems cannot flush a folder
+            flush(target.parent)
+
+
+def flush(path: Path) -> None:
+    """Wait until ``path`` is on the disk."""
+    descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

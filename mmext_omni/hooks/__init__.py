@@ -1,0 +1,5 @@
+"""The hooks, one a file."""
+
+from .checkpoint import OmniCheckpointHook
+
+__all__ = ['OmniCheckpointHook']

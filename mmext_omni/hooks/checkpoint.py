@@ -1,0 +1,166 @@
+"""Checkpoints that survive a kill, a full disk and preemption."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from mmengine.dist import barrier, is_main_process
+from mmengine.hooks import CheckpointHook
+from mmengine.registry import HOOKS
+from mmengine.runner import EpochBasedTrainLoop, Runner
+
+from ..compat.optim import accumulation
+from ..errors import check_positive
+from ..loading.workers import shield_workers, unshield_workers
+from .saving import AtomicSaver, DeferredRemovals, finish_interrupted_save
+from .signals import StopRequest
+
+#: ``EX_TEMPFAIL`` of sysexits.h: the run is saved, and should be started again.
+EXIT_PREEMPTED = 75
+
+
+@HOOKS.register_module()
+class OmniCheckpointHook(CheckpointHook):
+    """A ``CheckpointHook`` that writes atomically, and deletes only afterwards.
+
+    On SIGTERM or SIGUSR1, all ranks save at the end of one accumulation window, and
+    exit with status 75. Takes all arguments of ``CheckpointHook``, and:
+
+    Args:
+        every_minutes: Also save when this long has passed since the last save.
+    """
+
+    file_backend: Any
+
+    def __init__(
+        self, *args: Any, every_minutes: float | None = None, **kwargs: Any
+    ) -> None:
+        super().__init__(*args, **kwargs)
+        if every_minutes is not None:
+            check_positive('every_minutes', every_minutes)
+        self.every_minutes = every_minutes
+        # Already now, since the stock iteration loop starts workers as it is built.
+        shield_workers(self)
+
+    def before_run(self, runner: Runner) -> None:
+        if is_main_process():
+            finish_interrupted_save(runner.work_dir)
+        barrier()
+
+    def before_train(self, runner: Runner) -> None:
+        super().before_train(runner)
+        self.file_backend = DeferredRemovals(self.file_backend)
+        self._saver = AtomicSaver(runner, self.file_backend)
+        self._window = accumulation(runner.optim_wrapper)
+        self._saved_iter, self._saved_time = runner.iter, time.monotonic()
+        shield_workers(self)
+        self._stop = StopRequest()
+        if hasattr(runner.train_loop, 'cleanup'):  # no hook is told of a failure
+            runner.train_loop.cleanup.callback(self._stand_down)
+
+    def after_train_iter(
+        self,
+        runner: Runner,
+        batch_idx: int,
+        data_batch: Any = None,
+        outputs: Any = None,
+    ) -> None:
+        super().after_train_iter(runner, batch_idx, data_batch, outputs)
+        steps = getattr(runner.train_loop, 'steps', runner.iter + 1)
+        if steps % self._window or self.is_last_train_iter(runner):
+            return
+        if self._stop.is_agreed():
+            self._save_and_exit(runner)
+        # Only rank 0 writes, so the ranks' clocks need not agree.
+        if (
+            self.every_minutes
+            and time.monotonic() - self._saved_time >= 60 * self.every_minutes
+        ):
+            self._save_interim(runner)
+
+    def after_train(self, runner: Runner) -> None:
+        super().after_train(runner)
+        self._stand_down()
+
+    def after_run(self, runner: Runner) -> None:
+        unshield_workers(self)
+
+    def _stand_down(self) -> None:
+        self._stop.release()
+        unshield_workers(self)
+
+    def _save_and_exit(self, runner: Runner) -> None:
+        resumable = self.save_optimizer and self.save_param_scheduler
+        if self._saved_iter != runner.iter + 1 or not resumable:
+            self._save_interim(runner)
+        runner.logger.warning(
+            f'Stopped by a signal, and saved at iteration {runner.iter + 1}. Exiting '
+            f'with status {EXIT_PREEMPTED}; go on with --resume.'
+        )
+        runner.visualizer.close()
+        barrier()  # launchers kill all ranks when the first one exits
+        raise SystemExit(EXIT_PREEMPTED)
+
+    def _save_interim(self, runner: Runner) -> None:
+        """Save off the schedule, to a file that the next save of any kind replaces."""
+        loop = runner.train_loop
+        if isinstance(loop, EpochBasedTrainLoop) and not hasattr(loop, 'steps'):
+            runner.logger.warning(
+                'The stock epoch loop repeats the epoch when it resumes from inside '
+                "one. Use type='OmniEpochTrainLoop' to resume exactly."
+            )
+        runner.logger.info(f'Saving checkpoint at {runner.iter + 1} iterations')
+        meta = dict(epoch=runner.epoch, iter=runner.iter + 1)
+        self._save(runner, f'iter_{runner.iter + 1}.pth', meta, interim=True)
+
+    def _save_checkpoint_with_step(
+        self, runner: Any, step: int, meta: dict[str, int]
+    ) -> None:
+        if self.max_keep_ckpts > 0 and step not in self.keep_ckpt_ids:
+            if len(self.keep_ckpt_ids) == self.max_keep_ckpts:
+                self._discard(self.filename_tmpl.format(self.keep_ckpt_ids.popleft()))
+            self.keep_ckpt_ids.append(step)
+            runner.message_hub.update_info('keep_ckpt_ids', list(self.keep_ckpt_ids))
+        self._save(runner, self.filename_tmpl.format(step), meta, interim=False)
+
+    def _save_best_checkpoint(self, runner: Runner, metrics: Mapping[str, Any]) -> None:
+        if not hasattr(self, '_saver'):  # `runner.val()`, which has nothing to save
+            return
+        super()._save_best_checkpoint(self._saver, metrics)
+        self.file_backend.carry_out()
+
+    def _save(
+        self, runner: Runner, filename: str, meta: dict[str, int], interim: bool
+    ) -> None:
+        hub = runner.message_hub
+        if former := hub.get_info('interim_ckpt'):
+            self._discard(former)
+        path = self.file_backend.join_path(self.out_dir, filename)
+        scheduled = not interim or path == self.last_ckpt
+        hub.update_info('interim_ckpt', None if scheduled else filename)
+        hub.update_info('last_ckpt', path)
+        self._saver.save_checkpoint(
+            self.out_dir,
+            filename,
+            is_latest=True,
+            file_client_args=self.file_client_args,
+            save_optimizer=self.save_optimizer or interim,
+            save_param_scheduler=self.save_param_scheduler
+            or (interim and bool(runner.param_schedulers)),
+            meta=meta,
+            by_epoch=self.by_epoch,
+            backend_args=self.backend_args,
+            **self.args,
+        )
+        self.file_backend.carry_out()
+        if scheduled:
+            self.last_ckpt = path
+        self._saved_iter, self._saved_time = meta['iter'], time.monotonic()
+
+    def _discard(self, filename: str) -> None:
+        if is_main_process():
+            self.file_backend.remove(
+                self.file_backend.join_path(self.out_dir, filename)
+            )

@@ -1,0 +1,102 @@
+"""The checkpoint hook's file operations, in an order that a kill cannot spoil."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from mmengine.dist import master_only
+from mmengine.runner import Runner
+
+from ..errors import CheckpointError
+from ..files import commit, flush, replacing
+
+_POINTER = 'last_checkpoint'
+_NEXT_POINTER = '.last_checkpoint.next'
+# One name for all, so that the next save overwrites what a kill left.
+_DRAFT = '.checkpoint.partial'
+
+
+class AtomicSaver:
+    """Stands in for the Runner, with a ``save_checkpoint`` that is all or nothing."""
+
+    def __init__(self, runner: Runner, backend: DeferredRemovals) -> None:
+        self._runner = runner
+        self._backend = backend
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._runner, name)
+
+    @master_only
+    def save_checkpoint(
+        self, out_dir: str, filename: str, is_latest: bool = False, **options: Any
+    ) -> None:
+        """Save as the Runner does. ``is_latest`` also moves ``last_checkpoint``."""
+        path = str(self._backend.join_path(out_dir, filename))
+        pointer = Path(self._runner.work_dir, _NEXT_POINTER)
+        try:
+            if '://' in path:  # an object store shows an upload only once it is whole
+                self._runner.save_checkpoint(out_dir, filename, **options)
+                _announce(path, pointer, is_latest)
+            else:
+                with replacing(Path(path), _DRAFT) as draft:
+                    self._runner.save_checkpoint(
+                        str(draft.parent), draft.name, **options
+                    )
+                    _announce(path, pointer, is_latest)
+        except OSError as error:
+            pointer.unlink(missing_ok=True)
+            raise CheckpointError(
+                f'cannot write {path} ({error}). The earlier checkpoints are intact: '
+                'make room, or mend the folder, and resume.'
+            ) from error
+        if is_latest:
+            commit(pointer, pointer.with_name(_POINTER))
+        self._backend.spare(path)
+
+
+def _announce(path: str, pointer: Path, is_latest: bool) -> None:
+    if is_latest:
+        pointer.write_text(path)
+        flush(pointer)
+
+
+def finish_interrupted_save(work_dir: str) -> None:
+    """Move ``last_checkpoint`` on, if a kill came between the file and the pointer."""
+    pointer = Path(work_dir, _NEXT_POINTER)
+    if pointer.exists():
+        saved = Path(pointer.read_text())
+        if saved.is_file() and not (saved.parent / _DRAFT).exists():
+            commit(pointer, pointer.with_name(_POINTER))
+        else:
+            pointer.unlink()
+
+
+class DeferredRemovals:
+    """Stands in for a file backend, and holds its removals until ``carry_out``."""
+
+    def __init__(self, backend: Any) -> None:
+        self._backend = backend
+        self._doomed: list[str] = []
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._backend, name)
+
+    def remove(self, path: str) -> None:
+        """Note that ``path`` is to go."""
+        self._doomed.append(str(path))
+
+    rmtree = remove
+
+    def spare(self, path: str) -> None:
+        """Keep ``path`` after all, since it has been written anew."""
+        self._doomed = [doomed for doomed in self._doomed if doomed != path]
+
+    def carry_out(self) -> None:
+        """Remove what was noted."""
+        doomed, self._doomed = self._doomed, []
+        for path in doomed:
+            if self._backend.isfile(path):
+                self._backend.remove(path)
+            elif self._backend.isdir(path):
+                self._backend.rmtree(path)

@@ -1,0 +1,89 @@
+"""The launch scripts, with real ranks."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from ..processes import ENV, children_of, is_running, wait_until
+from ..toys import ROOT
+from .test_train import config_with
+
+TWO_HEADS = """
+model = dict(heads=['main', 'web'])
+find_unused_parameters = True
+train_cfg = dict(max_epochs=100000)
+default_hooks = dict(checkpoint=dict(type='OmniCheckpointHook', interval=-1))
+"""
+# Starts tasks as srun does, passes SIGUSR1 on, and returns the highest status.
+SRUN = f"""#!{sys.executable}
+import os, signal, subprocess, sys
+count = sys.argv[sys.argv.index('--ntasks') + 1]
+command = sys.argv[sys.argv.index('--kill-on-bad-exit=1') + 1:]
+tasks = [
+    subprocess.Popen(command, env=dict(
+        os.environ, SLURM_PROCID=str(n), SLURM_LOCALID=str(n), SLURM_NTASKS=count))
+    for n in range(int(count))
+]
+signal.signal(signal.SIGUSR1, lambda number, _: [t.send_signal(number) for t in tasks])
+sys.exit(max(task.wait() for task in tasks))
+"""
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(('127.0.0.1', 0))
+        return str(probe.getsockname()[1])
+
+
+def preempt(script, args, send, number):
+    port, output = free_port(), Path('output.txt')
+    env = dict(
+        ENV, PYTHON=sys.executable, PORT=port, MASTER_PORT=port, MASTER_ADDR='127.0.0.1'
+    )
+    env.update(
+        GPUS='2',
+        GPUS_PER_NODE='0',
+        CUDA_VISIBLE_DEVICES='',
+        PATH=f'.{os.pathsep}{env["PATH"]}',
+    )
+    with output.open('w') as file:
+        job = subprocess.Popen(
+            [ROOT / 'tools' / script, *args],
+            env=env,
+            stdout=file,
+            stderr=file,
+            start_new_session=True,
+        )
+    wait_until(lambda: 'Epoch(val) [2]' in output.read_text() or job.poll() is not None)
+    assert job.poll() is None, output.read_text()
+    family = children_of(job.pid)
+    send(job.pid, number)
+    status = job.wait(60)
+    wait_until(lambda: not any(map(is_running, family)))
+    assert 'Exiting with status 75' in output.read_text()
+    assert Path(Path('run/last_checkpoint').read_text()).exists()
+    return status, output.read_text()
+
+
+@pytest.mark.parametrize(
+    ('send', 'number'), [(os.kill, signal.SIGTERM), (os.killpg, signal.SIGUSR1)]
+)
+def test_dist_train_forwards_the_signal(send, number):
+    args = [config_with(TWO_HEADS), '2', '--work-dir', 'run']
+    status, output = preempt('dist_train.sh', args, send, number)
+    assert 'on 2 rank(s)' in output
+    assert status == 1  # torchrun's, whatever the ranks give
+
+
+def test_slurm_train_forwards_the_signal():
+    Path('srun').write_text(SRUN)
+    Path('srun').chmod(0o755)
+    args = ['partition', 'job', config_with(TWO_HEADS), 'run']
+    status, output = preempt('slurm_train.sh', args, os.killpg, signal.SIGTERM)
+    assert 'on 2 rank(s)' in output
+    assert status == 75

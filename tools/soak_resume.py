@@ -1,0 +1,104 @@
+"""Kill a run at random moments, resume it each time, and compare the final weights.
+
+Half of the blows are SIGKILL and half are SIGTERM, sent to the whole process group.
+"""
+
+import argparse
+import multiprocessing
+import os
+import random
+import signal
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+import torch
+from mmengine.runner import CheckpointLoader
+
+ROOT = Path(__file__).resolve().parents[1]
+CONFIG = """
+_base_ = {base!r}
+train_cfg = dict(max_iters={iters}, val_interval=50)
+train_dataloader = dict(batch_size=8, num_workers=1, persistent_workers=True)
+optim_wrapper = dict(accumulative_counts=2)
+default_hooks = dict(checkpoint=dict(interval=4, save_best='accuracy'))
+custom_hooks = [dict(type='EMAHook', momentum=0.01)]
+"""
+
+
+def live(config, work_dir):
+    from mmext_omni.cli.train import main
+
+    os.setpgid(0, 0)
+    with open(os.devnull, 'w') as sys.stdout:
+        main([str(config), '--work-dir', str(work_dir), '--resume'])
+
+
+def start(config, work_dir):
+    process = multiprocessing.get_context('fork').Process(
+        target=live, args=(config, work_dir)
+    )
+    process.start()
+    return process
+
+
+def latest(work_dir):
+    return CheckpointLoader.load_checkpoint(
+        (work_dir / 'last_checkpoint').read_text(), logger='silent'
+    )
+
+
+def soak(folder, kills, seed):
+    config = folder / 'soak.py'
+    base = str(ROOT / 'configs/demo/weighted.py')
+    config.write_text(CONFIG.format(base=base, iters=120 * kills))
+
+    began = time.monotonic()
+    whole = start(config, folder / 'whole')
+    while not (folder / 'whole/last_checkpoint').exists() and whole.is_alive():
+        time.sleep(0.01)
+    start_up = time.monotonic() - began
+    whole.join()
+    life = start_up + (time.monotonic() - began) / kills
+
+    rng, statuses = random.Random(seed), Counter()
+    for _ in range(kills):
+        process = start(config, folder / 'stopped')
+        time.sleep(rng.uniform(0.05, life))
+        os.killpg(process.pid, rng.choice([signal.SIGKILL, signal.SIGTERM]))
+        process.join()
+        statuses[process.exitcode] += 1
+    print(f'exit statuses: {dict(statuses)}')
+    print(
+        f'the last blow left it at iteration {latest(folder / "stopped")["meta"]["iter"]}'
+    )
+    if set(statuses) - {-signal.SIGKILL, -signal.SIGTERM, 75}:
+        sys.exit('a run failed, or finished before its blow')
+    start(config, folder / 'stopped').join()
+
+    ours, theirs = latest(folder / 'stopped'), latest(folder / 'whole')
+    for key in ('state_dict', 'ema_state_dict'):
+        torch.testing.assert_close(ours[key], theirs[key], rtol=0, atol=0)
+    print(f'after {kills} blows and {ours["meta"]["iter"]} iterations: the same bits')
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument('--kills', type=int, default=50)
+    parser.add_argument('--seed', type=int, default=0)
+    args = parser.parse_args()
+    from mmext_omni.demo import DigitsDataset, MNISTDataset
+
+    # Read once here, so that the blows land on training and not on start-up.
+    torch.set_num_threads(1)
+    DigitsDataset(), MNISTDataset()
+    torch.optim.SGD([torch.zeros(1)])
+    with tempfile.TemporaryDirectory() as folder:
+        soak(Path(folder), args.kills, args.seed)
+
+
+if __name__ == '__main__':
+    sys.path.insert(0, str(ROOT))
+    main()

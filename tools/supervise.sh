@@ -1,0 +1,23 @@
+# Shared by the launch scripts, which each define `forward SIGNAL`.
+
+usage() {
+    echo "usage: $0 $1" >&2
+    exit 2
+}
+
+# Runs a launcher as $job, forwards the stop signals, and returns its status.
+supervise() {
+    set -m  # its own process group, so that a signal to ours reaches it only through us
+    "$@" </dev/null &
+    job=$!
+    set +m
+    trap 'forward TERM' TERM
+    trap 'forward USR1' USR1
+    trap 'kill -INT "$job"' INT
+    trap 'kill -HUP "$job"' HUP
+    while :; do  # each signal cuts `wait` short
+        wait "$job"
+        status=$?
+        kill -0 "$job" 2>/dev/null || return "$status"
+    done
+}

@@ -71,9 +71,8 @@ def soak(folder, kills, seed):
         process.join()
         statuses[process.exitcode] += 1
     print(f'exit statuses: {dict(statuses)}')
-    print(
-        f'the last blow left it at iteration {latest(folder / "stopped")["meta"]["iter"]}'
-    )
+    reached = latest(folder / 'stopped')['meta']['iter']
+    print(f'the last blow left it at iteration {reached}')
     if set(statuses) - {-signal.SIGKILL, -signal.SIGTERM, 75}:
         sys.exit('a run failed, or finished before its blow')
     start(config, folder / 'stopped').join()

@@ -33,6 +33,7 @@ class OmniCheckpointHook(CheckpointHook):
     """
 
     file_backend: Any
+    last_ckpt: str | None
 
     def __init__(
         self, *args: Any, every_minutes: float | None = None, **kwargs: Any

@@ -153,7 +153,7 @@ class SeededDataLoader(PooledDataLoader):
     def _one_pass(self, pool: RequestPool) -> Iterator[Any]:
         sampler = row_sampler(self.batch_sampler)
         pass_index = self._pass_index(sampler)
-        requests = self._requests(self.batch_sampler or (), pass_index)
+        requests = _requests(self.name, self.batch_sampler or (), pass_index)
         for (batch,), failures in self._aside(pool.load(requests)):
             for failure in failures:
                 self.bad_rows.report(failure)
@@ -165,13 +165,15 @@ class SeededDataLoader(PooledDataLoader):
     def _pass_index(self, sampler: Any) -> int:
         return getattr(sampler, 'epoch', self._passes)
 
-    def _requests(
-        self, batches: Iterable[Any], pass_index: int
-    ) -> Iterator[tuple[Draw]]:
-        offset = 0
-        for rows in batches:
-            yield (Draw(self.name, pass_index, offset, rows),)
-            offset += len(rows)
+
+def _requests(
+    name: str, batches: Iterable[Any], pass_index: int
+) -> Iterator[tuple[Draw]]:
+    # Not a method: its hold on the loader would keep a dropped one's workers alive.
+    offset = 0
+    for rows in batches:
+        yield (Draw(name, pass_index, offset, rows),)
+        offset += len(rows)
 
 
 class StreamDataLoader(PooledDataLoader):

@@ -1,0 +1,52 @@
+import pytest
+
+from mmext_omni import SampleError, build_dataloader
+
+from ..resuming import assert_resumes_exactly
+from ..toys import (
+    Rows,
+    by_epoch,
+    by_iter,
+    loader,
+    log_of,
+    logged,
+    rows,
+    seen,
+    source,
+    train,
+)
+
+
+def with_broken(budget, broken=(1, 4)):
+    return dict(web=source(8, 'web', broken=broken, max_bad_samples=budget))
+
+
+def test_a_failing_row_is_swapped_for_the_same_one_on_every_run():
+    cfg = by_epoch(3, sources=with_broken(2))
+    runner = train(cfg)
+    assert seen(runner) == seen(train(cfg, loader(num_workers=2)))
+    assert len(rows(runner, 'web')) == 30
+    assert not {1, 4} & set(rows(runner, 'web'))
+    assert log_of(runner).count("source 'web', index 4: OSError: cannot decode") == 1
+    assert logged(runner, 'bad_samples/web') == [2]
+
+
+@pytest.mark.parametrize(
+    ('budget', 'broken'), [(1, (1, 4)), (3, range(8)), (99, range(8))]
+)
+def test_the_run_stops_when_the_budget_is_spent(budget, broken):
+    with pytest.raises(
+        SampleError, match=f"(?s)source 'web', index.*max_bad_samples.*{budget}"
+    ):
+        train(by_epoch(3, sources=with_broken(budget, broken)))
+
+
+def test_the_count_survives_a_resume():
+    whole = assert_resumes_exactly(by_iter(6, sources=with_broken(2)))
+    assert logged(whole, 'bad_samples/web') == [2]
+
+
+def test_on_main_and_in_the_builder():
+    assert 3 not in rows(train(by_epoch(1), loader(broken=[3], max_bad_samples=1)))
+    batches = build_dataloader(Rows(4, broken=[3]), 4, shuffle=False, max_bad_samples=1)
+    assert next(iter(batches))['rows'][3] in (0, 1, 2)

@@ -1,0 +1,176 @@
+import multiprocessing
+
+import pytest
+from mmengine.dataset import DefaultSampler, default_collate
+from mmengine.dist import get_rank
+from torch.utils.data import DataLoader, IterableDataset
+
+from mmext_omni import ConfigError, SampleError
+
+from ..processes import on_ranks
+from ..resuming import assert_resumes_exactly
+from ..toys import (
+    Rows,
+    Stream,
+    by_epoch,
+    by_iter,
+    loader,
+    log_of,
+    logged,
+    rows,
+    sample,
+    seen,
+    train,
+    weights,
+)
+
+EVERY_ITER = dict(type='CheckpointHook', by_epoch=False, interval=1)
+
+
+def stream(size, **options):
+    return dict(dataset=dict(type='Stream', size=size), **options)
+
+
+@pytest.mark.parametrize('loop', [by_epoch(1), by_iter(5)])
+@pytest.mark.parametrize(
+    'workers', [dict(), dict(num_workers=1, persistent_workers=True)]
+)
+def test_an_iterable_dataset_is_a_source(loop, workers):
+    def run():
+        return train(
+            dict(loop, sources=dict(web=stream(4, **workers))), loader(num_workers=1)
+        )
+
+    runner = run()
+    assert rows(runner, 'web') == [0, 1, 2, 3, 100, 101, 102, 103, 200, 201]
+    assert len({noise for step in seen(runner) for noise in step.noise}) == 20
+    assert seen(runner) == seen(run())
+    assert logged(runner, 'passes/web') == [2]
+    assert 'Unused' not in log_of(runner)
+    assert multiprocessing.active_children() == []
+
+
+def shuffled_loader(size=6):
+    data = Rows(size, 'web')
+    return DataLoader(
+        data, 2, sampler=DefaultSampler(data, seed=0), collate_fn=default_collate
+    )
+
+
+@pytest.mark.parametrize(
+    'entry',
+    [shuffled_loader, dict(type='tests.loading.test_stream.shuffled_loader', size=6)],
+)
+def test_a_ready_loader_is_reshuffled_on_each_pass(entry):
+    runner = train(
+        by_epoch(1, sources=dict(web=entry), mix=dict(type='RatioMix', ratio=[1, 2]))
+    )
+    first, second = rows(runner, 'web')[:6], rows(runner, 'web')[6:12]
+    assert sorted(first) == sorted(second) == list(range(6))
+    assert first != second
+
+
+UNSIZED_MAIN = stream(6, batch_size=2, collate_fn=dict(type='default_collate'))
+
+
+def test_an_unsized_main_needs_a_length_only_where_one_is_used():
+    assert train(by_iter(7), UNSIZED_MAIN).iter == 7
+    assert train(by_epoch(2, epoch_length=2), UNSIZED_MAIN).iter == 4
+    with pytest.raises(
+        ConfigError, match="epoch loop .* 'main' has no length. Set epoch_length"
+    ):
+        train(by_epoch(2), UNSIZED_MAIN)
+    with pytest.raises(ConfigError, match='convert_to_iter_based needs'):
+        train(
+            by_iter(7),
+            UNSIZED_MAIN,
+            param_scheduler=dict(type='LinearLR', end=1, convert_to_iter_based=True),
+        )
+
+
+def test_any_iterable_can_be_main():
+    batches = list(shuffled_loader())
+    runner = train(by_epoch(2, source_key='task'), batches)
+    assert (runner.iter, len(list(runner.train_dataloader))) == (6, 3)
+
+
+@pytest.mark.parametrize(
+    ('web', 'error', 'message'),
+    [
+        (stream(0), SampleError, "source 'web' is empty in pass 0"),
+        (
+            lambda: iter(shuffled_loader()),
+            SampleError,
+            "source 'web' is empty in pass 1",
+        ),
+        (lambda: [], ConfigError, "source 'web': its loader has no batch"),
+        (
+            stream(4, sampler=dict(type='DefaultSampler')),
+            ConfigError,
+            'Set sampler=None',
+        ),
+        (stream(4, max_bad_samples=3), ConfigError, 'max_bad_samples=3 has no effect'),
+        (
+            lambda: DataLoader(Rows(4, broken=[0])),
+            SampleError,
+            "'web', batch 0 of pass 0: OSError",
+        ),
+    ],
+)
+def test_bad_streams(web, error, message):
+    with pytest.raises(error, match=message):
+        train(by_epoch(1, sources=dict(web=web)))
+
+
+@pytest.mark.parametrize('workers', [0, 1])
+def test_a_stateful_dataloader_resumes_exactly(workers):
+    stateful = pytest.importorskip('torchdata.stateful_dataloader')
+
+    def web():
+        data = Rows(6, 'web', noisy=workers == 0)
+        sampler = DefaultSampler(data, seed=0)
+        return stateful.StatefulDataLoader(
+            data, 2, sampler=sampler, num_workers=workers, collate_fn=default_collate
+        )
+
+    assert_resumes_exactly(by_iter(7, sources=dict(web=web)))
+
+
+class Table(IterableDataset):
+    row = 0
+
+    def __iter__(self):
+        while self.row < 6:
+            self.row += 1
+            yield sample('table', self.row, noisy=True)
+        self.row = 0
+
+    def state_dict(self):
+        return dict(row=self.row)
+
+    def load_state_dict(self, state):
+        self.row = state['row']
+
+
+def test_a_stateful_dataset_resumes_exactly():
+    assert_resumes_exactly(by_iter(7, sources=dict(web=dict(dataset=dict(type=Table)))))
+
+
+def test_any_other_stream_starts_a_new_pass_with_a_warning():
+    cfg = by_iter(4, sources=dict(web=stream(8)))
+    first = train(cfg, checkpoint=EVERY_ITER)
+    resumed = train(cfg, resume=True, load_from=f'{first.work_dir}/iter_2.pth')
+    assert rows(resumed, 'web') == [100, 101, 102, 103]
+    assert "Source 'web' is a stream that cannot seek" in log_of(resumed)
+
+
+def train_uneven_streams():
+    web = dict(dataset=Stream([12, 4][get_rank()]))
+    runner = train(by_epoch(2, sources=dict(web=web)))
+    return len(seen(runner, 'web')), weights(runner)
+
+
+def test_a_stream_that_ends_earlier_on_one_rank_hangs_no_other():
+    first, second = on_ranks(train_uneven_streams)
+    assert first == second
+    assert first[0] == 6

@@ -1,0 +1,58 @@
+import pytest
+from mmengine.dist import get_rank
+
+from mmext_omni import ConfigError
+
+from ..processes import Ranks, on_ranks
+from ..resuming import assert_resumes_exactly
+from ..toys import Rows, by_epoch, by_iter, loader, rows, train
+
+BY_CLASS = dict(
+    type='MPerClassSampler', m_per_class=2, batch_size=4, labels=[0, 1, 2] * 4
+)
+
+
+@pytest.mark.parametrize('sampler', [dict(type='OmniSampler'), BY_CLASS])
+def test_the_stock_loop_sees_the_same_rows(sampler):
+    main = loader(12, batch_size=4, sampler=sampler)
+    assert rows(train(dict(by_epoch=True, max_epochs=3), main)) == rows(
+        train(by_epoch(3), main)
+    )
+
+
+def test_m_per_class_resumes_exactly():
+    assert_resumes_exactly(by_iter(7), loader(12, batch_size=4, sampler=BY_CLASS))
+
+
+def test_m_per_class_must_know_the_real_batch_size():
+    with pytest.raises(ConfigError, match="'main': its batch_size is 2, but .* is 4"):
+        train(by_epoch(), loader(12, sampler=BY_CLASS))
+
+
+def train_on_parts(train_cfg, sampler, sizes=(7, 3)):
+    part = Rows(sizes[get_rank()], shift=100 * get_rank())
+    part.labels = [row % 2 for row in range(len(part))]
+    runner = train(train_cfg, dict(loader(sampler=sampler), dataset=part))
+    return rows(runner)
+
+
+@pytest.mark.parametrize('train_cfg', [by_epoch(1), dict(by_epoch=True, max_epochs=1)])
+@pytest.mark.parametrize(
+    'sampler', [dict(type='OmniSampler'), dict(type='MPerClassSampler', m_per_class=2)]
+)
+def test_uneven_parts_neither_hang_nor_lose_rows(train_cfg, sampler):
+    first, second = on_ranks(train_on_parts, train_cfg, dict(sampler, presharded=True))
+    assert len(first) == len(second)
+    assert set(first + second) == {*range(7), 100, 101, 102}
+
+
+@pytest.mark.parametrize(
+    ('sampler', 'sizes', 'message'),
+    [
+        (dict(type='DefaultSampler'), (7, 3), 'DefaultSampler would split again'),
+        (dict(type='OmniSampler', presharded=True), (7, 0), 'empty on some rank'),
+    ],
+)
+def test_bad_parts_are_refused_on_every_rank(sampler, sizes, message):
+    for error in Ranks(train_on_parts, by_epoch(1), sampler, sizes).outcomes():
+        assert message in str(error)

@@ -6,11 +6,12 @@ Importing the package registers its loops, hooks, samplers and checkpoint loader
 from .compat.checkpoints import register_restricted_loaders
 from .context import current_source
 from .errors import CheckpointError, ConfigError, SampleError
-from .hooks import OmniCheckpointHook
+from .evaluation.history import eval_history
+from .hooks import OmniCheckpointHook, OmniEvalHook
 from .loading.builder import build_dataloader
 from .loading.prefetch import DevicePrefetcher
 from .loading.workers import worker_shard
-from .loops import OmniEpochTrainLoop, OmniIterTrainLoop
+from .loops import OmniEpochTrainLoop, OmniIterTrainLoop, OmniTestLoop, OmniValLoop
 from .mixing import MIXES, JointMix, Mix, RatioMix, WeightedMix
 from .samplers import MPerClassSampler, OmniSampler
 from .version import __version__
@@ -25,14 +26,18 @@ __all__ = [
     'Mix',
     'OmniCheckpointHook',
     'OmniEpochTrainLoop',
+    'OmniEvalHook',
     'OmniIterTrainLoop',
     'OmniSampler',
+    'OmniTestLoop',
+    'OmniValLoop',
     'RatioMix',
     'SampleError',
     'WeightedMix',
     '__version__',
     'build_dataloader',
     'current_source',
+    'eval_history',
     'worker_shard',
 ]
 

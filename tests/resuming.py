@@ -7,6 +7,8 @@ import torch
 from mmengine.dist import barrier, broadcast_object_list, is_main_process
 from mmengine.hooks import EarlyStoppingHook, EMAHook
 
+from mmext_omni import eval_history
+
 from .toys import Do, loader, make_runner, seen, sgd, validation, weights
 
 
@@ -54,6 +56,7 @@ def final_state(runner):
         weights=weights(runner),
         ema={key: value.tolist() for key, value in ema.ema_model.state_dict().items()},
         lr=runner.optim_wrapper.get_lr(),
+        history=eval_history(runner),
         best=runner.message_hub.get_info('best_score'),
         early_stopping=(stopper.wait_count, stopper.best_score),
         counters={

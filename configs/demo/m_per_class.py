@@ -9,5 +9,6 @@ train_dataloader = dict(
     sampler=dict(type='MPerClassSampler', m_per_class=4, batch_size=32),
 )
 train_cfg = dict(max_iters=400)
+val_cfg = dict(sources=dict(mnist=None))
 val_evaluator = dict(type='NearestNeighbourAccuracy')
 test_evaluator = dict(type='NearestNeighbourAccuracy')

@@ -35,10 +35,20 @@ optim_wrapper = dict(optimizer=dict(type='AdamW', lr=3e-3, weight_decay=0.01))
 param_scheduler = dict(type='CosineAnnealingLR', by_epoch=False)
 
 train_cfg = dict(type='OmniIterTrainLoop', max_iters=800, val_interval=200)
-val_cfg = dict()
+val_cfg = dict(
+    type='OmniValLoop',
+    sources=dict(
+        mnist=dict(
+            dataloader=dict(
+                dataset=dict(type='MNISTDataset', split='val', pipeline=test_pipeline)
+            )
+        )
+    ),
+)
 test_cfg = dict()
 
 default_hooks = dict(
+    eval=dict(type='OmniEvalHook', initial=True),
     logger=dict(type='LoggerHook', interval=50, log_metric_by_epoch=False),
     checkpoint=dict(
         type='OmniCheckpointHook', by_epoch=False, interval=200, max_keep_ckpts=1

@@ -11,6 +11,7 @@ from mmengine.config import Config
 from mmengine.runner import Runner, find_latest_checkpoint
 
 from ..configs_path import find_config
+from ..evaluation.history import eval_history
 
 
 def main() -> None:
@@ -25,8 +26,14 @@ def main() -> None:
         with contextlib.redirect_stdout(io.StringIO()):  # the log file has it all
             runner = Runner.from_cfg(cfg)
             runner.train()
+            first, *_, last = (record['metrics'] for record in eval_history(runner))
             accuracy = runner.test()['accuracy']
-        print(f'  test accuracy  {accuracy:.1f}% after {runner.train_loop.steps} steps')
+        for label, key in {
+            'digits, val': 'accuracy',
+            'MNIST, val': 'mnist/accuracy',
+        }.items():
+            print(f'  {label:13}  {first[key]:.1f}% before, {last[key]:.1f}% after')
+        print(f'  digits, test   {accuracy:.1f}% after {runner.train_loop.steps} steps')
         print(f'  log            {runner.logger.log_file}')
         print(f'  checkpoint     {find_latest_checkpoint(runner.work_dir)}')
 

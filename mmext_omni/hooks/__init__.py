@@ -1,5 +1,6 @@
 """The hooks, one a file."""
 
 from .checkpoint import OmniCheckpointHook
+from .evaluate import OmniEvalHook
 
-__all__ = ['OmniCheckpointHook']
+__all__ = ['OmniCheckpointHook', 'OmniEvalHook']

@@ -150,7 +150,7 @@ def build_main(name: str, main: Any, run_seed: int) -> Source:
             cfg = read_loader_config(main, 'max_bad_samples')
             return _from_config(name, True, cfg, run_seed)
         if not is_indexed(main):
-            return StreamSource(name, True, _ready_loader(main))
+            return StreamSource(name, True, ready_loader(main))
         stop_persistent_workers(main)  # the pool takes over
         make_loader: Callable[[int], DataLoader] = lambda seed: main  # noqa: E731
         budget = 0
@@ -161,7 +161,7 @@ def build_main(name: str, main: Any, run_seed: int) -> Source:
 
 def _build_other(name: str, entry: Any, main: Any, run_seed: int) -> Source:
     if not isinstance(entry, Mapping) or ('type' in entry and 'dataset' not in entry):
-        return StreamSource(name, False, _ready_loader(build_function(entry)))
+        return StreamSource(name, False, ready_loader(entry))
     cfg = inherit(entry, main, ('batch_size', 'collate_fn'))
     cfg = read_loader_config(cfg, 'max_bad_samples')
     if not isinstance(cfg['dataset'], IterableDataset):
@@ -189,7 +189,9 @@ def _from_config(
     )
 
 
-def _ready_loader(entry: Any) -> Any:
+def ready_loader(entry: Any) -> Any:
+    """A loader given as it is, as a function, or as ``dict(type=function, ...)``."""
+    entry = build_function(entry)
     loader = entry() if callable(entry) and not isinstance(entry, Iterable) else entry
     if not isinstance(loader, Iterable) or isinstance(loader, (str, Mapping)):
         raise ConfigError(

@@ -1,5 +1,6 @@
 """The loops, which connect the rest of the package to the Runner."""
 
+from .evaluate import OmniTestLoop, OmniValLoop
 from .train import OmniEpochTrainLoop, OmniIterTrainLoop
 
-__all__ = ['OmniEpochTrainLoop', 'OmniIterTrainLoop']
+__all__ = ['OmniEpochTrainLoop', 'OmniIterTrainLoop', 'OmniTestLoop', 'OmniValLoop']

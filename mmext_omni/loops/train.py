@@ -20,6 +20,7 @@ from ..compat.optim import accumulation
 from ..compat.runner import seeds_differ_by_rank, shared_seed
 from ..context import using_source
 from ..errors import blame, check_count, check_keys
+from ..evaluation.history import EvalHistoryHook
 from ..hashing import derive_key, hash_at
 from ..loading.config import build_main
 from ..loading.cursor import Cursor
@@ -150,6 +151,7 @@ class _OmniTrainLoop(BaseLoop):
         check_optimizer(plan.mix, runner.optim_wrapper)
         if self._resume not in runner.hooks:
             runner.register_hook(self._resume)
+        EvalHistoryHook.of(runner)
         self._resume.restore(runner, plan.iteration)
 
         # Only now is the seed final: a resume restores it after the loop is built.

@@ -1,8 +1,12 @@
+import re
+from pathlib import Path
 from statistics import mean
 
 import pytest
 from mmengine.config import Config
 from mmengine.runner import Runner
+
+from mmext_omni.demo import __main__ as demo
 
 from ..toys import ROOT
 
@@ -31,5 +35,16 @@ def test_the_mixed_config_beats_target_only_at_equal_steps():
 
     alone = [accuracy('target_only.py', seed) for seed in range(5)]
     mixed = [accuracy('ratio.py', seed) for seed in range(5)]
-    print(alone, mixed)
     assert mean(mixed) > mean(alone) + 2
+
+
+def test_the_demo_reports_both_datasets_before_and_after(capsys, monkeypatch):
+    monkeypatch.setattr('sys.argv', ['demo'])
+    demo.main()
+    report = capsys.readouterr().out.split('ratio.py')[1]
+    scores = re.findall(r'(\w+), val +([\d.]+)% before, ([\d.]+)% after', report)
+    assert [name for name, _, _ in scores] == ['digits', 'MNIST']
+    assert all(float(before) < 25 and float(after) > 70 for _, before, after in scores)
+    assert all(
+        Path(path).exists() for path in re.findall(r'(?:log|checkpoint) +(.+)', report)
+    )

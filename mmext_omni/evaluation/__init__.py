@@ -1,0 +1,1 @@
+"""The one evaluation routine, and the history of its results."""

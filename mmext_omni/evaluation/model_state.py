@@ -1,0 +1,42 @@
+"""Readies a model for evaluation, and puts it back as it was."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from mmengine.dist import broadcast, get_world_size
+from torch import nn
+
+
+@contextmanager
+def eval_mode(model: nn.Module) -> Iterator[None]:
+    """Be in eval mode inside. Afterwards each module, frozen or not, is as before."""
+    modes = [(module, module.training) for module in model.modules()]
+    model.eval()
+    try:
+        yield
+    finally:
+        model.train(modes[0][1])  # for modules that do more in `train` than set a flag
+        for module, training in modes:
+            module.training = training
+
+
+@contextmanager
+def first_ranks_statistics(model: nn.Module, enabled: bool) -> Iterator[None]:
+    """Use rank 0's BatchNorm statistics inside: they are what a checkpoint holds."""
+    norms = model.modules() if enabled and get_world_size() > 1 else ()
+    buffers = [
+        buffer
+        for norm in norms
+        if hasattr(norm, 'running_mean')
+        for buffer in norm.buffers(recurse=False)
+    ]
+    own = [buffer.clone() for buffer in buffers]
+    try:
+        for buffer in buffers:
+            broadcast(buffer)
+        yield
+    finally:
+        for buffer, values in zip(buffers, own):
+            buffer.copy_(values)

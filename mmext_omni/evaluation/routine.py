@@ -1,0 +1,206 @@
+"""Runs a model over evaluation sets, for the loops and for the hook alike."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from mmengine.dist import (
+    broadcast_object_list,
+    collect_results,
+    get_world_size,
+    is_main_process,
+)
+from mmengine.model import is_model_wrapper
+from mmengine.runner import autocast
+
+from ..context import using_source
+from ..errors import ConfigError, blame, check_choice
+from .model_state import first_ranks_statistics
+from .outputs import LossMeans, per_sample, split_off_losses, to_keep
+from .sets import EvalSet, label_of
+
+Metrics = dict[str, Any]
+
+
+class Watcher:
+    """Is told how an evaluation proceeds. This one does nothing about it."""
+
+    def begin_set(self, eval_set: EvalSet) -> None:
+        """Before a set's first batch."""
+
+    def before_batch(self, batch: Any) -> None:
+        """Before the model sees ``batch``."""
+
+    def after_batch(self, batch: Any, outputs: Any) -> None:
+        """After ``outputs`` have been scored."""
+
+    def wants_results(self, eval_set: EvalSet) -> bool:
+        """Whether to call ``take_results``, at the cost of keeping them all."""
+        return False
+
+    def take_results(self, eval_set: EvalSet, results: list[Any]) -> None:
+        """On rank 0, with a result for each sample, in dataset order."""
+
+
+@dataclass(frozen=True)
+class Routine:
+    """How to evaluate.
+
+    Args:
+        stage: ``'val'`` or ``'test'``: which step method predicts.
+        mode: The model's forward mode.
+        fp16: Run under autocast.
+        compute_loss: Report each set's loss too, from a second forward pass.
+        broadcast_bn_buffer: Use rank 0's BatchNorm statistics on every rank.
+        collect_device: Gather results through ``'cpu'`` files or the ``'gpu'``. By
+            default each metric keeps its own choice.
+    """
+
+    stage: str = 'val'
+    mode: str = 'predict'
+    fp16: bool = False
+    compute_loss: bool = False
+    broadcast_bn_buffer: bool = True
+    collect_device: str | None = None
+
+    def __post_init__(self) -> None:
+        check_choice('collect_device', self.collect_device, (None, 'cpu', 'gpu'))
+
+    def run(self, model: Any, sets: Sequence[EvalSet], watcher: Watcher) -> Metrics:
+        """Every set's metrics, and their means. The model must be in eval mode."""
+        scores = []
+        with (
+            torch.no_grad(),
+            first_ranks_statistics(model, self.broadcast_bn_buffer),
+        ):
+            for eval_set in sets:
+                with using_source(eval_set.name):
+                    scores.append(self._run_set(model, eval_set, watcher))
+        metrics: Metrics = {}
+        for eval_set, own in zip(sets, scores):
+            _merge(metrics, own, eval_set.prefix, label_of(eval_set.name))
+        if len(sets) > 1:
+            _merge(metrics, _means(scores), 'mean/', 'the mean over the sets')
+        return metrics
+
+    def _run_set(self, model: Any, eval_set: EvalSet, watcher: Watcher) -> Metrics:
+        evaluator, shown = eval_set.evaluator, watcher.wants_results(eval_set)
+        for metric in evaluator.metrics if evaluator else ():
+            getattr(metric, 'results', []).clear()  # what a failed evaluation left
+            if self.collect_device is not None:
+                metric.collect_device = self.collect_device
+        results: list[Any] = []
+        computed, returned = LossMeans(), LossMeans()
+
+        watcher.begin_set(eval_set)
+        for batch in eval_set.share:
+            watcher.before_batch(batch)
+            with autocast(enabled=self.fp16):
+                # First and on a copy, since models write into their data samples.
+                losses = (
+                    _losses(model, copy.deepcopy(batch)) if self.compute_loss else {}
+                )
+                outputs, own_losses = split_off_losses(self._forward(model, batch))
+            if losses or own_losses:
+                computed.add(losses, samples := len(per_sample(outputs)))
+                returned.add(own_losses, samples)
+            if evaluator is not None:
+                evaluator.process(data_samples=outputs, data_batch=batch)
+            if evaluator is None or shown:
+                results += to_keep(outputs)
+            watcher.after_batch(batch, outputs)
+
+        if evaluator is None or shown:
+            results = self._collect(eval_set, results)
+        metrics = _score(eval_set, results)
+        if shown and is_main_process():
+            watcher.take_results(eval_set, results)
+        own = returned.gather()
+        if own:
+            own[f'{self.stage}_loss'] = sum(
+                v for key, v in own.items() if 'loss' in key
+            )
+        _merge(
+            metrics,
+            {**own, **computed.gather()},
+            '',
+            f'the loss of {label_of(eval_set.name)}',
+        )
+        return metrics
+
+    def _forward(self, model: Any, batch: Any) -> Any:
+        if self.mode == 'predict':
+            return getattr(model, f'{self.stage}_step')(batch)
+        return per_sample(_forward_in_mode(model, batch, self.mode))
+
+    def _collect(self, eval_set: EvalSet, results: list[Any]) -> list[Any]:
+        with blame(label_of(eval_set.name)):
+            labelled = eval_set.share.label(results)
+        device = self.collect_device or 'cpu'
+        parts = collect_results([labelled], get_world_size(), device) or []
+        ordered = sorted(
+            (pair for part in parts for pair in part), key=lambda pair: pair[0]
+        )
+        return [result for _, result in ordered[: eval_set.share.size]]
+
+
+def _unwrap(model: Any) -> Any:
+    # DDP's own forward is a collective, and the ranks' shares differ in length.
+    return model.module if is_model_wrapper(model) else model
+
+
+def _forward_in_mode(model: Any, batch: Any, mode: str) -> Any:
+    model = _unwrap(model)
+    data = model.data_preprocessor(batch, False)
+    return (
+        model(**data, mode=mode)
+        if isinstance(data, Mapping)
+        else model(*data, mode=mode)
+    )
+
+
+def _losses(model: Any, batch: Any) -> Mapping[str, Any]:
+    return _unwrap(model).parse_losses(_forward_in_mode(model, batch, 'loss'))[1]
+
+
+def _score(eval_set: EvalSet, results: list[Any]) -> Metrics:
+    if eval_set.evaluator is not None:
+        return dict(eval_set.evaluator.evaluate(eval_set.share.size))
+    shared = [eval_set.score(results) if is_main_process() else None]
+    broadcast_object_list(shared)
+    if not isinstance(shared[0], Mapping):
+        raise ConfigError(
+            f'{label_of(eval_set.name)}: evaluate() returned {shared[0]!r}. Return a '
+            'dict of metrics.'
+        )
+    return dict(shared[0])
+
+
+def as_scalar(value: Any) -> float | None:
+    """``value`` as a Python number, if it is a single one."""
+    if hasattr(value, 'reshape') and len(flat := value.reshape(-1)) == 1:
+        value = flat[0].item()
+    return value if isinstance(value, (int, float)) else None
+
+
+def _means(scores: Sequence[Metrics]) -> Metrics:
+    columns = {key: [as_scalar(own.get(key)) for own in scores] for key in scores[0]}
+    return {
+        key: sum(filter(None, values)) / len(values)
+        for key, values in columns.items()
+        if None not in values
+    }
+
+
+def _merge(metrics: Metrics, more: Metrics, prefix: str, origin: str) -> None:
+    for key, value in more.items():
+        if f'{prefix}{key}' in metrics:
+            raise ConfigError(
+                f'{origin} gives a second result under the key {prefix + key!r}. '
+                'Rename the set, or give one of the metrics a prefix.'
+            )
+        metrics[f'{prefix}{key}'] = value

@@ -1,0 +1,138 @@
+"""An evaluation set: its samples, and the way that they are scored."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+from mmengine.evaluator import Evaluator
+from mmengine.logging import MMLogger
+from mmengine.runner import Runner
+from torch.utils.data import IterableDataset
+
+from ..errors import ConfigError, blame
+from ..loading.config import (
+    inherit,
+    read_loader_config,
+    ready_loader,
+    stock_loader,
+    stream_loader,
+)
+from ..loading.pool import POOL_KEYS
+from .share import Share
+
+RESERVED_NAMES = dict(
+    mean='the mean over all sets has it', raw='the raw weights have it'
+)
+#: What a set's dataloader dict takes from the main one, unless it sets them.
+_INHERITED = ('batch_size', 'collate_fn', *POOL_KEYS)
+
+
+def label_of(name: str | None) -> str:
+    """How messages speak of a set."""
+    return 'the main evaluation set' if name is None else f'evaluation set {name!r}'
+
+
+def build_loader(dataloader: Any, parent: Any = None) -> Any:
+    """A set's loader, from a dict that may lean on ``parent``, or as it is."""
+    if not isinstance(dataloader, Mapping) or 'type' in dataloader:
+        return ready_loader(dataloader)
+    cfg = read_loader_config(inherit(dataloader, parent, _INHERITED))
+    if isinstance(cfg['dataset'], IterableDataset):
+        return stream_loader(cfg)
+    cfg.pop('shuffle', None)
+    cfg.setdefault('sampler', dict(type='DefaultSampler', shuffle=False))
+    return stock_loader(cfg, seed=0)
+
+
+def build_evaluator(runner: Runner, evaluator: Any, fresh: bool = False) -> Evaluator:
+    """An evaluator; if ``fresh``, one that shares no metric object with the given."""
+    if isinstance(evaluator, list):
+        for number, metric in enumerate(evaluator):
+            if metric in evaluator[:number]:
+                raise ConfigError(
+                    f'the metric {metric!r} is listed twice, which puts two results '
+                    'under one key. Remove one, or give it a prefix.'
+                )
+    evaluator = copy.deepcopy(evaluator) if fresh else evaluator
+    if not isinstance(evaluator, (Evaluator, dict, list)):
+        evaluator = [evaluator]  # a metric object
+    return runner.build_evaluator(evaluator)
+
+
+def find_method(loader: Any, name: str) -> Any:
+    """The dataset's method of that name, or else the loader's, or else ``None``."""
+    found = (
+        getattr(owner, name, None)
+        for owner in (getattr(loader, 'dataset', None), loader)
+    )
+    return next(filter(callable, found), None)
+
+
+class EvalSet:
+    """A loader, and an evaluator or else its dataset's own ``evaluate``.
+
+    Args:
+        name: Prefixes its metrics; ``None`` for the stock set.
+        loader: Any sized iterable of batches.
+        evaluator: A built evaluator, or ``None``.
+        eval_kwargs: Arguments of the dataset's ``evaluate``.
+    """
+
+    def __init__(
+        self,
+        name: str | None,
+        loader: Any,
+        evaluator: Evaluator | None,
+        eval_kwargs: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.name = name
+        self.loader = loader
+        self.evaluator = evaluator
+        self.metainfo = getattr(getattr(loader, 'dataset', None), 'metainfo', None)
+        with blame(label_of(name)):
+            self.share = Share(loader, name or 'main')
+            if evaluator is None:
+                self._bind_own_method(dict(eval_kwargs or {}))
+            elif eval_kwargs:
+                raise ConfigError(
+                    f"{dict(eval_kwargs)} would go to a dataset's own evaluate(), but "
+                    'an evaluator scores this set. Remove it, or check its spelling.'
+                )
+            elif self.metainfo is not None:
+                evaluator.dataset_meta = self.metainfo
+
+    def _bind_own_method(self, eval_kwargs: dict[str, Any]) -> None:
+        method = find_method(self.loader, 'evaluate')
+        if method is None:
+            raise ConfigError(
+                'nothing can score it. Give an evaluator, or give its dataset an '
+                'evaluate(results) method.'
+            )
+        signature = inspect.signature(method)
+        if 'logger' in signature.parameters:
+            eval_kwargs.setdefault('logger', MMLogger.get_current_instance())
+        signature.bind([], **eval_kwargs)  # fail now, and not after the first epoch
+        self.score = lambda results: method(results, **eval_kwargs)
+
+    @property
+    def prefix(self) -> str:
+        return '' if self.name is None else f'{self.name}/'
+
+    def key_families(self) -> set[tuple[str, str]]:
+        """A (prefix, class name) for each scorer. Equal ones give equal keys."""
+        if self.evaluator is None:
+            scorer = find_method(self.loader, 'evaluate')
+            return {(self.prefix, getattr(scorer, '__qualname__', 'evaluate'))}
+        return key_families(self.evaluator, self.prefix)
+
+
+def key_families(evaluator: Evaluator, prefix: str = '') -> set[tuple[str, str]]:
+    """``EvalSet.key_families``, for a bare evaluator."""
+    families = set()
+    for metric in evaluator.metrics:
+        own = getattr(metric, 'prefix', None)
+        families.add((f'{prefix}{own}/' if own else prefix, type(metric).__name__))
+    return families

@@ -1,0 +1,271 @@
+"""Evaluation that only observes: it logs and records, and steers nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from mmengine.hooks import Hook
+from mmengine.registry import HOOKS
+from mmengine.runner import EpochBasedTrainLoop, Runner
+
+from ..compat.ema import ema_weights, find_ema_hook
+from ..compat.runner import given_dataloader, given_val_evaluator
+from ..errors import ConfigError, blame, check_choice, check_count
+from ..evaluation.history import VALIDATION, EvalHistoryHook
+from ..evaluation.model_state import eval_mode
+from ..evaluation.report import Reporter
+from ..evaluation.routine import Metrics, Routine
+from ..evaluation.sets import (
+    RESERVED_NAMES,
+    EvalSet,
+    build_evaluator,
+    build_loader,
+    find_method,
+    key_families,
+    label_of,
+)
+from ..loading.config import check_name
+from ..loading.seeding import preserve_generators
+
+
+@HOOKS.register_module()
+class OmniEvalHook(Hook):
+    """Evaluates before training or during it, and leaves training as it would be.
+
+    Args:
+        dataloader: A dict, a DataLoader or any sized iterable. By default, the
+            Runner's validation sets.
+        evaluator: By default the dataset's ``evaluate``, the loader's, or else a
+            fresh ``val_evaluator``.
+        name: Prefixes the metrics.
+        initial: Also evaluate the raw weights before training. With no
+            ``dataloader``, ``interval`` or ``weights``, do only that.
+        interval: Defaults to 1 epoch, or else to ``val_interval`` iterations.
+        by_epoch: What ``interval`` counts. Defaults to what the train loop counts.
+        mode: The model's forward mode.
+        weights: ``'ema'``, ``'raw'`` or ``'both'``. Defaults to the EMA, if any.
+        flush_buffer: Log at once. If ``False``, with the next training line.
+        visualization_config: Arguments of the dataset's, or loader's, ``visualize``.
+        compute_loss: Report the loss too, from a second forward pass.
+        fp16: Run under autocast.
+        broadcast_bn_buffer: Use rank 0's BatchNorm statistics on every rank.
+        collect_device: Gather results through ``'cpu'`` files or the ``'gpu'``.
+        eval_kwargs: Arguments of the dataset's ``evaluate``.
+        **more_eval_kwargs: More of those.
+    """
+
+    # After the EMA's update, and before the checkpoint.
+    priority = 'LOW'
+
+    def __init__(
+        self,
+        dataloader: Any = None,
+        evaluator: Any = None,
+        name: str | None = None,
+        initial: bool = False,
+        interval: int | None = None,
+        by_epoch: bool | None = None,
+        mode: str = 'predict',
+        weights: str | None = None,
+        *,
+        flush_buffer: bool = True,
+        visualization_config: Mapping[str, Any] | None = None,
+        compute_loss: bool = False,
+        fp16: bool = False,
+        broadcast_bn_buffer: bool = True,
+        collect_device: str | None = None,
+        eval_kwargs: Mapping[str, Any] | None = None,
+        **more_eval_kwargs: Any,
+    ) -> None:
+        with blame('OmniEvalHook'):
+            if name is not None:
+                check_name(name, RESERVED_NAMES)
+            if interval is not None:
+                check_count('interval', interval)
+            check_choice('weights', weights, (None, 'ema', 'raw', 'both'))
+            self._routine = Routine(
+                'val', mode, fp16, compute_loss, broadcast_bn_buffer, collect_device
+            )
+        self.dataloader, self.evaluator, self.name = dataloader, evaluator, name
+        self.initial, self.interval, self.by_epoch = initial, interval, by_epoch
+        self.weights = weights
+        self.eval_kwargs = {**(eval_kwargs or {}), **more_eval_kwargs}
+        self._periodic = not initial or any(
+            x is not None for x in (dataloader, interval, weights)
+        )
+        self._reporter = Reporter(flush_buffer, visualization_config)
+        self._sets: list[EvalSet] = []
+
+    def before_run(self, runner: Runner) -> None:
+        self._history = EvalHistoryHook.of(runner)
+
+    def before_train(self, runner: Runner) -> None:
+        self._history.before_train(runner)  # in case this hook comes first
+        number = [
+            hook for hook in runner.hooks if isinstance(hook, OmniEvalHook)
+        ].index(self)
+        self._id = f'OmniEvalHook {number + 1}' + (
+            f' ({self.name!r})' if self.name else ''
+        )
+        with blame(self._id), preserve_generators(devices=True):
+            self._set_up(runner)
+        if hasattr(runner.train_loop, 'cleanup'):
+            runner.train_loop.cleanup.callback(self._close)
+
+        if runner.iter == 0 and self.initial:
+            self._evaluate(runner, 0, 0, initial=True)
+        # A resumed checkpoint may have been written just before this hook's turn.
+        elif not self.by_epoch:
+            self._evaluate_after_iteration(runner, runner.iter)
+        elif runner.iter == runner.epoch * len(runner.train_dataloader):
+            self._evaluate_if_due(runner, runner.epoch, runner.iter)
+
+    def before_train_iter(
+        self, runner: Runner, batch_idx: int, data_batch: Any = None
+    ) -> None:
+        self._reporter.forget_what_was_logged(runner)
+
+    def after_train_iter(
+        self,
+        runner: Runner,
+        batch_idx: int,
+        data_batch: Any = None,
+        outputs: Any = None,
+    ) -> None:
+        if not self.by_epoch:
+            self._evaluate_after_iteration(runner, runner.iter + 1)
+
+    def after_train_epoch(self, runner: Runner) -> None:
+        if self.by_epoch:
+            self._evaluate_if_due(runner, runner.epoch + 1, runner.iter)
+
+    def after_train(self, runner: Runner) -> None:
+        if self._periodic and runner.iter:  # for a run that stopped early
+            self._evaluate(runner, runner.epoch, runner.iter)
+        self._reporter.flush(runner)
+        self._close()
+
+    def _set_up(self, runner: Runner) -> None:
+        self._counts_epochs = isinstance(runner.train_loop, EpochBasedTrainLoop)
+        if self.by_epoch and not self._counts_epochs:
+            raise ConfigError(
+                'by_epoch=True, but the train loop has no epochs. Remove it.'
+            )
+        if self.by_epoch is None:
+            self.by_epoch = self._counts_epochs
+        if self.interval is None and self._counts_epochs:
+            self.interval = 1 if self.by_epoch else len(runner.train_dataloader)
+        self.interval = self.interval or runner.val_interval
+
+        self._ema = find_ema_hook(runner)
+        if self.weights in ('ema', 'both') and self._ema is None:
+            raise ConfigError(
+                f"weights={self.weights!r} needs an EMAHook. Add one, or use 'raw'."
+            )
+        self._sets = (
+            self._own_set(runner)
+            if self.dataloader is not None
+            else self._val_sets(runner)
+        )
+        self._reporter.check(self._sets)
+
+        # The validation sets under the same weights give the validation's own results.
+        raw = self.weights == 'raw' and self._ema is not None
+        same = self.dataloader is None and self.name is None and not raw
+        self._origin = (
+            VALIDATION if same and self._routine.mode == 'predict' else self._id
+        )
+        self._prefix = f'{self.name}/' if self.name and self.dataloader is None else ''
+        if runner.val_loop is not None:
+            sets = getattr(runner.val_loop, 'sets', ())
+            self._history.claim(VALIDATION, key_families(runner.val_evaluator))
+            self._history.claim(
+                VALIDATION, (f for one in sets for f in one.key_families())
+            )
+        families = (family for one in self._sets for family in one.key_families())
+        self._history.claim(
+            self._origin, ((self._prefix + p, kind) for p, kind in families)
+        )
+
+    def _own_set(self, runner: Runner) -> list[EvalSet]:
+        parent = given_dataloader(runner, 'val') or given_dataloader(runner, 'train')
+        with blame(label_of(self.name)):
+            loader, evaluator = build_loader(self.dataloader, parent), self.evaluator
+            if evaluator is None and find_method(loader, 'evaluate') is None:
+                predicts = self._routine.mode == 'predict'
+                evaluator = given_val_evaluator(runner) if predicts else None
+            if evaluator is not None:
+                evaluator = build_evaluator(
+                    runner, evaluator, fresh=evaluator is not self.evaluator
+                )
+        return [EvalSet(self.name, loader, evaluator, self.eval_kwargs)]
+
+    def _val_sets(self, runner: Runner) -> list[EvalSet]:
+        loop = runner.val_loop
+        if loop is None:
+            raise ConfigError(
+                'the Runner has no validation set. Give the hook a dataloader.'
+            )
+        if hasattr(loop, 'sets') and self.evaluator is None and not self.eval_kwargs:
+            return loop.sets
+        parts = [(one.name, one.loader) for one in getattr(loop, 'sets', ())]
+        return [
+            EvalSet(
+                name,
+                loader,
+                loop.evaluator
+                if self.evaluator is None
+                else build_evaluator(runner, self.evaluator, fresh=True),
+                self.eval_kwargs,
+            )
+            for name, loader in parts or [(None, loop.dataloader)]
+        ]
+
+    def _evaluate_after_iteration(self, runner: Runner, iteration: int) -> None:
+        epoch_end = (
+            (runner.epoch + 1) * len(runner.train_dataloader)
+            if self._counts_epochs
+            else None
+        )
+        self._evaluate_if_due(
+            runner, runner.epoch + (iteration == epoch_end), iteration
+        )
+
+    def _evaluate_if_due(self, runner: Runner, epoch: int, iteration: int) -> None:
+        done = epoch if self.by_epoch else iteration
+        due = done % (self.interval or 1) == 0 or iteration == runner.max_iters
+        if self._periodic and iteration and due:
+            self._evaluate(runner, epoch, iteration)
+
+    def _evaluate(
+        self, runner: Runner, epoch: int, iteration: int, initial: bool = False
+    ) -> None:
+        if self._history.evaluated_at.get(self._id) == iteration:
+            return
+        step = epoch if self.by_epoch else iteration
+        metrics = self._score(
+            runner, step, self._prefix, ema=not initial and self.weights != 'raw'
+        )
+        if self.weights == 'both' and not initial:
+            metrics.update(self._score(runner, step, f'raw/{self._prefix}', ema=False))
+        self._history.claim(self._origin, metrics)
+        self._history.evaluated_at[self._id] = iteration
+        self._history.add(runner, epoch, iteration, metrics)
+        self._reporter.report(runner, metrics, epoch, iteration, step)
+        if not self._periodic:
+            self._close()
+
+    def _score(self, runner: Runner, step: int, prefix: str, ema: bool) -> Metrics:
+        watcher = self._reporter.watcher(runner, prefix, step)
+        with (
+            preserve_generators(devices=True),
+            eval_mode(runner.model),
+            ema_weights(self._ema if ema else None),
+        ):
+            metrics = self._routine.run(runner.model, self._sets, watcher)
+        return {f'{prefix}{key}': value for key, value in metrics.items()}
+
+    def _close(self) -> None:
+        for eval_set in self._sets:
+            eval_set.share.close()

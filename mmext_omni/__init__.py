@@ -11,8 +11,15 @@ from .hooks import OmniCheckpointHook, OmniEvalHook
 from .loading.builder import build_dataloader
 from .loading.prefetch import DevicePrefetcher
 from .loading.workers import worker_shard
-from .loops import OmniEpochTrainLoop, OmniIterTrainLoop, OmniTestLoop, OmniValLoop
+from .loops import (
+    DryLRLoop,
+    OmniEpochTrainLoop,
+    OmniIterTrainLoop,
+    OmniTestLoop,
+    OmniValLoop,
+)
 from .mixing import MIXES, JointMix, Mix, RatioMix, WeightedMix
+from .preview import preview_schedule
 from .samplers import MPerClassSampler, OmniSampler
 from .version import __version__
 
@@ -21,6 +28,7 @@ __all__ = [
     'CheckpointError',
     'ConfigError',
     'DevicePrefetcher',
+    'DryLRLoop',
     'JointMix',
     'MPerClassSampler',
     'Mix',
@@ -38,6 +46,7 @@ __all__ = [
     'build_dataloader',
     'current_source',
     'eval_history',
+    'preview_schedule',
     'worker_shard',
 ]
 

@@ -78,3 +78,15 @@ def _advice(value: Any, choices: Collection[Any]) -> str:
     close = difflib.get_close_matches(str(value), [str(c) for c in choices], n=1)
     guess = f' Did you mean {close[0]!r}?' if close else ''
     return f'{guess} Choose from: {", ".join(map(repr, choices))}.'
+
+
+def brief(error: BaseException) -> str:
+    """``describe`` in one line, without mmengine's advice about its registries."""
+    text = describe(error).split('. Please check whether the value of')[0]
+    return ' '.join(text.replace("KeyError: '", '').split())[:300]
+
+
+def type_name(cfg: Any) -> str:
+    """The name of the class that a config, or an object, stands for."""
+    kind = cfg.get('type') if isinstance(cfg, dict) else type(cfg)
+    return str(getattr(kind, '__name__', kind))

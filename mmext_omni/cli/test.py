@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from mmengine.config import Config
 
-from ..errors import ConfigError
+from ..errors import ConfigError, type_name
 from .common import add_run_flags, load_run_config
 from .launch import launch
 
@@ -45,8 +45,7 @@ def _test_on_validation_sets(cfg: Config) -> None:
     loops = dict(ValLoop='TestLoop', OmniValLoop='OmniTestLoop')
     if cfg.get('val_cfg') is None:
         raise ConfigError(f'--val needs a val_cfg, and {cfg.filename} has none.')
-    kind = cfg.val_cfg.get('type', 'ValLoop')
-    name = getattr(kind, '__name__', kind)
+    name = type_name({'type': 'ValLoop', **cfg.val_cfg})
     if name not in loops:
         raise ConfigError(f'--val knows no test loop for {name!r}. Write a test_cfg.')
     cfg.test_cfg = {**cfg.val_cfg, 'type': loops[name]}

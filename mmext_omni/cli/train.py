@@ -10,7 +10,7 @@ from typing import Any
 from mmengine.config import Config
 from mmengine.device import get_device
 
-from ..errors import ConfigError
+from ..errors import ConfigError, type_name
 from ..loops.resume import check_nothing_to_resume
 from .common import add_run_flags, load_run_config
 from .launch import launch
@@ -75,8 +75,7 @@ def _enable_amp(cfg: Config) -> None:
         raise ConfigError(
             "--amp needs a GPU for mmengine's AmpOptimWrapper. Leave it out."
         )
-    kind = cfg.optim_wrapper.get('type', 'OptimWrapper')
-    name = getattr(kind, '__name__', kind)
+    name = type_name({'type': 'OptimWrapper', **cfg.optim_wrapper})
     if name == 'OptimWrapper':
         cfg.optim_wrapper.type = 'AmpOptimWrapper'
         cfg.optim_wrapper.setdefault('loss_scale', 'dynamic')
@@ -100,8 +99,7 @@ def _disable_validation(cfg: Config) -> None:
     cfg.val_cfg = cfg.val_dataloader = cfg.val_evaluator = None
 
     def evaluates(hook: Any) -> bool:
-        kind = hook.get('type') if isinstance(hook, dict) else None
-        return getattr(kind, '__name__', kind) == 'OmniEvalHook'
+        return type_name(hook) == 'OmniEvalHook'
 
     hooks = cfg.get('default_hooks') or {}
     cfg.default_hooks = {

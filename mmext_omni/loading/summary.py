@@ -18,9 +18,9 @@ class SourceSummary(NamedTuple):
     passes: float | None
 
 
-def summarize(plan: Plan) -> list[SourceSummary]:
-    """Each source's share of the remaining steps, and its passes by the run's end."""
-    span = plan.iteration, max(plan.mix.run.max_iters, plan.iteration), plan.memory
+def summarize(plan: Plan, stop: int) -> list[SourceSummary]:
+    """Each source's share of the steps up to ``stop``, and its passes by then."""
+    span = plan.iteration, stop, plan.memory
     batches, steps = plan.mix.count_batches(*span), plan.mix.count_steps(*span)
     return [
         SourceSummary(

@@ -172,9 +172,10 @@ class _OmniTrainLoop(BaseLoop):
 
         self._logs = TrainLogs(runner.message_hub, plan)
         self._logs.count(plan.sources)
+        table = format_table(summarize(plan, stop))
         runner.logger.info(
             f'{type(plan.mix).__name__}: {self.max_iters:,} iterations, {total:,} '
-            f'steps, on {runner.world_size} rank(s)\n{format_table(summarize(plan))}'
+            f'steps, on {runner.world_size} rank(s)\n{table}'
         )
 
     def _train(self) -> None:

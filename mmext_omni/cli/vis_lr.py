@@ -1,0 +1,203 @@
+"""Draw the learning rate that training will follow, without data and without a GPU."""
+
+from __future__ import annotations
+
+import argparse
+import re
+import sys
+import tempfile
+import time
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+from ..configs_path import find_config
+from ..errors import ConfigError, check_choice, check_count
+from ..loops.dry import PARAMETERS
+from ..preview import plot, preview_schedule
+from ..preview.schedule import EXPORT_SUFFIXES
+from .common import EXIT_MISTAKE, add_config_flags, short_errors
+
+_STYLES = ('whitegrid', 'darkgrid', 'white', 'dark', 'ticks')
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(EXIT_MISTAKE, f'error: {message}\n')
+
+
+def make_parser() -> argparse.ArgumentParser:
+    """The command's flags."""
+    parser = _Parser(description=__doc__)
+    add = parser.add_argument
+    add(
+        'configs', nargs='+', metavar='config', help='several are drawn over each other'
+    )
+    add(
+        '-d',
+        '--dataset-size',
+        nargs='+',
+        action='extend',
+        metavar='[NAME=]ROWS',
+        help="main's rows, or a source's, in place of building its dataset",
+    )
+    add('-n', '--ngpus', type=int, default=1, help='the world size to plan for')
+    add('-p', '--parameter', choices=PARAMETERS, default='lr', help='what to draw')
+    add(
+        '--metrics',
+        nargs='+',
+        help='for plateau schedulers: a value a validation, a CSV or a history file',
+    )
+    add(
+        '--hooks',
+        nargs='+',
+        default=[],
+        metavar='TYPE',
+        help="the config's hooks to run",
+    )
+    add(
+        '--export',
+        type=Path,
+        metavar='FILE',
+        help='write every value to a .csv or .json',
+    )
+    add('-s', '--save-path', type=Path, help='save the picture, as .png, .pdf or .svg')
+    add('--not-show', action='store_true', help='open no window')
+    add('--title', help="defaults to the config's name")
+    add('--style', choices=_STYLES, default=_STYLES[0], help="one of seaborn's styles")
+    add(
+        '--window-size',
+        default='9*5',
+        metavar='W*H',
+        help="the picture's size in inches",
+    )
+    add('--log-y', action='store_true', help='use a logarithmic axis')
+    add_config_flags(parser)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    """Run the command."""
+    args = make_parser().parse_args(argv)
+    with short_errors(args.traceback):
+        configs = [Path(find_config(config)) for config in args.configs]
+        size = _read_window_size(args.window_size)
+        options = dict(
+            dataset_size=_read_sizes(args.dataset_size),
+            ngpus=check_count('--ngpus', args.ngpus),
+            parameter=args.parameter,
+            metrics=_read_metrics(args.metrics),
+            hooks=args.hooks,
+            cfg_options=args.cfg_options,
+        )
+        show = not args.not_show and plot.can_show()
+        picture = args.save_path
+        if picture is None and not show:
+            picture = Path(f'{configs[0].stem}_{args.parameter}.png')
+        _check_writable('--save-path', picture, plot.picture_suffixes())
+        _check_writable('--export', args.export, EXPORT_SUFFIXES)
+
+        schedules = []
+        for number, config in enumerate(configs, 1):
+            with _Progress() as progress:
+                schedules.append(preview_schedule(config, progress=progress, **options))
+            print(schedules[-1].summary(), end='\n\n')
+            if (table := args.export) is not None:
+                if len(configs) > 1:
+                    table = table.with_stem(f'{table.stem}_{number}_{config.stem}')
+                schedules[-1].export(table)
+                print(f'Exported to {table.absolute()}')
+        plot.draw(
+            schedules,
+            path=picture,
+            show=show,
+            title=args.title,
+            style=args.style,
+            size=size,
+            log_y=args.log_y,
+        )
+        if picture is not None:
+            print(f'Saved the picture to {picture.absolute()}')
+
+
+def _read_window_size(text: str) -> tuple[float, float]:
+    match = re.fullmatch(r'\s*(\d+(?:\.\d+)?)\s*[*xX]\s*(\d+(?:\.\d+)?)\s*', text)
+    if match is None or not all(2 <= float(side) <= 100 for side in match.groups()):
+        raise ConfigError(
+            f"--window-size is {text!r}. Give inches from 2 to 100, as in '9*5'."
+        )
+    return float(match[1]), float(match[2])
+
+
+def _read_sizes(items: Sequence[str] | None) -> dict[Any, int]:
+    sizes: dict[Any, int] = {}
+    for item in items or ():
+        name, _, rows = item.rpartition('=')
+        if not re.fullmatch(r'\d+|\d{1,3}([,_]\d{3})+', rows) or not rows.strip('0,_'):
+            raise ConfigError(
+                f'--dataset-size got {item!r}. Give a number above 0, or NAME=ROWS.'
+            )
+        if (name or None) in sizes:
+            raise ConfigError(
+                f'--dataset-size got a second size, {item!r}, for one source.'
+            )
+        sizes[name or None] = int(re.sub('[,_]', '', rows))
+    return sizes
+
+
+def _read_metrics(items: Sequence[str] | None) -> Any:
+    if items is None:
+        return None
+    try:
+        return [float(text) for text in re.findall(r'[^\s,\[\]]+', ' '.join(items))]
+    except ValueError:
+        if len(items) == 1 and Path(items[0]).is_file():
+            return items[0]
+        raise ConfigError(
+            f'--metrics got {" ".join(items)!r}, which is neither numbers nor a file.'
+        ) from None
+
+
+def _check_writable(flag: str, path: Path | None, suffixes: Collection[str]) -> None:
+    if path is None:
+        return
+    if path.is_dir():
+        raise ConfigError(f'{flag} {str(path)!r} is a folder. Give a file name.')
+    check_choice(f'the suffix of {flag}', path.suffix.lower(), suffixes)
+    try:
+        tempfile.TemporaryFile(dir=path.parent).close()
+    except OSError as error:
+        raise ConfigError(
+            f'{flag} cannot write to {str(path)!r}: {error.strerror}.'
+        ) from None
+
+
+class _Progress:
+    """A line on stderr, for runs that take more than a second."""
+
+    def __init__(self) -> None:
+        self._next: float | None = None
+        self._shown = False
+
+    def __call__(self, done: int, total: int) -> None:
+        now = time.monotonic()
+        self._next = self._next or now + 1
+        if now >= self._next:
+            self._next, self._shown = now + 0.5, True
+            print(
+                f'\r{done:,} of {total:,} iterations',
+                end='',
+                file=sys.stderr,
+                flush=True,
+            )
+
+    def __enter__(self) -> _Progress:
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        if self._shown:
+            print(file=sys.stderr)
+
+
+if __name__ == '__main__':
+    main()

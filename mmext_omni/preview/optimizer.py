@@ -1,0 +1,190 @@
+"""The optimizer of a dry run: as real as the schedule needs, and no more."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+from mmengine.config import Config
+from mmengine.optim import OptimWrapper, OptimWrapperDict, build_optim_wrapper
+from mmengine.registry import (
+    MODELS,
+    OPTIM_WRAPPER_CONSTRUCTORS,
+    OPTIMIZERS,
+    DefaultScope,
+)
+from torch import nn
+
+from ..errors import ConfigError, brief, type_name
+from ..loops.dry import optimizers_of
+from .toolbox import Toolbox
+
+# What a key of `paramwise_cfg` must mention to affect each parameter.
+_WORDS = dict(lr=('lr',), momentum=('momentum', 'betas'), wd=('decay',))
+# The rest of a wrapper's settings are about precision, and may need a GPU.
+_WRAPPER_KEYS = ('optimizer', 'accumulative_counts', 'paramwise_cfg', 'constructor')
+_DEFAULT_CONSTRUCTOR = 'DefaultOptimWrapperConstructor'
+
+
+class _StandIn(torch.optim.Optimizer):
+    """Holds the settings of an optimizer that is not available."""
+
+    def __init__(self, params: Any, **defaults: Any) -> None:
+        super().__init__(params, defaults)
+
+    def step(self, closure: Any = None) -> Any:
+        raise RuntimeError('a stand-in optimizer cannot train')
+
+
+def build_optimizer(
+    cfg: Config, parameter: str, toolbox: Toolbox, notes: list[str]
+) -> tuple[OptimWrapper, dict[int, str]]:
+    """The optimizer wrapper, and the names of its parameters by their ``id``."""
+    settings = _for_dry_run(cfg.optim_wrapper, toolbox, notes)
+    if _needs_model(settings, parameter):
+        try:
+            return _build_on_model(cfg, settings, toolbox)
+        except Exception as error:
+            cause = str(error) if isinstance(error, ConfigError) else brief(error)
+            notes.append(
+                f'Left out the parameter groups, and drew the base curve: {cause}'
+            )
+    wrappers = {
+        name: OptimWrapper(_build_bare(optimizer, notes), counts)
+        for name, optimizer, counts in _find_optimizers(settings)
+    }
+    if not wrappers:
+        raise ConfigError(
+            'optim_wrapper holds no optimizer. Add optimizer=dict(type=...).'
+        )
+    return wrappers.get('') or OptimWrapperDict(**wrappers), {}
+
+
+def _for_dry_run(
+    settings: Mapping[str, Any], toolbox: Toolbox, notes: list[str]
+) -> dict[str, Any]:
+    if 'type' in settings.get('optimizer', ()) or 'type' in settings:
+        kept = {
+            k: v for k, v in settings.items() if k in _WRAPPER_KEYS or _is_wrapper(v)
+        }
+    else:
+        kept = dict(settings)
+    for key, value in kept.items():
+        if key == 'optimizer' and 'type' in value:
+            kept[key] = _available(value, toolbox, notes)
+        elif _is_wrapper(value):
+            kept[key] = _for_dry_run(value, toolbox, notes)
+    return kept
+
+
+def _is_wrapper(value: Any) -> bool:
+    return isinstance(value, Mapping) and 'optimizer' in value
+
+
+def _available(
+    optimizer: Mapping[str, Any], toolbox: Toolbox, notes: list[str]
+) -> dict[str, Any]:
+    settings = {key: value for key, value in optimizer.items() if key != '_scope_'}
+    try:
+        return {**settings, 'type': toolbox.require(optimizer, OPTIMIZERS)}
+    except ConfigError as error:
+        notes.append(_stood_in(optimizer, str(error)))
+        return {**settings, 'type': _StandIn}
+
+
+def _stood_in(optimizer: Mapping[str, Any], cause: str) -> str:
+    return (
+        f'Left out the optimizer {type_name(optimizer)} and its defaults, and used '
+        f'only the settings in the config: {cause}'
+    )
+
+
+def _needs_model(settings: Mapping[str, Any], parameter: str) -> bool:
+    def mentions(value: Any) -> bool:
+        return isinstance(value, Mapping) and any(
+            mentions(item)
+            if isinstance(item, Mapping)
+            else any(w in key for w in _WORDS[parameter])
+            for key, item in value.items()
+        )
+
+    custom = settings.get('constructor', _DEFAULT_CONSTRUCTOR) != _DEFAULT_CONSTRUCTOR
+    return custom or mentions(settings.get('paramwise_cfg'))
+
+
+def _build_on_model(
+    cfg: Config, settings: dict[str, Any], toolbox: Toolbox
+) -> tuple[OptimWrapper, dict[int, str]]:
+    constructor = dict(type=settings.get('constructor', _DEFAULT_CONSTRUCTOR))
+    toolbox.require(constructor, OPTIM_WRAPPER_CONSTRUCTORS)
+    toolbox.require(cfg.model, MODELS)
+    model_cfg = toolbox.in_scope(_without_downloads(cfg.model))
+    with DefaultScope.overwrite_default_scope(model_cfg['_scope_']):
+        model = MODELS.build(type(cfg.model)(model_cfg))
+        wrapper = build_optim_wrapper(model, type(cfg.optim_wrapper)(settings))
+    return wrapper, {id(value): name for name, value in model.named_parameters()}
+
+
+def _without_downloads(cfg: Any) -> Any:
+    """Weights are never initialised here, but some models fetch them when built."""
+    if type(cfg) in (list, tuple):
+        return type(cfg)(map(_without_downloads, cfg))
+    if not isinstance(cfg, Mapping):
+        return cfg
+    settings = {key: _without_downloads(value) for key, value in cfg.items()}
+    if settings.get('pretrained'):
+        settings['pretrained'] = False if settings['pretrained'] is True else None
+    return settings
+
+
+def _find_optimizers(
+    settings: Mapping[str, Any], name: str = ''
+) -> Iterator[tuple[str, Mapping[str, Any], int]]:
+    optimizer, counts = (
+        settings.get('optimizer') or {},
+        settings.get('accumulative_counts', 1),
+    )
+    if 'type' in optimizer:
+        yield name, optimizer, counts
+        return
+    for key, value in {**settings, **optimizer}.items():
+        if _is_wrapper(value):
+            yield from _find_optimizers(value, key)
+        elif key in optimizer and isinstance(value, Mapping):
+            yield key, value, counts
+
+
+def _build_bare(
+    optimizer: Mapping[str, Any], notes: list[str]
+) -> torch.optim.Optimizer:
+    settings = dict(copy.deepcopy(optimizer), params=[nn.Parameter(torch.zeros(2, 2))])
+    try:
+        built = OPTIMIZERS.build(settings)
+    except Exception as error:
+        notes.append(_stood_in(optimizer, brief(error)))
+        built = OPTIMIZERS.build({**settings, 'type': _StandIn})
+    if built.defaults.get('lr') is None:
+        raise ConfigError(
+            'the optimizer has no lr to schedule. Give it one in the config.'
+        )
+    return built
+
+
+def merge_equal_groups(wrapper: OptimWrapper, parameter: str) -> None:
+    """Schedulers treat equal groups alike, and a model may have a thousand of them."""
+    for single in optimizers_of(wrapper).values():
+        merged: dict[str, dict[str, Any]] = {}
+        for group in single.optimizer.param_groups:
+            settings = [
+                (key, value)
+                for key, value in sorted(group.items())
+                if isinstance(value, (int, float, tuple))
+                and not key.endswith('_mult')  # the constructor has applied those
+                and (key != 'weight_decay' or parameter == 'wd')
+            ]
+            first = merged.setdefault(repr(settings), group)
+            if first is not group:
+                first['params'].extend(group['params'])
+        single.optimizer.param_groups[:] = merged.values()

@@ -1,0 +1,243 @@
+"""Draws schedules. The only module that imports matplotlib."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+import seaborn as sns
+from matplotlib.axes import Axes
+from matplotlib.backend_bases import FigureCanvasBase
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
+
+from ..files import replacing
+from .schedule import Schedule
+
+_AXIS_NAMES = dict(lr='learning rate', momentum='momentum', wd='weight decay')
+_MOST_IN_LEGEND = 8
+_MOST_POINTS = 4000
+# A warm-up shorter than this part of the run gets a panel of its own.
+_SHORT_WARM_UP = 0.03
+
+
+def picture_suffixes() -> list[str]:
+    """The file suffixes that ``draw`` can save to."""
+    return [f'.{suffix}' for suffix in FigureCanvasBase.get_supported_filetypes()]
+
+
+def can_show() -> bool:
+    """Whether a window can be opened."""
+    has_display = {'DISPLAY', 'WAYLAND_DISPLAY'} & {
+        k for k, v in os.environ.items() if v
+    }
+    if sys.platform == 'linux' and not has_display:
+        return False
+    from matplotlib import pyplot
+
+    figure = pyplot.figure()
+    pyplot.close(figure)
+    return figure.canvas.required_interactive_framework is not None
+
+
+def draw(
+    schedules: Sequence[Schedule],
+    *,
+    path: Path | None = None,
+    show: bool = False,
+    title: str | None = None,
+    style: str = 'whitegrid',
+    size: tuple[float, float] = (9, 5),
+    log_y: bool = False,
+) -> Figure:
+    """Draw ``schedules`` over each other, and save or show the picture."""
+    with sns.axes_style(style), sns.plotting_context('notebook'):
+        if show:
+            from matplotlib import pyplot
+        figure = (pyplot.figure if show else Figure)(figsize=size, layout='constrained')
+        _fill(figure, schedules, log_y)
+        default = schedules[0].name if len(schedules) == 1 else ''
+        figure.suptitle(_as_text(default if title is None else title))
+        if path is not None:
+            with replacing(path) as draft:
+                figure.savefig(draft, format=path.suffix[1:].lower(), dpi=150)
+        if show:
+            pyplot.show()
+    return figure
+
+
+def _fill(figure: Figure, schedules: Sequence[Schedule], log_y: bool) -> None:
+    mixed = [schedule for schedule in schedules if schedule.shares is not None]
+    warm_up = _short_warm_up(schedules)
+    grid = figure.add_gridspec(
+        1 + len(mixed),
+        2 if warm_up else 1,
+        height_ratios=[3] + [1] * len(mixed),
+        width_ratios=[1, 4] if warm_up else None,
+    )
+    axes = figure.add_subplot(grid[0, -1])
+    axes.set_yscale('log' if log_y else 'linear')
+    # Iterations in a unit of the lower axis, for each schedule.
+    in_epochs = all(schedule.epoch_length for schedule in schedules)
+    units = {s: (s.epoch_length or 1) if in_epochs else 1 for s in schedules}
+
+    lines = _plot_curves(axes, schedules, units)
+    axes.set_xlim(0, max(len(s) / units[s] for s in schedules))
+    if not log_y and schedules[0].parameter != 'momentum':
+        axes.update_datalim([(0, 0)])
+        axes.autoscale_view()
+    left = axes
+    if warm_up:
+        left, shown = (
+            figure.add_subplot(grid[0, 0], sharey=axes),
+            int(1.6 * warm_up) + 1,
+        )
+        _plot_curves(left, schedules, dict.fromkeys(schedules, 1), stop=shown)
+        left.set(xlim=(0, shown), xlabel='iteration', title='warm-up')
+        left.set_xticks([0, warm_up], ['0', f'{warm_up:,}'])
+        axes.tick_params(labelleft=False, which='both')
+    left.set_ylabel(_AXIS_NAMES[schedules[0].parameter])
+    _explain_curves(figure, axes, schedules, lines)
+
+    lowest = axes
+    for row, schedule in enumerate(mixed, 1):
+        lowest.tick_params(labelbottom=False)
+        lowest = figure.add_subplot(grid[row, -1], sharex=axes)
+        _plot_shares(lowest, schedule, units[schedule], named=len(schedules) > 1)
+    lowest.set_xlabel('epoch' if in_epochs else 'iteration')
+    _count_along(lowest.xaxis, whole=axes.get_xlim()[1] >= 3)
+    if in_epochs and len(lengths := set(units.values())) == 1:
+        length: Any = lengths.pop()
+        upper = axes.secondary_xaxis(
+            'top', functions=(lambda e: e * length, lambda i: i / length)
+        )
+        upper.set_xlabel('iteration')
+        _count_along(upper.xaxis, ticks=6)
+
+
+def _plot_curves(
+    axes: Axes,
+    schedules: Sequence[Schedule],
+    units: dict[Schedule, int],
+    stop: int | None = None,
+) -> dict[str, Any]:
+    """Returns the lines that belong in a legend, by label."""
+    lines = {}
+    for number, schedule in enumerate(schedules):
+        curves = _highest_first(schedule)
+        many = len(curves) > _MOST_IN_LEGEND
+        for rank, (label, values) in enumerate(curves):
+            look: dict[str, Any] = dict(color=f'C{rank}', lw=1.8)
+            if len(schedules) > 1:  # a colour for each config; lower groups are faint
+                label = '' if rank else schedule.name
+                look = dict(
+                    color=f'C{number}',
+                    lw=0.6 if rank else 1.8,
+                    alpha=0.5 if rank else 1,
+                )
+            elif many:
+                label, look = (
+                    '',
+                    dict(color=_colours()(1 - rank / (len(curves) - 1)), lw=1),
+                )
+            iterations = _telling_points(values[:stop])
+            (line,) = axes.plot(
+                iterations / units[schedule], values[iterations], **look
+            )
+            if label:
+                lines[label if label not in lines else f'{label} ({number + 1})'] = line
+    return lines
+
+
+def _explain_curves(
+    figure: Figure, axes: Axes, schedules: Sequence[Schedule], lines: dict[str, Any]
+) -> None:
+    if len(lines) > 1:
+        labels = [_as_text(label) for label in lines]
+        columns = max(1, min(len(labels), 80 // (max(map(len, labels)) + 6)))
+        figure.legend(
+            list(lines.values()),
+            labels,
+            loc='outside lower center',
+            ncols=columns,
+            frameon=False,
+        )
+    elif not lines:
+        labels = [label for label, _ in reversed(_highest_first(schedules[0]))]
+        scale = ScalarMappable(Normalize(0, len(labels) - 1), _colours())
+        bar = figure.colorbar(scale, ax=axes, pad=0.02, aspect=30)
+        ticks = np.linspace(0, len(labels) - 1, 7).round().astype(int).tolist()
+        bar.set_ticks(
+            ticks, labels=[_as_text(labels[tick]) for tick in ticks], size='x-small'
+        )
+        bar.ax.set_title(f'{len(labels)} groups', size='small', loc='left')
+
+
+def _plot_shares(axes: Axes, schedule: Schedule, unit: int, named: bool) -> None:
+    shares = schedule.shares
+    if shares is None:
+        return
+    layers = [np.append(values, values[-1]) for values in shares.by_source.values()]
+    colours = sns.color_palette('Set2' if len(layers) <= 8 else 'husl', len(layers))
+    areas = axes.stackplot(
+        shares.edges / unit, layers, step='post', colors=colours, lw=0
+    )
+    axes.set(ylim=(0, 1), ylabel=f'share of\n{shares.of}')
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    if named:
+        axes.set_title(_as_text(schedule.name), size='small', loc='left')
+    names = [_as_text(name) for name in shares.by_source]
+    largest = sorted(np.argsort([-layer.sum() for layer in layers])[:12], reverse=True)
+    axes.legend(
+        [areas[n] for n in largest],
+        [names[n] for n in largest],
+        loc='center left',
+        bbox_to_anchor=(1, 0.5),
+        ncols=1 + (len(largest) - 1) // 4,
+        fontsize='small',
+        frameon=False,
+    )
+
+
+def _highest_first(schedule: Schedule) -> list[tuple[str, np.ndarray]]:
+    return sorted(schedule.curves.items(), key=lambda curve: -curve[1].max())
+
+
+def _colours() -> Any:
+    return mpl.colormaps['viridis_r']
+
+
+def _short_warm_up(schedules: Sequence[Schedule]) -> int:
+    """The length of the longest rise that is too brief to be seen, or else 0."""
+    limit = int(_SHORT_WARM_UP * max(map(len, schedules)))
+    peaks = [int(_highest_first(s)[0][1][: 4 * limit + 1].argmax()) for s in schedules]
+    return max((peak for peak in peaks if peak < limit), default=0)
+
+
+def _telling_points(values: np.ndarray) -> np.ndarray:
+    """Iterations enough to draw ``values``: every stretch keeps its extremes."""
+    if len(values) <= _MOST_POINTS:
+        return np.arange(len(values))
+    width = 2 * len(values) // _MOST_POINTS
+    stretches = values[: len(values) // width * width].reshape(-1, width)
+    starts = np.arange(len(stretches)) * width
+    extremes = starts + stretches.argmin(axis=1), starts + stretches.argmax(axis=1)
+    ends = starts + width - 1, np.arange(starts[-1] + width, len(values))
+    return np.unique(np.concatenate([starts, *extremes, *ends]))
+
+
+def _count_along(axis: Any, ticks: int = 8, whole: bool = True) -> None:
+    axis.set_major_locator(MaxNLocator(ticks, integer=whole, steps=[1, 2, 5, 10]))
+    axis.set_major_formatter(StrMethodFormatter('{x:,.10g}'))
+
+
+def _as_text(text: str) -> str:
+    """matplotlib reads ``$...$`` as a formula, and hides a label like ``_name``."""
+    return (' ' if text.startswith('_') else '') + text.replace('$', r'\$')

@@ -1,0 +1,116 @@
+"""A recorded schedule, as a table and as a summary."""
+
+from __future__ import annotations
+
+import csv
+import json
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from ..errors import check_choice
+from ..files import replacing
+from ..loading.summary import SourceSummary, format_table
+
+EXPORT_SUFFIXES = ('.csv', '.json')
+
+
+@dataclass(frozen=True, eq=False)
+class Shares:
+    """Each source's share between consecutive ``edges``, which are iterations."""
+
+    of: str
+    edges: np.ndarray
+    by_source: Mapping[str, np.ndarray]
+
+
+@dataclass(frozen=True, eq=False)
+class Schedule:
+    """What ``preview_schedule`` returns.
+
+    Attributes:
+        name: The config's name.
+        parameter: ``'lr'``, ``'momentum'`` or ``'wd'``.
+        curves: The value at every iteration, for each distinct parameter group, by
+            its label. The optimizer's first group is first.
+        by_epoch: Whether the run counts epochs.
+        epoch_length: The iterations per epoch, if known.
+        ngpus: The world size.
+        accumulation: The steps in an optimizer step.
+        lr_scale: The factor of ``auto_scale_lr``.
+        sources: Each source's rows, batch size, share of steps and passes.
+        shares: The sources' shares over time, if there are several.
+        notes: What was left out or assumed.
+    """
+
+    name: str
+    parameter: str
+    curves: Mapping[str, np.ndarray]
+    by_epoch: bool
+    epoch_length: int | None
+    ngpus: int
+    accumulation: int
+    lr_scale: float
+    sources: Sequence[SourceSummary]
+    shares: Shares | None
+    notes: Sequence[str]
+
+    def __len__(self) -> int:
+        return len(next(iter(self.curves.values())))
+
+    def columns(self) -> dict[str, np.ndarray]:
+        """``iter``, ``epoch``, the first group's values, and each other group's."""
+        iterations = np.arange(len(self))
+        epochs = iterations // (self.epoch_length or 1) * self.by_epoch
+        (_, first), *others = self.curves.items()
+        named = {f'{self.parameter}/{label}': values for label, values in others}
+        return {'iter': iterations, 'epoch': epochs, self.parameter: first, **named}
+
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """Write ``columns`` to a ``.csv`` or ``.json`` file, a row per iteration."""
+        path, columns = Path(path), self.columns()
+        check_choice("the export's suffix", path.suffix.lower(), EXPORT_SUFFIXES)
+        rows = (
+            row
+            for start in range(0, len(self), 10_000)
+            for row in zip(
+                *(c[start : start + 10_000].tolist() for c in columns.values())
+            )
+        )
+        with (
+            replacing(path) as draft,
+            draft.open('w', newline='', encoding='utf-8') as file,
+        ):
+            if path.suffix.lower() == '.csv':
+                writer = csv.writer(file, lineterminator='\n')
+                writer.writerow(columns)
+                writer.writerows(rows)
+                return
+            for number, row in enumerate(rows):
+                file.write(
+                    (',\n' if number else '[\n') + json.dumps(dict(zip(columns, row)))
+                )
+            file.write('\n]\n')
+
+    def summary(self) -> str:
+        """The run in a few lines. Peak and final value are the highest group's."""
+        top = max(self.curves.values(), key=np.max)
+        batch = self.sources[0].batch_size
+        facts = {
+            'iterations': f'{len(self):,}',
+            'iterations per epoch': self.epoch_length and f'{self.epoch_length:,}',
+            'total batch': batch
+            and f'{batch * self.ngpus:,} ({batch} a GPU, on {self.ngpus})',
+            'accumulation': self.accumulation > 1 and f'{self.accumulation} steps',
+            'LR scale': f'{self.lr_scale:g}',
+            'distinct groups': len(self.curves) > 1 and len(self.curves),
+            f'peak {self.parameter}': f'{top.max():.6g} at iteration {top.argmax():,}',
+            f'final {self.parameter}': f'{top[-1]:.6g}',
+        }
+        lines = [f'{key:22}{value}' for key, value in facts.items() if value]
+        lines += ['', *format_table(self.sources).splitlines()]
+        lines += [''] * bool(self.notes) + [f'note: {note}' for note in self.notes]
+        return '\n'.join([self.name, *(f'  {line}'.rstrip() for line in lines)])

@@ -1,0 +1,52 @@
+from pathlib import Path
+
+import pytest
+
+from mmext_omni import ConfigError
+from mmext_omni.preview.metrics import read_metrics
+
+CLEAN = 'epoch,loss,top1\n1,0.75,10.5\n2,0.5,20\n3,0.0625,30\n'
+GERMAN = CLEAN.replace(',', ';').replace('.', ',')
+SAVED = dict(
+    clean=CLEAN.encode(),
+    bom_crlf=CLEAN.replace('\n', '\r\n').encode('utf-8-sig'),
+    semicolons_and_decimal_commas=GERMAN.encode(),
+    blank_rows=GERMAN.replace('\n', '\n;;\n\n').encode(),
+    excel_unicode=CLEAN.replace(',', '\t').encode('utf-16'),
+    titled=f'sep=;\nLäufe;2026\n\n{GERMAN}'.encode('cp1252'),
+    quoted_decimal_commas=b'epoch, Loss \n1,"0,75"\n2,"0,5"\n3,"6,25E-2",,\n',
+    newest_first=b'epoch,loss\n3,0.0625\n2,0.5\n1,0.75\n',
+    sparse=b'step,loss,lr\n1,,0.1\n2,0.75\n3,,0.1\n4,0.5\n5,0.0625\n',
+    tensorboard=b'Wall time,Step,Value\n9.5,1,0.75\n9.6,2,0.5\n9.7,3,0.0625\n',
+    one_column=b'loss\n0,75\n0,5\n0,0625\n',
+    no_header=b'0,75\n0,5\n0,0625',
+    spaces=b'epoch   loss\n1   0.75\n2   0.5\n3   0.0625\n',
+)
+
+
+def read(data):
+    Path('metrics.csv').write_bytes(data)
+    rows = read_metrics('metrics.csv', ['loss'])
+    return [row['loss'] if isinstance(row, dict) else row for row in rows]
+
+
+@pytest.mark.parametrize('form', SAVED)
+def test_every_form_reads_as_the_clean_one(form):
+    assert read(SAVED[form]) == [0.75, 0.5, 0.0625]
+
+
+@pytest.mark.parametrize(
+    ('data', 'message'),
+    [
+        (b'', 'holds no numbers'),
+        (b'epoch,loss\n1,0.5\n2,oops\n', "line 3 has 'oops'"),
+        (b'epoch,loss\n1,0.5\nmean,0.5\n', "line 3 has 'mean'"),
+        (b'epoch,loss\n1,0,5\n', 'line 2 has 3 cells under 2 names'),
+        (b'epoch,a,b\n1,2,3\n', r"run monitors \['loss'\]"),
+        (b'1,5\n2,4\n', 'may be two columns or one number'),
+        (b'loss\n1,234\n0.5\n', 'another decimal mark'),
+    ],
+)
+def test_what_is_ambiguous_is_refused_with_its_line(data, message):
+    with pytest.raises(ConfigError, match=f'metrics.csv: .*{message}'):
+        read(data)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import os
 from datetime import timedelta
 
 from mmengine.dist import get_dist_info
@@ -11,8 +12,15 @@ from .compat.distributed import default_store
 from .errors import ConfigError
 
 _PATIENCE = timedelta(seconds=5)
-# All ranks make the same agreements in the same order, so this names each alike.
 _serial = itertools.count()
+
+
+def _new_key(subject: str) -> str:
+    """The same on all ranks, since they make the same agreements in the same order."""
+    attempt = os.environ.get(
+        'TORCHELASTIC_RESTART_COUNT', 0
+    )  # the store outlives those
+    return f'mmext_omni/{attempt}/{next(_serial)}/{subject}'
 
 
 class StopVote:
@@ -27,7 +35,7 @@ class StopVote:
         self._polls = 0
         if not self._alone:
             self._store = default_store()
-            self._key = f'mmext_omni/stop/{next(_serial)}'
+            self._key = _new_key('stop')
             self._store.compare_set(self._key, '', '0')
 
     def poll(self, wants_to_stop: bool) -> bool:
@@ -47,7 +55,7 @@ class SameOnAllRanks:
     def __init__(self, subject: str) -> None:
         self._subject = subject
         self._rank, self._world_size = get_dist_info()
-        self._prefix = f'mmext_omni/{subject}/{next(_serial)}'
+        self._prefix = _new_key(subject)
         self._calls = 0
         self._unchecked: list[list[str]] = []
 

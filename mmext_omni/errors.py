@@ -24,7 +24,10 @@ class CheckpointError(RuntimeError):
 
 def describe(error: BaseException) -> str:
     """An exception's type and text."""
-    return f'{type(error).__name__}: {error}'
+    text = f'{type(error).__name__}: {error}'
+    if getattr(error, 'name', None) == 'pkg_resources':
+        return f"{text}, which mmengine needs here: pip install 'setuptools<81'"
+    return text
 
 
 @contextmanager

@@ -44,7 +44,7 @@ class Launch(Hook):
             raise ConfigError(f'{cfg.filename} has no model. Is it a complete config?')
         if cfg.launcher != 'none':
             _check_launcher(cfg.launcher)
-            if get_device() in ('cpu', 'mps'):
+            if get_device() == 'cpu':
                 _set_up_gloo(cfg)
         runner = RUNNERS.build(cfg) if 'runner_type' in cfg else Runner.from_cfg(cfg)
         runner.register_hook(self)

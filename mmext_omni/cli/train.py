@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +10,7 @@ from mmengine.config import Config
 from mmengine.device import get_device
 
 from ..errors import ConfigError, type_name
+from ..hooks.saving import has_latest_checkpoint
 from ..loops.resume import check_nothing_to_resume
 from .common import add_run_flags, load_run_config
 from .launch import launch
@@ -59,15 +59,13 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 
 def _choose_checkpoint(cfg: Config, checkpoint: str) -> None:
-    has_run = os.path.exists(os.path.join(cfg.work_dir, 'last_checkpoint'))
     if checkpoint != 'auto':
         cfg.resume, cfg.load_from = True, checkpoint
-    elif has_run or not cfg.get('load_from'):
+    elif has_latest_checkpoint(cfg.work_dir):
         cfg.resume, cfg.load_from = True, None
-    else:
-        # A first start, which must not lose the config's pretrained weights.
+    else:  # a first start, which keeps any pretrained weights of `load_from`
         check_nothing_to_resume(cfg.work_dir)
-        print(f'Nothing to resume in {cfg.work_dir}: starting afresh from load_from.')
+        print(f'Nothing to resume in {cfg.work_dir}: starting afresh.')
 
 
 def _enable_amp(cfg: Config) -> None:

@@ -7,6 +7,9 @@ from typing import Any
 import numpy as np
 from mmengine.logging import HistoryBuffer
 
+# The values that an array takes without becoming a wider one.
+_FITS = dict(float64=(int, float), int64=(int,), bool=(bool,))
+
 
 class _Column:
     """An array with room to grow at its end, which forgets from its start."""
@@ -14,20 +17,19 @@ class _Column:
     def __init__(self, values: Any) -> None:
         self._array = np.asarray(values)
         self._start, self._stop = 0, len(self._array)
-        self._whole = self._array.dtype.kind != 'f'
+        self._fits = _FITS.get(self._array.dtype.name, ())
 
     @property
     def values(self) -> np.ndarray:
         return self._array[self._start : self._stop]
 
     def append(self, value: float, limit: int) -> None:
-        widens = self._whole and isinstance(value, float)
-        if widens or self._stop == len(self._array):
+        if not isinstance(value, self._fits) or self._stop == len(self._array):
             grown = np.append(self.values, value)  # picks the dtype as mmengine does
             room = np.empty(len(grown) // 4 + 64, grown.dtype)
             self._array = np.concatenate([grown, room])
             self._start, self._stop = 0, len(grown)
-            self._whole = grown.dtype.kind != 'f'
+            self._fits = _FITS.get(grown.dtype.name, ())
         else:
             self._array[self._stop] = value
             self._stop += 1

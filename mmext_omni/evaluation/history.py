@@ -9,7 +9,7 @@ from collections.abc import Hashable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from mmengine.dist import master_only
+from mmengine.dist import broadcast_object_list, master_only
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
@@ -42,6 +42,8 @@ class EvalHistoryHook(Hook):
         #: For each ``OmniEvalHook``, the iteration of its last evaluation.
         self.evaluated_at: dict[str, int] = {}
         self._origins: dict[Hashable, str] = {}
+        #: Which records came from the file on resume, and give way if redone.
+        self._adopted: list[int] = []
         self._training = False
         self._loaded_progress = 0, 0
 
@@ -72,7 +74,18 @@ class EvalHistoryHook(Hook):
         self, runner: Runner, epoch: int, iteration: int, metrics: Mapping[str, Any]
     ) -> None:
         """Record one evaluation."""
-        self.records.append(dict(epoch=epoch, iter=iteration, metrics=_plain(metrics)))
+        record = dict(epoch=epoch, iter=iteration, metrics=_plain(metrics))
+        for number in self._adopted:
+            former = self.records[number]
+            if (
+                former['iter'] == iteration
+                and former['metrics'].keys() == metrics.keys()
+            ):
+                self._adopted.remove(number)
+                self.records[number] = record
+                break
+        else:
+            self.records.append(record)
         # A lone validation or test must not touch the file of the run that it scores.
         self._write(
             Path(runner.work_dir if self._training else runner.log_dir, FILE_NAME)
@@ -85,8 +98,13 @@ class EvalHistoryHook(Hook):
         path = Path(runner.work_dir, FILE_NAME)
         if state := take_state(runner.message_hub, 'evaluation'):
             self.records, self.evaluated_at = state['records'], state['evaluated_at']
-        # Lines after the checkpoint belong to a future that is about to be redone.
-        self._set_aside(path, runner.timestamp, resumed=state is not None)
+        shared = [self._read_beyond_records(path, runner.timestamp, state is not None)]
+        broadcast_object_list(shared)
+        # Later records are about to be redone. Those that followed the checkpoint at
+        # its own iteration may not be: a stock loop does not repeat its validation.
+        beyond = [record for record in shared[0] if record['iter'] == runner.iter]
+        self._adopted = [len(self.records) + n for n in range(len(beyond))]
+        self.records += beyond
         self._write(path)
 
     def after_val_epoch(
@@ -115,11 +133,16 @@ class EvalHistoryHook(Hook):
         return (runner.epoch, runner.iter) if self._training else self._loaded_progress
 
     @master_only
-    def _set_aside(self, path: Path, timestamp: str, resumed: bool) -> None:
-        """Keep the file of an earlier run in the same folder, under another name."""
+    def _read_beyond_records(
+        self, path: Path, timestamp: str, resumed: bool
+    ) -> list[dict[str, Any]]:
+        """What the file holds after our records. Another run's file is set aside."""
         text = path.read_text(encoding='utf-8') if path.exists() else ''
-        if text and not (resumed and text.startswith(self._text())):
+        if resumed and text.startswith(self._text()):
+            return list(map(json.loads, text.split('\n')[len(self.records) : -1]))
+        if text:
             path.replace(path.with_name(f'{path.stem}.before_{timestamp}.jsonl'))
+        return []
 
     @master_only
     def _write(self, path: Path) -> None:

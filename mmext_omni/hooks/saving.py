@@ -61,15 +61,25 @@ def _announce(path: str, pointer: Path, is_latest: bool) -> None:
         flush(pointer)
 
 
+def has_latest_checkpoint(work_dir: str) -> bool:
+    """Whether a resume will find a ``last_checkpoint`` in ``work_dir``."""
+    return Path(work_dir, _POINTER).exists() or _lacks_only_pointer(work_dir)
+
+
 def finish_interrupted_save(work_dir: str) -> None:
     """Move ``last_checkpoint`` on, if a kill came between the file and the pointer."""
     pointer = Path(work_dir, _NEXT_POINTER)
-    if pointer.exists():
-        saved = Path(pointer.read_text())
-        if saved.is_file() and not (saved.parent / _DRAFT).exists():
-            commit(pointer, pointer.with_name(_POINTER))
-        else:
-            pointer.unlink()
+    if _lacks_only_pointer(work_dir):
+        commit(pointer, pointer.with_name(_POINTER))
+    pointer.unlink(missing_ok=True)
+
+
+def _lacks_only_pointer(work_dir: str) -> bool:
+    pointer = Path(work_dir, _NEXT_POINTER)
+    if not pointer.exists():
+        return False
+    saved = Path(pointer.read_text())
+    return saved.is_file() and not (saved.parent / _DRAFT).exists()
 
 
 class DeferredRemovals:

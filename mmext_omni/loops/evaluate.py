@@ -160,13 +160,13 @@ class _AllSets:
 
 @LOOPS.register_module()
 class OmniValLoop(_OmniEvalLoop, ValLoop):
-    """``ValLoop`` over several sets. See ``_OmniEvalLoop``."""
+    """``ValLoop`` over several sets. Arguments: see its base."""
 
     _stage = 'val'
 
 
 @LOOPS.register_module()
 class OmniTestLoop(_OmniEvalLoop, TestLoop):
-    """``TestLoop`` over several sets. See ``_OmniEvalLoop``."""
+    """``TestLoop`` over several sets. Arguments: see its base."""
 
     _stage = 'test'

@@ -124,7 +124,7 @@ class _OmniTrainLoop(BaseLoop):
         """Replace the weights of a ``WeightedMix``, and any schedule or caps.
 
         They hold from the next iteration, or the end of a held window. Call it on
-        every rank, with the same weights, from ``before_train`` on.
+        every rank, with the same weights.
         """
         shares = self._plan.weighted_mix.to_shares(weights).tolist()
         named = dict(zip(self._plan.sources, shares))
@@ -211,14 +211,14 @@ class _OmniTrainLoop(BaseLoop):
         self._iter += 1
 
     def _validate_if_due(self) -> None:
-        val_loop = self.runner.val_loop
-        if (
-            validation_is_due(self)
-            and val_loop
-            and self._resume.validated_at != self._iter
-        ):
+        if validation_is_due(self) and self.runner.val_loop is not None:
             self._seed(_VALIDATION)
-            val_loop.run()
+            self.runner.val_loop.run()
+
+    def _catch_up_on_validation(self) -> None:
+        """Checkpoints are written before the validation that follows them."""
+        if self._resume.validated_at != self._iter:
+            self._validate_if_due()
 
     def _call_hook(self, name: str, moment: int) -> None:
         self._seed(moment)
@@ -245,7 +245,7 @@ def _check_stock_args(args: Mapping[str, Any], stock_init: Callable[..., None]) 
 
 @LOOPS.register_module()
 class OmniEpochTrainLoop(_OmniTrainLoop, EpochBasedTrainLoop):
-    """``EpochBasedTrainLoop`` over several sources. See ``_OmniTrainLoop``."""
+    """``EpochBasedTrainLoop`` over several sources. Arguments: see its base."""
 
     def __init__(
         self, runner: Runner, dataloader: Any, max_epochs: int, **options: Any
@@ -254,7 +254,7 @@ class OmniEpochTrainLoop(_OmniTrainLoop, EpochBasedTrainLoop):
 
     def _train(self) -> None:
         if self._iter == self._epoch * len(self._view):
-            self._validate_if_due()  # it may have been cut off by the resume
+            self._catch_up_on_validation()
         while self._epoch < self.max_epochs and not self.stop_training:
             self.run_epoch()
             self._validate_if_due()
@@ -276,7 +276,7 @@ class OmniEpochTrainLoop(_OmniTrainLoop, EpochBasedTrainLoop):
 
 @LOOPS.register_module()
 class OmniIterTrainLoop(_OmniTrainLoop, IterBasedTrainLoop):
-    """``IterBasedTrainLoop`` over several sources. See ``_OmniTrainLoop``."""
+    """``IterBasedTrainLoop`` over several sources. Arguments: see its base."""
 
     def __init__(
         self, runner: Runner, dataloader: Any, max_iters: int, **options: Any
@@ -286,7 +286,7 @@ class OmniIterTrainLoop(_OmniTrainLoop, IterBasedTrainLoop):
 
     def _train(self) -> None:
         self._call_hook('before_train_epoch', _EPOCH_START)
-        self._validate_if_due()  # it may have been cut off by the resume
+        self._catch_up_on_validation()
         while self._iter < self.max_iters and not self.stop_training:
             self.runner.model.train()
             self._run_iteration(self._iter, self.max_iters)

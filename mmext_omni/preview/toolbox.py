@@ -12,7 +12,7 @@ from mmengine.config import Config
 from mmengine.registry import Registry
 
 from ..configs_path import find_config
-from ..errors import ConfigError, brief
+from ..errors import ConfigError, blame, brief
 
 
 def load_config(
@@ -22,7 +22,8 @@ def load_config(
     if isinstance(config, Config):
         cfg = copy.deepcopy(config)
     else:
-        cfg = Config.fromfile(find_config(config), import_custom_modules=False)
+        with blame(path := find_config(config)):
+            cfg = Config.fromfile(path, import_custom_modules=False)
     cfg.merge_from_dict(dict(options))
     return cfg
 

@@ -107,3 +107,11 @@ def test_resume_starts_afresh_from_pretrained_weights_and_then_goes_on(capsys):
     assert 'resumed epoch: 2, iter: 8' in capsys.readouterr().out
     main([*command, 'work_dirs/mine/epoch_1.pth'])
     assert 'resumed epoch: 1, iter: 4' in capsys.readouterr().out
+
+
+def test_resume_after_a_kill_between_the_first_checkpoint_and_its_pointer(capsys):
+    saver = "default_hooks = dict(checkpoint=dict(type='OmniCheckpointHook'))"
+    main([config_with(saver), '--work-dir', 'run'])
+    Path('run/last_checkpoint').rename('run/.last_checkpoint.next')
+    main(['mine.py', '--work-dir', 'run', '--resume'])
+    assert 'resumed epoch: 2' in capsys.readouterr().out

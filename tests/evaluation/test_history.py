@@ -77,3 +77,17 @@ def test_the_file_is_strict_json_whatever_the_metrics_are():
     assert lines(runner)[0]['metrics'] == dict(
         matrix=[[1, 0], [0, 1]], broken=None, exact=0.5
     )
+
+
+@pytest.mark.parametrize('priority', ['LOW', 'LOWEST'])
+@pytest.mark.parametrize('loop', [by_epoch(3), dict(by_epoch=True, max_epochs=3)])
+def test_the_validation_after_a_checkpoint_is_kept_once(loop, priority):
+    def run(**options):
+        saver = dict(type='CheckpointHook', interval=1)
+        hooks = [dict(WEB, priority=priority)]
+        runner = train(
+            loop, None, hooks, saver, work_dir='run', **validation(), **options
+        )
+        return [(record['iter'], list(record['metrics'])) for record in lines(runner)]
+
+    assert run() == run(resume=True, load_from='run/epoch_1.pth')

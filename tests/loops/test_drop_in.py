@@ -7,6 +7,8 @@ from mmengine.hooks import Hook
 from mmengine.registry import HOOKS
 from mmengine.runner import EpochBasedTrainLoop, IterBasedTrainLoop, Runner
 
+from mmext_omni import eval_history
+
 from ..toys import (
     Do,
     by_epoch,
@@ -138,3 +140,8 @@ def test_stock_hooks_run_and_change_nothing(loop):
 def test_early_stopping_stops():
     stop = dict(type='EarlyStoppingHook', monitor='count', rule='less', patience=1)
     assert train(by_epoch(9), hooks=[stop], **validation()).epoch == 2
+
+
+def test_a_validation_run_by_a_hook_does_not_replace_the_due_one():
+    extra = Do(after_train_epoch=lambda runner: runner.val_loop.run())
+    assert len(eval_history(train(by_epoch(2), hooks=[extra], **validation()))) == 4

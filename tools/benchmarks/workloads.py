@@ -1,0 +1,142 @@
+"""The data, the model and the Runner that all benchmarks share."""
+
+import time
+from pathlib import Path
+
+import mmcv
+import numpy as np
+import torch
+from mmcv.transforms import (
+    CenterCrop,
+    Compose,
+    LoadImageFromFile,
+    RandomFlip,
+    RandomResize,
+)
+from mmengine.hooks import Hook
+from mmengine.model import BaseModel
+from mmengine.runner import Runner
+from sklearn.datasets import load_sample_images
+
+from mmext_omni.hashing import hash_at
+from mmext_omni.loading.seeding import seed_host
+
+FILES = 64
+
+
+def write_jpegs(folder):
+    """Crops of scikit-learn's two photographs, in ImageNet's usual size."""
+    photos, rng = load_sample_images().images, np.random.default_rng(0)
+    for number in range(FILES):
+        top, left = rng.integers(52), rng.integers(140)
+        crop = photos[number % 2][top : top + 375, left : left + 500, ::-1]
+        mmcv.imwrite(crop, str(Path(folder, f'{number}.jpg')))
+
+
+class Jpegs:
+    def __init__(self, folder, size):
+        self.folder, self.size = folder, size
+        self.pipeline = Compose(
+            [
+                LoadImageFromFile(),
+                RandomResize((320, 256), ratio_range=(1.0, 1.3)),
+                CenterCrop(224),
+                RandomFlip(0.5),
+            ]
+        )
+
+    def __len__(self):
+        return self.size
+
+    def __getitem__(self, row):
+        image = self.pipeline(dict(img_path=f'{self.folder}/{row % FILES}.jpg'))['img']
+        return dict(inputs=torch.from_numpy(np.ascontiguousarray(image)))
+
+
+class Trivial:
+    """Costs nothing to load. If ``seeded``, it seeds each sample as the loops do."""
+
+    def __init__(self, size, seeded=False):
+        self.size, self.seeded, self.sample = size, seeded, torch.zeros(4)
+
+    def __len__(self):
+        return self.size
+
+    def __getitem__(self, row):
+        if self.seeded:
+            seed_host(hash_at(0, row))
+        return dict(inputs=self.sample)
+
+
+class Tiny(BaseModel):
+    """Reads four values of a sample. ``pause`` stands for the time that a GPU takes."""
+
+    def __init__(self, pause=0.0):
+        super().__init__()
+        self.linear, self.pause = torch.nn.Linear(4, 1), pause
+
+    def forward(self, inputs, mode):
+        if self.pause:
+            time.sleep(self.pause)
+        return dict(loss=self.linear(inputs.flatten(1)[:, :4].float() / 255).mean())
+
+
+class Clock(Hook):
+    """Notes when each iteration begins and ends."""
+
+    def __init__(self):
+        self.begins, self.ends = [], []
+
+    def before_train_iter(self, runner, batch_idx, data_batch=None):
+        self.begins.append(time.perf_counter())
+
+    def after_train_iter(self, runner, batch_idx, data_batch=None, outputs=None):
+        self.ends.append(time.perf_counter())
+
+    def per_iteration(self, warm_up):
+        return (self.ends[-1] - self.ends[warm_up - 1]) / (len(self.ends) - warm_up)
+
+
+def loader(dataset, batch_size, workers=0, sampler='DefaultSampler'):
+    return dict(
+        dataset=dataset,
+        batch_size=batch_size,
+        sampler=dict(type=sampler),
+        collate_fn=dict(type='default_collate'),
+        num_workers=workers,
+        persistent_workers=workers > 0,
+    )
+
+
+def weighted(datasets, iterations):
+    """The ``train_cfg`` that mixes in all of ``datasets`` but the first."""
+    return dict(
+        type='OmniIterTrainLoop',
+        max_iters=iterations,
+        sources=[dict(dataset=dataset) for dataset in datasets[1:]],
+        mix=dict(type='WeightedMix'),
+    )
+
+
+def make_runner(
+    train_cfg, dataloader, *hooks, pause=0.0, log_every=50, checkpoint=None, **options
+):
+    torch.set_num_threads(1)
+    return Runner(
+        model=Tiny(pause),
+        train_cfg=train_cfg,
+        train_dataloader=dataloader,
+        optim_wrapper=dict(optimizer=dict(type='SGD', lr=0.01)),
+        default_hooks=dict(
+            checkpoint=checkpoint, logger=dict(type='LoggerHook', interval=log_every)
+        ),
+        custom_hooks=list(hooks),
+        randomness=dict(seed=0),
+        **{'work_dir': '.', **options},
+    )
+
+
+def clocked(*args, **options):
+    clock = Clock()
+    make_runner(*args, clock, **options).train()
+    return clock

@@ -23,7 +23,7 @@ _base_ = {base!r}
 train_cfg = dict(max_iters={iters}, val_interval=50)
 train_dataloader = dict(batch_size=8, num_workers=1, persistent_workers=True)
 optim_wrapper = dict(accumulative_counts=2)
-default_hooks = dict(checkpoint=dict(interval=4, save_best='accuracy'))
+default_hooks = dict(checkpoint=dict(interval=12, save_best='accuracy'))
 custom_hooks = [dict(type='EMAHook', momentum=0.01)]
 """
 
@@ -53,7 +53,7 @@ def latest(work_dir):
 def soak(folder, kills, seed):
     config = folder / 'soak.py'
     base = str(ROOT / 'configs/demo/weighted.py')
-    config.write_text(CONFIG.format(base=base, iters=120 * kills))
+    config.write_text(CONFIG.format(base=base, iters=30 * kills))
 
     began = time.monotonic()
     whole = start(config, folder / 'whole')

@@ -34,8 +34,9 @@ def add_config_flags(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_run_flags(parser: argparse.ArgumentParser) -> None:
-    """The flags of the commands that run a model."""
+def add_run_arguments(parser: argparse.ArgumentParser) -> None:
+    """The config and the flags of the commands that run a model."""
+    parser.add_argument('config', help='the config file')
     add_config_flags(parser)
     parser.add_argument('--work-dir', help='where logs and checkpoints go')
     parser.add_argument(
@@ -50,7 +51,7 @@ def add_run_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def load_run_config(args: argparse.Namespace) -> Config:
-    """The config of ``args``, with the flags of ``add_run_flags`` applied."""
+    """The config of ``args``, with their flags applied."""
     os.environ.setdefault('LOCAL_RANK', str(args.local_rank))
     cfg = Config.fromfile(find_config(args.config))
     cfg.launcher = args.launcher

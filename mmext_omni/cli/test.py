@@ -8,19 +8,18 @@ from collections.abc import Sequence
 from mmengine.config import Config
 
 from ..errors import ConfigError, type_name
-from .common import add_run_flags, load_run_config
+from .common import add_run_arguments, load_run_config
 from .launch import launch
 
 
 def make_parser() -> argparse.ArgumentParser:
     """The command's flags."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument('config', help='the config file')
+    add_run_arguments(parser)
     parser.add_argument('checkpoint', help='a path or a URL')
     parser.add_argument(
         '--val', action='store_true', help="score the config's validation sets instead"
     )
-    add_run_flags(parser)
     return parser
 
 

@@ -12,14 +12,14 @@ from mmengine.device import get_device
 from ..errors import ConfigError, type_name
 from ..hooks.saving import has_latest_checkpoint
 from ..loops.resume import check_nothing_to_resume
-from .common import add_run_flags, load_run_config
+from .common import add_run_arguments, load_run_config
 from .launch import launch
 
 
 def make_parser() -> argparse.ArgumentParser:
     """The command's flags."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument('config', help='the config file')
+    add_run_arguments(parser)
     parser.add_argument(
         '--resume',
         nargs='?',
@@ -36,7 +36,6 @@ def make_parser() -> argparse.ArgumentParser:
     parser.add_argument(
         '--no-validate', action='store_true', help='evaluate nothing during training'
     )
-    add_run_flags(parser)
     return parser
 
 

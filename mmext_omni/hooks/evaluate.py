@@ -7,24 +7,17 @@ from typing import Any
 
 from mmengine.hooks import Hook
 from mmengine.registry import HOOKS
-from mmengine.runner import EpochBasedTrainLoop, Runner
+from mmengine.runner import Runner
 
 from ..compat.ema import ema_weights, find_ema_hook
-from ..compat.runner import given_dataloader, given_val_evaluator
 from ..errors import ConfigError, blame, check_choice, check_count
+from ..evaluation.cadence import Cadence
 from ..evaluation.history import VALIDATION, EvalHistoryHook
 from ..evaluation.model_state import eval_mode
+from ..evaluation.observed import own_set, validation_key_families, validation_sets
 from ..evaluation.report import Reporter
 from ..evaluation.routine import Metrics, Routine
-from ..evaluation.sets import (
-    RESERVED_NAMES,
-    EvalSet,
-    build_evaluator,
-    build_loader,
-    find_method,
-    key_families,
-    label_of,
-)
+from ..evaluation.sets import RESERVED_NAMES, EvalSet
 from ..loading.config import check_name
 from ..loading.seeding import preserve_generators
 
@@ -102,42 +95,33 @@ class OmniEvalHook(Hook):
 
     def before_train(self, runner: Runner) -> None:
         self._history.before_train(runner)  # in case this hook comes first
-        number = [
-            hook for hook in runner.hooks if isinstance(hook, OmniEvalHook)
-        ].index(self)
-        self._id = f'OmniEvalHook {number + 1}' + (
-            f' ({self.name!r})' if self.name else ''
-        )
+        peers = [hook for hook in runner.hooks if isinstance(hook, OmniEvalHook)]
+        self._id = f'OmniEvalHook {peers.index(self) + 1}'
+        self._id += f' ({self.name!r})' if self.name else ''
         with blame(self._id), preserve_generators(devices=True):
             self._set_up(runner)
         if hasattr(runner.train_loop, 'cleanup'):
             runner.train_loop.cleanup.callback(self._close)
 
-        if runner.iter == 0 and self.initial:
+        cadence, iteration = self._cadence, runner.iter
+        if iteration == 0 and self.initial:
             self._evaluate(runner, 0, 0, initial=True)
         # A resumed checkpoint may have been written just before this hook's turn.
-        elif not self.by_epoch:
-            self._evaluate_after_iteration(runner, runner.iter)
-        elif runner.iter == runner.epoch * len(runner.train_dataloader):
-            self._evaluate_if_due(runner, runner.epoch, runner.iter)
+        elif not cadence.by_epoch:
+            self._evaluate_if_due(runner, cadence.epochs_done(iteration), iteration)
+        elif iteration == runner.epoch * len(runner.train_dataloader):
+            self._evaluate_if_due(runner, runner.epoch, iteration)
 
-    def before_train_iter(
-        self, runner: Runner, batch_idx: int, data_batch: Any = None
-    ) -> None:
+    def before_train_iter(self, runner: Runner, *args: Any, **kwargs: Any) -> None:
         self._reporter.forget_what_was_logged(runner)
 
-    def after_train_iter(
-        self,
-        runner: Runner,
-        batch_idx: int,
-        data_batch: Any = None,
-        outputs: Any = None,
-    ) -> None:
-        if not self.by_epoch:
-            self._evaluate_after_iteration(runner, runner.iter + 1)
+    def after_train_iter(self, runner: Runner, *args: Any, **kwargs: Any) -> None:
+        if not self._cadence.by_epoch:
+            done = runner.iter + 1
+            self._evaluate_if_due(runner, self._cadence.epochs_done(done), done)
 
     def after_train_epoch(self, runner: Runner) -> None:
-        if self.by_epoch:
+        if self._cadence.by_epoch:
             self._evaluate_if_due(runner, runner.epoch + 1, runner.iter)
 
     def after_train(self, runner: Runner) -> None:
@@ -147,95 +131,32 @@ class OmniEvalHook(Hook):
         self._close()
 
     def _set_up(self, runner: Runner) -> None:
-        self._counts_epochs = isinstance(runner.train_loop, EpochBasedTrainLoop)
-        if self.by_epoch and not self._counts_epochs:
-            raise ConfigError(
-                'by_epoch=True, but the train loop has no epochs. Remove it.'
-            )
-        if self.by_epoch is None:
-            self.by_epoch = self._counts_epochs
-        if self.interval is None and self._counts_epochs:
-            self.interval = 1 if self.by_epoch else len(runner.train_dataloader)
-        self.interval = self.interval or runner.val_interval
-
+        self._cadence = Cadence(runner, self.interval, self.by_epoch)
         self._ema = find_ema_hook(runner)
         if self.weights in ('ema', 'both') and self._ema is None:
             raise ConfigError(
                 f"weights={self.weights!r} needs an EMAHook. Add one, or use 'raw'."
             )
-        self._sets = (
-            self._own_set(runner)
-            if self.dataloader is not None
-            else self._val_sets(runner)
-        )
+        predicts = self._routine.mode == 'predict'
+        self._origin, self._prefix = self._id, ''
+        if self.dataloader is not None:
+            settings = self.name, self.dataloader, self.evaluator, self.eval_kwargs
+            self._sets = [own_set(runner, *settings, predicts)]
+        else:
+            self._sets = validation_sets(runner, self.evaluator, self.eval_kwargs)
+            if self.name is not None:
+                self._prefix = f'{self.name}/'
+            elif predicts and not (self.weights == 'raw' and self._ema):
+                self._origin = VALIDATION  # the same results, so the same keys are fine
         self._reporter.check(self._sets)
 
-        # The validation sets under the same weights give the validation's own results.
-        raw = self.weights == 'raw' and self._ema is not None
-        same = self.dataloader is None and self.name is None and not raw
-        self._origin = (
-            VALIDATION if same and self._routine.mode == 'predict' else self._id
-        )
-        self._prefix = f'{self.name}/' if self.name and self.dataloader is None else ''
-        if runner.val_loop is not None:
-            sets = getattr(runner.val_loop, 'sets', ())
-            self._history.claim(VALIDATION, key_families(runner.val_evaluator))
-            self._history.claim(
-                VALIDATION, (f for one in sets for f in one.key_families())
-            )
-        families = (family for one in self._sets for family in one.key_families())
-        self._history.claim(
-            self._origin, ((self._prefix + p, kind) for p, kind in families)
-        )
-
-    def _own_set(self, runner: Runner) -> list[EvalSet]:
-        parent = given_dataloader(runner, 'val') or given_dataloader(runner, 'train')
-        with blame(label_of(self.name)):
-            loader, evaluator = build_loader(self.dataloader, parent), self.evaluator
-            if evaluator is None and find_method(loader, 'evaluate') is None:
-                predicts = self._routine.mode == 'predict'
-                evaluator = given_val_evaluator(runner) if predicts else None
-            if evaluator is not None:
-                evaluator = build_evaluator(
-                    runner, evaluator, fresh=evaluator is not self.evaluator
-                )
-        return [EvalSet(self.name, loader, evaluator, self.eval_kwargs)]
-
-    def _val_sets(self, runner: Runner) -> list[EvalSet]:
-        loop = runner.val_loop
-        if loop is None:
-            raise ConfigError(
-                'the Runner has no validation set. Give the hook a dataloader.'
-            )
-        if hasattr(loop, 'sets') and self.evaluator is None and not self.eval_kwargs:
-            return loop.sets
-        parts = [(one.name, one.loader) for one in getattr(loop, 'sets', ())]
-        return [
-            EvalSet(
-                name,
-                loader,
-                loop.evaluator
-                if self.evaluator is None
-                else build_evaluator(runner, self.evaluator, fresh=True),
-                self.eval_kwargs,
-            )
-            for name, loader in parts or [(None, loop.dataloader)]
-        ]
-
-    def _evaluate_after_iteration(self, runner: Runner, iteration: int) -> None:
-        epoch_end = (
-            (runner.epoch + 1) * len(runner.train_dataloader)
-            if self._counts_epochs
-            else None
-        )
-        self._evaluate_if_due(
-            runner, runner.epoch + (iteration == epoch_end), iteration
-        )
+        self._history.claim(VALIDATION, validation_key_families(runner))
+        for eval_set in self._sets:
+            families = [(self._prefix + p, kind) for p, kind in eval_set.key_families()]
+            self._history.claim(self._origin, families)
 
     def _evaluate_if_due(self, runner: Runner, epoch: int, iteration: int) -> None:
-        done = epoch if self.by_epoch else iteration
-        due = done % (self.interval or 1) == 0 or iteration == runner.max_iters
-        if self._periodic and iteration and due:
+        if self._periodic and self._cadence.is_due(epoch, iteration):
             self._evaluate(runner, epoch, iteration)
 
     def _evaluate(
@@ -243,7 +164,7 @@ class OmniEvalHook(Hook):
     ) -> None:
         if self._history.evaluated_at.get(self._id) == iteration:
             return
-        step = epoch if self.by_epoch else iteration
+        step = self._cadence.step(epoch, iteration)
         metrics = self._score(
             runner, step, self._prefix, ema=not initial and self.weights != 'raw'
         )

@@ -156,16 +156,15 @@ class _OmniTrainLoop(BaseLoop):
 
         # Only now is the seed final: a resume restores it after the loop is built.
         seed = shared_seed(runner)
-        self._key = derive_key(
-            seed, 'model', runner.rank if seeds_differ_by_rank(runner) else 0
-        )
+        rank = runner.rank if seeds_differ_by_rank(runner) else 0
+        self._key = derive_key(seed, 'model', rank)
         self._window = accumulation(runner.optim_wrapper)
         plan.bind(self.max_iters, seed, self._window)
         self._feed.start(seed)
 
         stop = max(self.max_iters, self._iter)
         total = plan.steps + plan.mix.count_steps(self._iter, stop, plan.memory)
-        if (plan.steps, total) != (self._iter, self.max_iters):  # as the Runner said
+        if (plan.steps, total) != (self._iter, self.max_iters):  # the Runner's guess
             runner.optim_wrapper.initialize_count_status(
                 runner.model, plan.steps, total
             )

@@ -100,7 +100,10 @@ def _fill(figure: Figure, schedules: Sequence[Schedule], log_y: bool) -> None:
             int(1.6 * warm_up) + 1,
         )
         _plot_curves(left, schedules, dict.fromkeys(schedules, 1), stop=shown)
-        left.set(xlim=(0, shown), xlabel='iteration', title='warm-up')
+        left.set(xlim=(0, shown), xlabel='warm-up iteration')
+        if mixed:  # the space below goes to the sources' legend
+            left.xaxis.tick_top()
+            left.xaxis.set_label_position('top')
         left.set_xticks([0, warm_up], ['0', f'{warm_up:,}'])
         axes.tick_params(labelleft=False, which='both')
     left.set_ylabel(_AXIS_NAMES[schedules[0].parameter])
@@ -110,7 +113,14 @@ def _fill(figure: Figure, schedules: Sequence[Schedule], log_y: bool) -> None:
     for row, schedule in enumerate(mixed, 1):
         lowest.tick_params(labelbottom=False)
         lowest = figure.add_subplot(grid[row, -1], sharex=axes)
-        _plot_shares(lowest, schedule, units[schedule], named=len(schedules) > 1)
+        _plot_shares(
+            lowest,
+            schedule,
+            units[schedule],
+            legend_left=warm_up > 0 and len(schedule.sources) <= 4,
+        )
+        if len(schedules) > 1:
+            lowest.set_title(_as_text(schedule.name), size='small', loc='left')
     lowest.set_xlabel('epoch' if in_epochs else 'iteration')
     _count_along(lowest.xaxis, whole=axes.get_xlim()[1] >= 3)
     if in_epochs and len(lengths := set(units.values())) == 1:
@@ -180,7 +190,7 @@ def _explain_curves(
         bar.ax.set_title(f'{len(labels)} groups', size='small', loc='left')
 
 
-def _plot_shares(axes: Axes, schedule: Schedule, unit: int, named: bool) -> None:
+def _plot_shares(axes: Axes, schedule: Schedule, unit: int, legend_left: bool) -> None:
     shares = schedule.shares
     if shares is None:
         return
@@ -191,19 +201,21 @@ def _plot_shares(axes: Axes, schedule: Schedule, unit: int, named: bool) -> None
     )
     axes.set(ylim=(0, 1), ylabel=f'share of\n{shares.of}')
     axes.yaxis.set_major_formatter(PercentFormatter(1))
-    if named:
-        axes.set_title(_as_text(schedule.name), size='small', loc='left')
     names = [_as_text(name) for name in shares.by_source]
     largest = sorted(np.argsort([-layer.sum() for layer in layers])[:12], reverse=True)
-    axes.legend(
+    legend = axes.legend(
         [areas[n] for n in largest],
         [names[n] for n in largest],
-        loc='center left',
-        bbox_to_anchor=(1, 0.5),
+        loc='center right' if legend_left else 'center left',
+        bbox_to_anchor=(0 if legend_left else 1, 0.5),
         ncols=1 + (len(largest) - 1) // 4,
         fontsize='small',
         frameon=False,
     )
+    if legend_left:
+        legend.set_in_layout(False)  # it has the warm-up panel's column
+        axes.yaxis.tick_right()
+        axes.yaxis.set_label_position('right')
 
 
 def _highest_first(schedule: Schedule) -> list[tuple[str, np.ndarray]]:

@@ -1,6 +1,6 @@
 """Kill a run at random moments, resume it each time, and compare the final weights.
 
-Half of the blows are SIGKILL and half are SIGTERM, sent to the whole process group.
+Each blow is SIGKILL or SIGTERM, sent to the whole process group.
 """
 
 import argparse
@@ -15,6 +15,8 @@ from collections import Counter
 from pathlib import Path
 
 import torch
+from mmengine.hooks import Hook
+from mmengine.registry import HOOKS
 from mmengine.runner import CheckpointLoader
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -24,8 +26,15 @@ train_cfg = dict(max_iters={iters}, val_interval=50)
 train_dataloader = dict(batch_size=8, num_workers=1, persistent_workers=True)
 optim_wrapper = dict(accumulative_counts=2)
 default_hooks = dict(checkpoint=dict(interval=12, save_best='accuracy'))
-custom_hooks = [dict(type='EMAHook', momentum=0.01)]
+custom_hooks = [dict(type='EMAHook', momentum=0.01), dict(type='ReportProgress')]
 """
+PROGRESS = multiprocessing.RawValue('i')
+
+
+@HOOKS.register_module()
+class ReportProgress(Hook):
+    def before_train_iter(self, runner, batch_idx, data_batch=None):
+        PROGRESS.value = runner.iter
 
 
 def live(config, work_dir):
@@ -53,20 +62,20 @@ def latest(work_dir):
 def soak(folder, kills, seed):
     config = folder / 'soak.py'
     base = str(ROOT / 'configs/demo/weighted.py')
-    config.write_text(CONFIG.format(base=base, iters=30 * kills))
-
-    began = time.monotonic()
-    whole = start(config, folder / 'whole')
-    while not (folder / 'whole/last_checkpoint').exists() and whole.is_alive():
-        time.sleep(0.01)
-    start_up = time.monotonic() - began
-    whole.join()
-    life = start_up + (time.monotonic() - began) / kills
+    iterations = 24 * kills
+    config.write_text(CONFIG.format(base=base, iters=iterations))
+    start(config, folder / 'whole').join()
 
     rng, statuses = random.Random(seed), Counter()
-    for _ in range(kills):
+    for moment in sorted(rng.sample(range(iterations * 9 // 10), kills)):
+        PROGRESS.value = -1
         process = start(config, folder / 'stopped')
-        time.sleep(rng.uniform(0.05, life))
+        if rng.random() < 0.1:  # while it starts up, or loads its checkpoint
+            time.sleep(rng.uniform(0.05, 1))
+        else:
+            while PROGRESS.value < moment and process.is_alive():
+                time.sleep(0.001)
+            time.sleep(rng.uniform(0, 0.2))  # often into a save
         os.killpg(process.pid, rng.choice([signal.SIGKILL, signal.SIGTERM]))
         process.join()
         statuses[process.exitcode] += 1

@@ -1,12 +1,14 @@
-"""The optimizer wrapper's private counters of gradient accumulation."""
+"""The private parts of optimizers and their wrappers."""
 
 from __future__ import annotations
 
+import inspect
 import math
 from typing import Any
 
 from mmengine.optim import OptimWrapperDict
 from torch import Tensor
+from torch.optim import Optimizer
 
 
 def accumulation(wrapper: Any) -> int:
@@ -21,3 +23,14 @@ def backward_without_counting(wrapper: Any, loss: Tensor) -> None:
     count = wrapper._inner_count
     wrapper.backward(wrapper.scale_loss(loss))
     wrapper._inner_count = count
+
+
+def without_dynamo(kind: Any) -> Any:
+    """An optimizer class that is built without importing torch's compiler.
+
+    That takes seconds, and only serves to keep ``add_param_group`` from being compiled.
+    """
+    if getattr(kind, 'add_param_group', None) is not Optimizer.add_param_group:
+        return kind
+    plain = inspect.unwrap(Optimizer.add_param_group)
+    return type(kind.__name__, (kind,), dict(add_param_group=plain))

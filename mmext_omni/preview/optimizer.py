@@ -17,6 +17,7 @@ from mmengine.registry import (
 )
 from torch import nn
 
+from ..compat.optim import without_dynamo
 from ..errors import ConfigError, brief, type_name
 from ..loops.dry import optimizers_of
 from .toolbox import Toolbox
@@ -88,7 +89,10 @@ def _available(
 ) -> dict[str, Any]:
     settings = {key: value for key, value in optimizer.items() if key != '_scope_'}
     try:
-        return {**settings, 'type': toolbox.require(optimizer, OPTIMIZERS)}
+        return {
+            **settings,
+            'type': without_dynamo(toolbox.require(optimizer, OPTIMIZERS)),
+        }
     except ConfigError as error:
         notes.append(_stood_in(optimizer, str(error)))
         return {**settings, 'type': _StandIn}

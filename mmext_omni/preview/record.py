@@ -13,7 +13,7 @@ from mmengine.config import Config
 from mmengine.model import BaseModel
 from mmengine.runner import Runner
 
-from ..compat.scratch import scratch_globals
+from ..compat.scratch import scratch_globals, without_optional_imports
 from ..errors import ConfigError, blame, check_choice
 from ..loading.seeding import preserve_generators
 from ..loops.dry import PARAMETERS
@@ -77,10 +77,10 @@ def preview_schedule(
                     raise ConfigError(f'it has no {key}, so it trains nothing.')
             toolbox = Toolbox(cfg, notes)
             schedulers = resolve_schedulers(cfg.get('param_scheduler'), toolbox)
-            default_hooks, custom_hooks = choose_hooks(cfg, hooks, toolbox, notes)
+            chosen_hooks = choose_hooks(cfg, hooks, toolbox, notes)
             if isinstance(metrics, (str, os.PathLike)):
                 metrics = read_metrics(
-                    metrics, values_of('monitor', [schedulers, custom_hooks])
+                    metrics, values_of('monitor', [schedulers, chosen_hooks])
                 )
             wrapper, names = build_optimizer(cfg, parameter, toolbox, notes)
             if not hooks and not lists_per_group(schedulers):
@@ -95,21 +95,31 @@ def preview_schedule(
                 progress=progress
                 and (lambda *counts: progress(*counts)),  # never copied
             )
-            start_method = multiprocessing.get_start_method(allow_none=True) or 'fork'
-            runner = Runner(
-                model=_NoModel(),
-                work_dir=work_dir,
-                experiment_name=Path(work_dir).name,
+            runner = _quiet_runner(
+                work_dir,
                 train_dataloader=scoped_loader(cfg.train_dataloader, toolbox),
                 train_cfg={**dry_train_cfg(cfg.train_cfg, toolbox, notes), **dry_args},
                 optim_wrapper=wrapper,
                 param_scheduler=schedulers,
                 auto_scale_lr=cfg.get('auto_scale_lr'),
-                default_hooks=default_hooks,
-                custom_hooks=custom_hooks,
                 randomness=dict(seed=(cfg.get('randomness') or {}).get('seed')),
-                env_cfg=dict(mp_cfg=dict(mp_start_method=start_method)),
-                log_level='ERROR',
             )
+            runner.register_custom_hooks(chosen_hooks)
             runner.train()
             return collect_schedule(name, runner, parameter, names, notes)
+
+
+def _quiet_runner(work_dir: str, **settings: Any) -> Runner:
+    """A real Runner with no model, and none of the hooks that log, time or save."""
+    idle = ('timer', 'sampler_seed', 'logger', 'checkpoint', 'param_scheduler')
+    start_method = multiprocessing.get_start_method(allow_none=True) or 'fork'
+    with without_optional_imports():
+        return Runner(
+            model=_NoModel(),
+            work_dir=work_dir,
+            experiment_name=Path(work_dir).name,
+            default_hooks=dict.fromkeys(idle),
+            env_cfg=dict(mp_cfg=dict(mp_start_method=start_method)),
+            log_level='ERROR',
+            **settings,
+        )

@@ -22,8 +22,14 @@ _STOCK_LOOP_KEYS = (
     'val_interval',
     'dynamic_intervals',
 )
-_IDLE_HOOKS = ('timer', 'sampler_seed', 'logger', 'checkpoint')
-_STOCK_HOOK_SLOTS = ('runtime_info', 'visualization', *_IDLE_HOOKS)
+_STOCK_HOOK_SLOTS = (
+    'runtime_info',
+    'visualization',
+    'timer',
+    'sampler_seed',
+    'logger',
+    'checkpoint',
+)
 
 
 def resolve_schedulers(schedulers: Any, toolbox: Toolbox) -> Any:
@@ -62,8 +68,8 @@ def lists_per_group(schedulers: Any) -> bool:
 
 def choose_hooks(
     cfg: Config, wanted: Sequence[str], toolbox: Toolbox, notes: list[str]
-) -> tuple[dict[str, Any], list[Any]]:
-    """``default_hooks`` and ``custom_hooks``, with only the hooks that are to run."""
+) -> list[Any]:
+    """The hooks that are to run: the one that steps schedulers, and the ``wanted``."""
     defaults = {**(cfg.get('default_hooks') or {})}
     defaults.pop('_scope_', None)
     stepper = defaults.pop('param_scheduler', dict(type='ParamSchedulerHook'))
@@ -80,9 +86,7 @@ def choose_hooks(
         notes.append(
             f'Left out the hooks {", ".join(left_out)}. --hooks NAME runs one.'
         )
-    default_hooks = dict.fromkeys(_IDLE_HOOKS)
-    default_hooks['param_scheduler'] = toolbox.resolve(stepper, HOOKS)
-    return default_hooks, [toolbox.resolve(hook, HOOKS) for hook in chosen]
+    return [toolbox.resolve(hook, HOOKS) for hook in [stepper, *chosen] if hook]
 
 
 def scoped_loader(loader: Any, toolbox: Toolbox) -> Any:

@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -74,3 +76,16 @@ def test_bad_input_gets_one_line_before_the_simulation(flags, message, capsys):
     assert (caught.value.code, out, error.count('\n')) == (2, '', 1)
     assert message in error
     assert list(Path().iterdir()) == []
+
+
+def test_it_spares_the_slow_imports():
+    script = f"""
+import sys
+from mmext_omni import preview_schedule
+before = set(sys.modules)
+preview_schedule({CONFIG!r}, ngpus=2)
+print({{'torch._dynamo', 'torchvision', 'mmcv'}} & set(sys.modules) - before)
+"""
+    assert (
+        subprocess.check_output([sys.executable, '-c', script], env=ENV) == b'set()\n'
+    )

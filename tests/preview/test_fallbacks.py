@@ -152,10 +152,10 @@ def test_it_says_what_it_assumed_of_a_plateau(metrics, rates, note):
         (
             dict(
                 param_scheduler=dict(type='OddLR'),
-                custom_imports=dict(imports=['mine']),
+                custom_imports=dict(imports=['absent']),
             ),
             {},
-            "OddLR needs 'mine'",
+            "OddLR needs 'absent'",
         ),
         (dict(train_dataloader=UNBUILDABLE), {}, '--dataset-size main=ROWS'),
         (

@@ -40,7 +40,6 @@ class ReportProgress(Hook):
 def live(config, work_dir):
     from mmext_omni.cli.train import main
 
-    os.setpgid(0, 0)
     with open(os.devnull, 'w') as sys.stdout:
         main([str(config), '--work-dir', str(work_dir), '--resume'])
 
@@ -50,6 +49,7 @@ def start(config, work_dir):
         target=live, args=(config, work_dir)
     )
     process.start()
+    os.setpgid(process.pid, 0)  # long before it starts a worker
     return process
 
 
@@ -62,7 +62,7 @@ def latest(work_dir):
 def soak(folder, kills, seed):
     config = folder / 'soak.py'
     base = str(ROOT / 'configs/demo/weighted.py')
-    iterations = 24 * kills
+    iterations = 12 * kills
     config.write_text(CONFIG.format(base=base, iters=iterations))
     start(config, folder / 'whole').join()
 

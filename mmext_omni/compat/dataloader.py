@@ -5,7 +5,6 @@ from __future__ import annotations
 import threading
 from typing import Any
 
-import torch
 from torch.utils.data import DataLoader, get_worker_info
 
 _GRACE_SECONDS = 1.0
@@ -57,12 +56,3 @@ def stop_persistent_workers(loader: Any) -> None:
 def show_dataset_to_worker(dataset: Any) -> None:
     """Make ``get_worker_info().dataset`` the user's dataset, not our wrapper of it."""
     object.__setattr__(get_worker_info(), 'dataset', dataset)
-
-
-def draw_base_seed() -> None:
-    """Move torch's global generator as ``iter(loader)`` does.
-
-    The stock iteration loop does that before the weights are initialised, so a
-    drop-in must too if it is to start from the same weights.
-    """
-    torch.empty((), dtype=torch.int64).random_()

@@ -1,9 +1,10 @@
-"""The stock train loops' counters, and their rule for validation."""
+"""The stock train loops' counters, and what they do inline."""
 
 from __future__ import annotations
 
 from typing import Any
 
+import torch
 from mmengine.runner import EpochBasedTrainLoop
 
 
@@ -20,3 +21,13 @@ def validation_is_due(loop: Any) -> bool:
         (loop.epoch, loop.max_epochs) if by_epoch else (loop.iter, loop.max_iters)
     )
     return done >= loop.val_begin and (done % loop.val_interval == 0 or done == total)
+
+
+def draw_as_stock_loop(loop: Any) -> None:
+    """Move torch's global generator as building the stock iteration loop does.
+
+    It calls ``iter(loader)``, which draws a seed, before the weights are initialised.
+    A drop-in must draw too, to start from the same weights. The fork's loop waits.
+    """
+    if loop.dataloader_iterator._iterator is not None:
+        torch.empty((), dtype=torch.int64).random_()

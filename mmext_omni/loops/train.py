@@ -14,8 +14,9 @@ from mmengine.runner import BaseLoop, EpochBasedTrainLoop, IterBasedTrainLoop, R
 from torch import nn
 
 from ..agreement import SameOnAllRanks
-from ..compat.dataloader import draw_base_seed, stop_persistent_workers
-from ..compat.loops import validation_is_due
+from ..compat.dataloader import stop_persistent_workers
+from ..compat.distributed import reducing_every_head
+from ..compat.loops import draw_as_stock_loop, validation_is_due
 from ..compat.optim import accumulation
 from ..compat.runner import seeds_differ_by_rank, shared_seed
 from ..context import using_source
@@ -137,7 +138,7 @@ class _OmniTrainLoop(BaseLoop):
 
     def run(self) -> nn.Module:
         """Train, from the start or from the resumed checkpoint."""
-        with self.cleanup:
+        with self.cleanup, reducing_every_head(self.runner.model):
             self.cleanup.callback(self._stop_workers)
             self._start()
             self._call_hook('before_train', _RUN_START)
@@ -281,7 +282,7 @@ class OmniIterTrainLoop(_OmniTrainLoop, IterBasedTrainLoop):
         self, runner: Runner, dataloader: Any, max_iters: int, **options: Any
     ) -> None:
         super().__init__(runner, dataloader, max_iters=max_iters, **options)
-        draw_base_seed()
+        draw_as_stock_loop(self)
 
     def _train(self) -> None:
         self._call_hook('before_train_epoch', _EPOCH_START)

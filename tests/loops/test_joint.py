@@ -8,6 +8,7 @@ from mmengine.optim import AmpOptimWrapper, OptimWrapper, OptimWrapperDict
 from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
 
 from mmext_omni import ConfigError
+from mmext_omni.compat.distributed import NO_SYNC_FORGETS_HEADS
 from mmext_omni.context import using_source
 
 from ..processes import on_ranks
@@ -155,7 +156,9 @@ def summed_on_a_rank():
 def test_sum_on_two_ranks_synchronises_once_an_optimizer_step():
     outcomes = on_ranks(summed_on_a_rank)
     assert_equals_one_backward(outcomes)
-    assert [outcome[3] for outcome in outcomes] == [3, 3]
+    # Old torch must reduce after each of the 10 backward passes to be right at all.
+    syncs = 10 if NO_SYNC_FORGETS_HEADS else 3
+    assert [outcome[3] for outcome in outcomes] == [syncs] * 2
 
 
 @pytest.mark.skipif(

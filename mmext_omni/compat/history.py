@@ -84,14 +84,15 @@ class Gauge(HistoryBuffer):
 
     def __init__(self, value: float) -> None:
         super().__init__([value], [1], max_length=1)
+        self._value = value
         self.was_read = False
 
     def update(self, log_val: float, count: int = 1) -> None:
-        self._log_history = np.array([log_val])
+        self._value, self._log_history = log_val, np.array([log_val])
 
     def current(self) -> Any:
         self.was_read = True
-        return self._log_history[-1]
+        return self._value  # a log line copies and encodes NumPy's scalars far slower
 
     def mean(self, window_size: int | None = None) -> Any:
         return self.current()

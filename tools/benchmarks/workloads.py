@@ -16,7 +16,6 @@ from mmcv.transforms import (
 from mmengine.hooks import Hook
 from mmengine.model import BaseModel
 from mmengine.runner import Runner
-from sklearn.datasets import load_sample_images
 
 from mmext_omni.hashing import hash_at
 from mmext_omni.loading.seeding import seed_host
@@ -26,6 +25,8 @@ FILES = 64
 
 def write_jpegs(folder):
     """Crops of scikit-learn's two photographs, in ImageNet's usual size."""
+    from sklearn.datasets import load_sample_images  # too large to weigh with the rest
+
     photos, rng = load_sample_images().images, np.random.default_rng(0)
     for number in range(FILES):
         top, left = rng.integers(52), rng.integers(140)

@@ -1,0 +1,90 @@
+"""Runs every snippet of the manual, and checks that it names everything."""
+
+import inspect
+import re
+from pathlib import Path
+
+import pytest
+from mmengine.registry import DATASETS, METRICS
+
+import mmext_omni
+from mmext_omni.cli import test as test_command
+from mmext_omni.cli import train, vis_lr
+
+from .cli.test_train import CONFIG
+from .toys import ROOT, MeanError, Rows, sample
+
+PAGES = [ROOT / 'README.md', *sorted(ROOT.glob('docs/*.md'))]
+MANUAL = '\n'.join(page.read_text() for page in PAGES)
+READERS_CONFIG = f"""
+_base_ = {CONFIG!r}
+train_pipeline = []
+train_cfg = dict(_delete_=True, by_epoch=True, max_epochs=3)
+train_dataloader = dict(dataset=dict(_delete_=True, type='CustomDataset', data_root=''))
+val_evaluator = dict(type='Accuracy')
+"""
+
+
+@DATASETS.register_module(force=True)
+class CustomDataset(Rows):
+    """Stands for the reader's image folder."""
+
+    def __init__(self, data_root, pipeline=()):
+        super().__init__(8, data_root)
+        self.labels = [0, 1] * 4
+
+
+@METRICS.register_module(force=True)
+class Accuracy(MeanError):
+    def compute_metrics(self, results):
+        return {'accuracy/top1': -super().compute_metrics(results)['error']}
+
+
+def snippets(page):
+    return re.findall(r'```python\n(.*?)```', page.read_text(), re.DOTALL)
+
+
+@pytest.mark.parametrize('page', filter(snippets, PAGES), ids=lambda page: page.name)
+def test_snippets_run(page, capsys):
+    Path('my_config.py').write_text(READERS_CONFIG)
+    Path('multi.py').write_text(snippets(ROOT / 'docs/getting-started.md')[0])
+    given = dict(any_loader=[], read_row=lambda row: sample('table', row, noisy=False))
+    for number, snippet in enumerate(snippets(page)):
+        if re.search(r'^(from|import) ', snippet, re.MULTILINE):
+            exec(snippet, dict(given, __name__='snippet'))
+            continue
+        base = '' if '_base_ =' in snippet else "_base_ = 'multi.py'\n"
+        Path(f'snippet{number}.py').write_text(base + snippet)
+        short = ['train_cfg.max_epochs=2', 'train_cfg.val_interval=1']
+        train.main([f'snippet{number}.py', '--cfg-options', *short])
+        assert ('loss/web' in capsys.readouterr().out) is ('DryLRLoop' not in snippet)
+
+
+def test_every_name_argument_and_flag_is_documented():
+    words = set(mmext_omni.__all__)
+    for name in mmext_omni.__all__:
+        value = getattr(mmext_omni, name)
+        functions = [vars(c).get('__init__') for c in getattr(value, '__mro__', ())]
+        for function in [value, *functions]:
+            if inspect.isfunction(function) and 'mmext_omni' in function.__module__:
+                parameters = inspect.signature(function).parameters.values()
+                words |= {p.name for p in parameters if 'VAR' not in p.kind.name}
+    for command in (train, test_command, vis_lr):
+        words |= {
+            flag for a in command.make_parser()._actions for flag in a.option_strings
+        }
+    prose = re.sub(r'```.*?```', '', MANUAL, flags=re.DOTALL)
+    code = set(re.findall(r'[\w-]+', ' '.join(re.findall(r'`([^`]+)`', prose))))
+    assert words - code == {'-h', '--help'}
+
+
+@pytest.mark.parametrize('page', PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(
+        r'\]\((?!http)([^)#]*)#?([^)]*)\)', page.read_text()
+    ):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r'^#+ (.*)', path.read_text(), re.MULTILINE)
+            assert anchor in [heading.lower().replace(' ', '-') for heading in headings]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from mmengine.runner import BaseLoop, Runner
+from mmengine.runner import Runner
 
 
 def seeds_differ_by_rank(runner: Runner) -> bool:
@@ -20,11 +20,6 @@ def shared_seed(runner: Runner) -> int:
 def found_nothing_to_resume(runner: Runner) -> bool:
     """Whether a resume was asked for, and no checkpoint was loaded."""
     return runner._resume and not runner._has_loaded
-
-
-def built_train_loop(runner: Runner) -> Any:
-    """The train loop or ``None``; ``runner.train_loop`` would build its datasets."""
-    return runner._train_loop if isinstance(runner._train_loop, BaseLoop) else None
 
 
 def given_dataloader(runner: Runner, stage: str) -> Any:

@@ -6,13 +6,16 @@ PARALLEL := -n auto --maxprocesses 4
 # The pinned releases need Python 3.11. On an older one, pip chooses.
 PINS := $(shell $(PYTHON) -c "import sys; print('-c constraints.txt' * (sys.version_info >= (3, 11)))")
 
-.PHONY: demo test lint bench soak check-install test-toolboxes test-fork test-oldest
+.PHONY: demo test test-quick lint bench soak check-install test-toolboxes test-fork test-oldest
 
 demo: $(VENV)/.demo
 	$(BIN)/python -m mmext_omni.demo
 
 test: $(VENV)/.dev
 	$(BIN)/python -m pytest -q $(PARALLEL)
+
+test-quick: $(VENV)/.dev
+	$(BIN)/python -m pytest -q $(PARALLEL) -m 'not slow'
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -6,20 +6,14 @@ Importing the package registers its loops, hooks, samplers and checkpoint loader
 from .compat.checkpoints import register_restricted_loaders
 from .context import current_source
 from .errors import CheckpointError, ConfigError, SampleError
-from .evaluation.history import eval_history
 from .hooks import OmniCheckpointHook, OmniEvalHook
+from .hooks.history import eval_history
 from .loading.builder import build_dataloader
 from .loading.prefetch import DevicePrefetcher
 from .loading.workers import worker_shard
-from .loops import (
-    DryLRLoop,
-    OmniEpochTrainLoop,
-    OmniIterTrainLoop,
-    OmniTestLoop,
-    OmniValLoop,
-)
+from .loops import OmniEpochTrainLoop, OmniIterTrainLoop, OmniTestLoop, OmniValLoop
 from .mixing import MIXES, JointMix, Mix, RatioMix, WeightedMix
-from .preview import preview_schedule
+from .preview import DryLRLoop, preview_schedule
 from .samplers import MPerClassSampler, OmniSampler
 from .version import __version__
 

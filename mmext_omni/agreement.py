@@ -17,9 +17,7 @@ _serial = itertools.count()
 
 def _new_key(subject: str) -> str:
     """The same on all ranks, since they make the same agreements in the same order."""
-    attempt = os.environ.get(
-        'TORCHELASTIC_RESTART_COUNT', 0
-    )  # the store outlives those
+    attempt = os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)  # the store outlives one
     return f'mmext_omni/{attempt}/{next(_serial)}/{subject}'
 
 

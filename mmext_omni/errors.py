@@ -1,13 +1,16 @@
-"""The package's exceptions, and the checks that word them."""
+"""The package's exceptions and warnings, and the checks that word them."""
 
 from __future__ import annotations
 
 import difflib
+import logging
 import math
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from numbers import Real
 from typing import Any
+
+from mmengine.logging import print_log
 
 
 class ConfigError(ValueError):
@@ -41,7 +44,7 @@ def blame(subject: str) -> Iterator[None]:
         raise ConfigError(f'{subject}: {describe(error)}') from error
 
 
-def is_number(value: Any) -> bool:
+def is_number(value: object) -> bool:
     """Whether ``value`` is a finite real number, and not a bool."""
     return (
         isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
@@ -64,20 +67,20 @@ def check_positive(key: str, value: Any) -> float:
     return float(value)
 
 
-def check_choice(key: str, value: Any, choices: Collection[Any]) -> None:
+def check_choice(key: str, value: object, choices: Collection[object]) -> None:
     """Refuse a ``value`` that is not among ``choices``."""
     if value not in list(choices):
         raise ConfigError(f'{key} cannot be {value!r}.{_advice(value, choices)}')
 
 
-def check_keys(kind: str, given: Iterable[Any], known: Collection[str]) -> None:
+def check_keys(kind: str, given: Iterable[object], known: Collection[str]) -> None:
     """Refuse the first of ``given`` that is not ``known``."""
     for key in given:
         if key not in known:
             raise ConfigError(f'unknown {kind} {key!r}.{_advice(key, known)}')
 
 
-def _advice(value: Any, choices: Collection[Any]) -> str:
+def _advice(value: object, choices: Collection[object]) -> str:
     close = difflib.get_close_matches(str(value), [str(c) for c in choices], n=1)
     guess = f' Did you mean {close[0]!r}?' if close else ''
     return f'{guess} Choose from: {", ".join(map(repr, choices))}.'
@@ -89,7 +92,6 @@ def brief(error: BaseException) -> str:
     return ' '.join(text.replace("KeyError: '", '').split())[:300]
 
 
-def type_name(cfg: Any) -> str:
-    """The name of the class that a config, or an object, stands for."""
-    kind = cfg.get('type') if isinstance(cfg, dict) else type(cfg)
-    return str(getattr(kind, '__name__', kind))
+def log(message: str, level: int = logging.WARNING) -> None:
+    """Write to the run's log. mmengine shows only errors from ranks but the first."""
+    print_log(message, logger='current', level=level)

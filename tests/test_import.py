@@ -1,6 +1,7 @@
 import subprocess
 import sys
 
+import pytest
 from mmengine.registry import DATA_SAMPLERS, HOOKS, LOOPS
 
 import mmext_omni
@@ -28,6 +29,7 @@ sys.exit(state() != before)
 """
 
 
+@pytest.mark.slow
 def test_importing_registers_things_and_does_nothing_else():
     done = subprocess.run([sys.executable, '-c', PROBE], env=ENV, capture_output=True)
     assert (done.returncode, done.stdout) == (0, b'')

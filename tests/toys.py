@@ -10,16 +10,22 @@ import numpy as np
 import pytest
 import torch
 import torch.distributed as dist
+from mmengine.config import config as config_module
 from mmengine.evaluator import BaseMetric
 from mmengine.hooks import Hook
 from mmengine.logging import MessageHub, MMLogger
 from mmengine.model import BaseModel
 from mmengine.registry import DATASETS, METRICS, MODELS, DefaultScope
 from mmengine.runner import Runner
+from mmengine.visualization import Visualizer
 from torch import nn
 from torch.utils.data import IterableDataset
 
 import mmext_omni
+
+# Formatting its config with yapf would be most of a short run's time.
+real_format_code = config_module.FormatCode
+config_module.FormatCode = lambda text, **options: (text, False)
 
 ROOT = Path(__file__).resolve().parents[1]
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason='needs a GPU')
@@ -51,7 +57,7 @@ class Rows:
         if row in self.broken:
             raise OSError(f'cannot decode {row}.jpg')
         self.loads += 1
-        return sample(self.origin, row + self.shift, self.noisy)
+        return sample(self.origin, int(row) + self.shift, self.noisy)
 
 
 @DATASETS.register_module()
@@ -256,3 +262,4 @@ def forget_runners():
     MMLogger._instance_dict.clear()
     MessageHub._instance_dict.clear()
     DefaultScope._instance_dict.clear()
+    Visualizer._instance_dict.clear()

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from mmengine.config import Config, DictAction
 
-from ..configs_path import find_config
 from ..errors import CheckpointError, ConfigError, describe
+from ..sources.config_files import find_config
 
 EXIT_MISTAKE = 2
 EXIT_INTERRUPTED = 130

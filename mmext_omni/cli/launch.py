@@ -7,7 +7,6 @@ import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any
 
 import torch.distributed as dist
 from mmengine.config import Config
@@ -35,7 +34,7 @@ class Launch(Hook):
     def __init__(self) -> None:
         self.setting_up = True
 
-    def _before_iter(self, runner: Runner, *args: Any, **kwargs: Any) -> None:
+    def _before_iter(self, runner: Runner, *args: object, **kwargs: object) -> None:
         self.setting_up = False
 
     def build_runner(self, cfg: Config) -> Runner:
@@ -86,9 +85,8 @@ def _set_up_gloo(cfg: Config) -> None:
         os.environ[ours] = os.environ.get(theirs, '0')
     if cfg.launcher == 'slurm' and 'MASTER_ADDR' not in os.environ:
         command = ['scontrol', 'show', 'hostname', os.environ['SLURM_NODELIST']]
-        os.environ['MASTER_ADDR'] = subprocess.check_output(command, text=True).split()[
-            0
-        ]
+        hosts = subprocess.check_output(command, text=True).split()
+        os.environ['MASTER_ADDR'] = hosts[0]
     os.environ.setdefault('MASTER_PORT', str(dist_cfg.get('port', 29500)))
     if not dist.is_initialized():
         dist.init_process_group(

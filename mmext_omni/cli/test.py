@@ -7,7 +7,8 @@ from collections.abc import Sequence
 
 from mmengine.config import Config
 
-from ..errors import ConfigError, type_name
+from ..errors import ConfigError
+from ..settings import type_name
 from .common import add_run_arguments, load_run_config
 from .launch import launch
 

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Sequence
-from typing import Any
 
 from mmengine.config import Config
 from mmengine.device import get_device
 
-from ..errors import ConfigError, type_name
-from ..hooks.saving import has_latest_checkpoint
-from ..loops.resume import check_nothing_to_resume
+from ..checkpointing.writer import check_nothing_to_resume, has_latest_checkpoint
+from ..errors import ConfigError
+from ..settings import type_name
 from .common import add_run_arguments, load_run_config
 from .launch import launch
 
@@ -95,7 +94,7 @@ def _enable_lr_scaling(cfg: Config) -> None:
 def _disable_validation(cfg: Config) -> None:
     cfg.val_cfg = cfg.val_dataloader = cfg.val_evaluator = None
 
-    def evaluates(hook: Any) -> bool:
+    def evaluates(hook: object) -> bool:
         return type_name(hook) == 'OmniEvalHook'
 
     hooks = cfg.get('default_hooks') or {}

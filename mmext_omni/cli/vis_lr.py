@@ -11,11 +11,11 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from ..configs_path import find_config
 from ..errors import ConfigError, check_choice, check_count
-from ..loops.dry import PARAMETERS
 from ..preview import plot, preview_schedule
+from ..preview.dry_loop import PARAMETERS
 from ..preview.schedule import EXPORT_SUFFIXES
+from ..sources.config_files import find_config
 from .common import EXIT_MISTAKE, add_config_flags, short_errors
 
 _STYLES = ('whitegrid', 'darkgrid', 'white', 'dark', 'ticks')
@@ -30,9 +30,7 @@ def make_parser() -> argparse.ArgumentParser:
     """The command's flags."""
     parser = _Parser(description=__doc__)
     add = parser.add_argument
-    add(
-        'configs', nargs='+', metavar='config', help='several are drawn over each other'
-    )
+    add('configs', nargs='+', metavar='config', help='several are drawn together')
     add(
         '-d',
         '--dataset-size',
@@ -46,31 +44,15 @@ def make_parser() -> argparse.ArgumentParser:
     add(
         '--metrics',
         nargs='+',
-        help='for plateau schedulers: a value a validation, a CSV or a history file',
+        help='for plateau schedulers: a value a validation, a CSV, a history or a log',
     )
-    add(
-        '--hooks',
-        nargs='+',
-        default=[],
-        metavar='TYPE',
-        help="the config's hooks to run",
-    )
-    add(
-        '--export',
-        type=Path,
-        metavar='FILE',
-        help='write every value to a .csv or .json',
-    )
+    add('--hooks', nargs='+', default=[], metavar='TYPE', help='hooks to run, by class')
+    add('--export', type=Path, metavar='FILE', help='write the values as .csv or .json')
     add('-s', '--save-path', type=Path, help='save the picture, as .png, .pdf or .svg')
     add('--not-show', action='store_true', help='open no window')
     add('--title', help="defaults to the config's name")
     add('--style', choices=_STYLES, default=_STYLES[0], help="one of seaborn's styles")
-    add(
-        '--window-size',
-        default='9*5',
-        metavar='W*H',
-        help="the picture's size in inches",
-    )
+    add('--window-size', default='9*5', metavar='W*H', help='the size, in inches')
     add('--log-y', action='store_true', help='use a logarithmic axis')
     add_config_flags(parser)
     return parser
@@ -184,17 +166,13 @@ class _Progress:
         self._next = self._next or now + 1
         if now >= self._next:
             self._next, self._shown = now + 0.5, True
-            print(
-                f'\r{done:,} of {total:,} iterations',
-                end='',
-                file=sys.stderr,
-                flush=True,
-            )
+            line = f'\r{done:,} of {total:,} iterations'
+            print(line, end='', file=sys.stderr, flush=True)
 
     def __enter__(self) -> _Progress:
         return self
 
-    def __exit__(self, *_: Any) -> None:
+    def __exit__(self, *_: object) -> None:
         if self._shown:
             print(file=sys.stderr)
 

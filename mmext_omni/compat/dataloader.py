@@ -7,7 +7,42 @@ from typing import Any
 
 from torch.utils.data import DataLoader, get_worker_info
 
+from ..settings import Settings
+
+_NEED_WORKERS = (
+    'prefetch_factor',
+    'persistent_workers',
+    'timeout',
+    'multiprocessing_context',
+)
+#: The DataLoader arguments that are about processes, and not about a dataset.
+WORKER_KEYS = (
+    'num_workers',
+    *_NEED_WORKERS,
+    'pin_memory',
+    'pin_memory_device',
+    'in_order',
+)
 _GRACE_SECONDS = 1.0
+
+
+def worker_options(loader: object) -> dict[str, Any]:
+    """The ``WORKER_KEYS`` that a built loader has. Older torch knows fewer."""
+    return {key: getattr(loader, key) for key in WORKER_KEYS if hasattr(loader, key)}
+
+
+def usable_options(options: Settings) -> dict[str, Any]:
+    """Drop what torch refuses without workers, so that ``num_workers=0`` just works."""
+    unusable = () if options.get('num_workers') else _NEED_WORKERS
+    return {key: value for key, value in options.items() if key not in unusable}
+
+
+def parts_of(loader: DataLoader, **changes: object) -> DataLoader:
+    """A plain DataLoader with the parts of ``loader``, some of which torch locks."""
+    twin: DataLoader = DataLoader(loader.dataset)
+    vars(twin).update({key: getattr(loader, key) for key in vars(twin)})
+    vars(twin).update(changes, _iterator=None)
+    return twin
 
 
 class RestartableDataLoader(DataLoader):
@@ -17,17 +52,17 @@ class RestartableDataLoader(DataLoader):
         """Load from new worker processes, which see any change to the dataset."""
         raise NotImplementedError
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         if name == '_iterator' and value is None:
             self.restart_workers()
         super().__setattr__(name, value)
 
 
-def stop_iterator(iterator: Any) -> None:
+def stop_iterator(iterator: object) -> None:
     """End an iterator's workers now; torch waits for it to be garbage collected."""
-    if not hasattr(iterator, '_shutdown_workers'):
-        if hasattr(iterator, 'close'):
-            iterator.close()
+    # By name, since torchdata's iterator is a copy of torch's, and not a subclass.
+    if (shut_down := getattr(iterator, '_shutdown_workers', None)) is None:
+        getattr(iterator, 'close', lambda: None)()
         return
 
     def terminate() -> None:
@@ -38,14 +73,15 @@ def stop_iterator(iterator: Any) -> None:
     timer = threading.Timer(_GRACE_SECONDS, terminate)
     timer.start()
     try:
-        iterator._shutdown_workers()
+        shut_down()
     finally:
         timer.cancel()
         timer.join()
 
 
-def stop_persistent_workers(loader: Any) -> None:
-    """End the workers that a DataLoader keeps between passes, if it has any."""
+def stop_persistent_workers(loader: object) -> None:
+    """End the workers that a loader keeps between passes, if it has any."""
+    # By name, since a `DevicePrefetcher` has the attributes of what it wraps.
     if hasattr(loader, 'restart_workers'):
         loader.restart_workers()
     elif isinstance(loader, DataLoader) and loader._iterator is not None:
@@ -53,6 +89,6 @@ def stop_persistent_workers(loader: Any) -> None:
         loader._iterator = None
 
 
-def show_dataset_to_worker(dataset: Any) -> None:
+def show_dataset_to_worker(dataset: object) -> None:
     """Make ``get_worker_info().dataset`` the user's dataset, not our wrapper of it."""
     object.__setattr__(get_worker_info(), 'dataset', dataset)

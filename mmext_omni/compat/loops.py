@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import torch
-from mmengine.runner import EpochBasedTrainLoop
+from mmengine.runner import BaseLoop, EpochBasedTrainLoop
 
 
-def set_progress(loop: Any, epoch: int, iteration: int) -> None:
+def set_progress(loop: BaseLoop, epoch: int, iteration: int) -> None:
     """Set the read-only ``loop.epoch`` and ``loop.iter``."""
     loop._epoch, loop._iter = epoch, iteration
 
 
-def validation_is_due(loop: Any) -> bool:
+def validation_is_due(loop: BaseLoop) -> bool:
     """The test that both stock loops make inline, after an epoch or an iteration."""
     loop._decide_current_val_interval()
     by_epoch = isinstance(loop, EpochBasedTrainLoop)
@@ -23,7 +21,7 @@ def validation_is_due(loop: Any) -> bool:
     return done >= loop.val_begin and (done % loop.val_interval == 0 or done == total)
 
 
-def draw_as_stock_loop(loop: Any) -> None:
+def draw_as_stock_loop(loop: BaseLoop) -> None:
     """Move torch's global generator as building the stock iteration loop does.
 
     It calls ``iter(loader)``, which draws a seed, before the weights are initialised.

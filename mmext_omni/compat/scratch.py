@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -27,15 +26,3 @@ def scratch_globals() -> Iterator[None]:
             for new in set(manager._instance_dict) - names:
                 for handler in getattr(manager._instance_dict.pop(new), 'handlers', ()):
                     handler.close()
-
-
-@contextmanager
-def without_optional_imports() -> Iterator[None]:
-    """A new Runner imports these, for seconds, to log a version and to find SyncBN."""
-    hidden = [name for name in ('torchvision', 'mmcv') if name not in sys.modules]
-    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
-    try:
-        yield
-    finally:
-        for name in hidden:
-            del sys.modules[name]

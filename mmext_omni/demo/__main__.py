@@ -10,8 +10,8 @@ from pathlib import Path
 from mmengine.config import Config
 from mmengine.runner import Runner, find_latest_checkpoint
 
-from ..configs_path import find_config
-from ..evaluation.history import eval_history
+from ..hooks.history import eval_history
+from ..sources.config_files import find_config
 
 
 def main() -> None:

@@ -45,11 +45,7 @@ class DigitClassifier(BaseModel):
 
     def forward(self, inputs: Tensor, labels: Tensor, mode: str = 'tensor') -> Any:
         source = current_source() or ''
-        head = (
-            self.heads[source]
-            if source in self.heads
-            else next(iter(self.heads.values()))
-        )
+        head = self.heads[source if source in self.heads else next(iter(self.heads))]
         scores = head(self.trunk(inputs))
         if mode == 'loss':
             return dict(loss=functional.cross_entropy(scores, labels))

@@ -31,9 +31,8 @@ class Cadence:
         runner = self._runner
         if not self._has_epochs:
             return runner.epoch
-        return runner.epoch + (
-            iteration == (runner.epoch + 1) * len(runner.train_dataloader)
-        )
+        epoch_end = (runner.epoch + 1) * len(runner.train_dataloader)
+        return runner.epoch + (iteration == epoch_end)
 
     def step(self, epoch: int, iteration: int) -> int:
         """Whichever of the two the interval counts."""

@@ -25,13 +25,9 @@ def eval_mode(model: nn.Module) -> Iterator[None]:
 @contextmanager
 def first_ranks_statistics(model: nn.Module, enabled: bool) -> Iterator[None]:
     """Use rank 0's BatchNorm statistics inside: they are what a checkpoint holds."""
-    norms = model.modules() if enabled and get_world_size() > 1 else ()
-    buffers = [
-        buffer
-        for norm in norms
-        if hasattr(norm, 'running_mean')
-        for buffer in norm.buffers(recurse=False)
-    ]
+    modules = model.modules() if enabled and get_world_size() > 1 else ()
+    norms = [module for module in modules if hasattr(module, 'running_mean')]
+    buffers = [buffer for norm in norms for buffer in norm.buffers(recurse=False)]
     own = [buffer.clone() for buffer in buffers]
     try:
         for buffer in buffers:

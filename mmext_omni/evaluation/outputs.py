@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
@@ -26,13 +27,11 @@ def per_sample(outputs: Any) -> list[Any]:
     if isinstance(outputs, tuple) and all(
         isinstance(part, (torch.Tensor, np.ndarray, list)) for part in outputs
     ):
-        return list(
-            zip(*map(per_sample, outputs))
-        )  # such as features of several stages
+        return list(zip(*map(per_sample, outputs)))  # such as features by stage
     return list(outputs)
 
 
-def to_keep(outputs: Any) -> list[Any]:
+def to_keep(outputs: object) -> list[Any]:
     """``per_sample`` on the CPU. Copied, since a row of a tensor pickles all of it."""
     return map_tensors(per_sample(outputs), lambda tensor: tensor.to('cpu', copy=True))
 
@@ -43,6 +42,19 @@ def split_off_losses(outputs: Any) -> tuple[Any, Mapping[str, Any]]:
     if isinstance(last, BaseDataElement) and last.keys() == ['loss']:
         return outputs[:-1], last.loss
     return outputs, {}
+
+
+def as_scalar(value: object) -> float | None:
+    """``value`` as a Python number, if it is a single one."""
+    if isinstance(value, (torch.Tensor, np.ndarray, np.generic)):
+        value = value.item() if math.prod(value.shape) == 1 else None
+    return value if isinstance(value, (int, float)) else None
+
+
+def scalars_of(metrics: Mapping[str, object]) -> dict[str, float]:
+    """Those of ``metrics`` that are single numbers."""
+    numbers = {key: as_scalar(value) for key, value in metrics.items()}
+    return {key: number for key, number in numbers.items() if number is not None}
 
 
 class LossMeans:

@@ -13,7 +13,7 @@ from ..errors import ConfigError
 
 
 def show_pictures(
-    visualizer: Visualizer, pictures: Any, prefix: str, step: int
+    visualizer: Visualizer, pictures: object, prefix: str, step: int
 ) -> None:
     """Add ``pictures``: a dict by name, a list, or ``dict(images, img_metas)``."""
     used: set[str] = set()
@@ -40,7 +40,7 @@ def _by_name(pictures: Any) -> list[tuple[Any, Any]]:
     ]
 
 
-def _as_rgb(picture: Any, name: Any) -> np.ndarray:
+def _as_rgb(picture: np.ndarray, name: object) -> np.ndarray:
     pixels = np.atleast_3d(np.asarray(picture))
     if pixels.ndim != 3 or pixels.shape[2] not in (1, 3):
         raise ConfigError(

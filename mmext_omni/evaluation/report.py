@@ -9,8 +9,9 @@ from mmengine.runner import Runner
 
 from ..compat.history import Gauge
 from ..errors import ConfigError
+from .outputs import scalars_of
 from .pictures import show_pictures
-from .routine import Metrics, Watcher, as_scalar
+from .routine import Metrics, Watcher
 from .sets import EvalSet, find_method
 
 
@@ -27,7 +28,7 @@ class Reporter:
 
     def check(self, sets: Sequence[EvalSet]) -> None:
         """Refuse a ``visualization_config`` that nothing would use."""
-        can_draw = any(find_method(one.loader, 'visualize') for one in sets)
+        can_draw = any(find_method(one.source, 'visualize') for one in sets)
         if self._visualization_config and not can_draw:
             raise ConfigError(
                 'visualization_config is given, but neither the dataset nor the loader '
@@ -48,9 +49,7 @@ class Reporter:
             self.flush(runner)
             return
         # The training line shows whatever the hub has under 'train/'.
-        self._gauges = {
-            f'train/{key}': Gauge(v) for key, v in _scalars(metrics).items()
-        }
+        self._gauges = {f'train/{k}': Gauge(v) for k, v in scalars_of(metrics).items()}
         if self._gauges.keys() & runner.message_hub.log_scalars.keys():
             self._gauges = {}  # the training keys of that name must not be replaced
             self.flush(runner)
@@ -72,24 +71,16 @@ class Reporter:
         for key in self._gauges:
             del runner.message_hub.log_scalars[key]
         self._gauges = {}
-        scalars, digits = _scalars(metrics), runner.log_processor.num_digits
-        values = '  '.join(
-            f'{key}: {value:.{digits}f}'
-            if isinstance(value, float)
-            else f'{key}: {value}'
-            for key, value in {**metrics, **scalars}.items()
-        )
+        scalars, digits = scalars_of(metrics), runner.log_processor.num_digits
+        rounded = {k: f'{v:.{digits}f}' for k, v in scalars.items() if type(v) is float}
+        shown = {**metrics, **scalars, **rounded}
+        values = '  '.join(f'{key}: {value}' for key, value in shown.items())
         runner.logger.info(f'Eval [epoch {epoch}][iter {iteration}]  {values}')
         if runner.log_processor.log_with_hierarchy:
             scalars = {f'val/{key}': value for key, value in scalars.items()}
         runner.visualizer.add_scalars(
             scalars, step=step, file_path=f'{runner.timestamp}.json'
         )
-
-
-def _scalars(metrics: Metrics) -> dict[str, float]:
-    numbers = {key: as_scalar(value) for key, value in metrics.items()}
-    return {key: number for key, number in numbers.items() if number is not None}
 
 
 class _Painter(Watcher):
@@ -102,10 +93,9 @@ class _Painter(Watcher):
         self._step = step
 
     def wants_results(self, eval_set: EvalSet) -> bool:
-        return find_method(eval_set.loader, 'visualize') is not None
+        return find_method(eval_set.source, 'visualize') is not None
 
     def take_results(self, eval_set: EvalSet, results: list[Any]) -> None:
-        pictures = find_method(eval_set.loader, 'visualize')(results, **self._config)
-        show_pictures(
-            self._visualizer, pictures, self._prefix + eval_set.prefix, self._step
-        )
+        pictures = find_method(eval_set.source, 'visualize')(results, **self._config)
+        prefix = self._prefix + eval_set.prefix
+        show_pictures(self._visualizer, pictures, prefix, self._step)

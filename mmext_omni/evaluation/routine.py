@@ -3,25 +3,21 @@
 from __future__ import annotations
 
 import copy
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from mmengine.dist import (
-    broadcast_object_list,
-    collect_results,
-    get_world_size,
-    is_main_process,
-)
-from mmengine.model import is_model_wrapper
+from mmengine import dist
+from mmengine.model import BaseModel, is_model_wrapper
 from mmengine.runner import autocast
 
 from ..context import using_source
 from ..errors import ConfigError, blame, check_choice
 from .model_state import first_ranks_statistics
-from .outputs import LossMeans, per_sample, split_off_losses, to_keep
-from .sets import EvalSet, label_of
+from .outputs import LossMeans, as_scalar, per_sample, split_off_losses, to_keep
+from .sets import EvalSet, title_of
 
 Metrics = dict[str, Any]
 
@@ -32,10 +28,10 @@ class Watcher:
     def begin_set(self, eval_set: EvalSet) -> None:
         """Before a set's first batch."""
 
-    def before_batch(self, batch: Any) -> None:
+    def before_batch(self, batch: object) -> None:
         """Before the model sees ``batch``."""
 
-    def after_batch(self, batch: Any, outputs: Any) -> None:
+    def after_batch(self, batch: object, outputs: object) -> None:
         """After ``outputs`` have been scored."""
 
     def wants_results(self, eval_set: EvalSet) -> bool:
@@ -70,7 +66,9 @@ class Routine:
     def __post_init__(self) -> None:
         check_choice('collect_device', self.collect_device, (None, 'cpu', 'gpu'))
 
-    def run(self, model: Any, sets: Sequence[EvalSet], watcher: Watcher) -> Metrics:
+    def run(
+        self, model: BaseModel, sets: Sequence[EvalSet], watcher: Watcher
+    ) -> Metrics:
         """Every set's metrics, and their means. The model must be in eval mode."""
         scores = []
         with (
@@ -82,12 +80,14 @@ class Routine:
                     scores.append(self._run_set(model, eval_set, watcher))
         metrics: Metrics = {}
         for eval_set, own in zip(sets, scores):
-            _merge(metrics, own, eval_set.prefix, label_of(eval_set.name))
+            _merge(metrics, own, eval_set.prefix, title_of(eval_set.name))
         if len(sets) > 1:
             _merge(metrics, _means(scores), 'mean/', 'the mean over the sets')
         return metrics
 
-    def _run_set(self, model: Any, eval_set: EvalSet, watcher: Watcher) -> Metrics:
+    def _run_set(
+        self, model: BaseModel, eval_set: EvalSet, watcher: Watcher
+    ) -> Metrics:
         evaluator, shown = eval_set.evaluator, watcher.wants_results(eval_set)
         for metric in evaluator.metrics if evaluator else ():
             getattr(metric, 'results', []).clear()  # what a failed evaluation left
@@ -97,13 +97,10 @@ class Routine:
         computed, returned = LossMeans(), LossMeans()
 
         watcher.begin_set(eval_set)
-        for batch in eval_set.share:
+        for batch in eval_set.portion:
             watcher.before_batch(batch)
             with autocast(enabled=self.fp16):
-                # First and on a copy, since models write into their data samples.
-                losses = (
-                    _losses(model, copy.deepcopy(batch)) if self.compute_loss else {}
-                )
+                losses = _losses(model, batch) if self.compute_loss else {}
                 outputs, own_losses = split_off_losses(self._forward(model, batch))
             if losses or own_losses:
                 computed.add(losses, samples := len(per_sample(outputs)))
@@ -117,74 +114,58 @@ class Routine:
         if evaluator is None or shown:
             results = self._collect(eval_set, results)
         metrics = _score(eval_set, results)
-        if shown and is_main_process():
+        if shown and dist.is_main_process():
             watcher.take_results(eval_set, results)
         own = returned.gather()
         if own:
-            own[f'{self.stage}_loss'] = sum(
-                v for key, v in own.items() if 'loss' in key
-            )
-        _merge(
-            metrics,
-            {**own, **computed.gather()},
-            '',
-            f'the loss of {label_of(eval_set.name)}',
-        )
+            own[f'{self.stage}_loss'] = sum(own[key] for key in own if 'loss' in key)
+        own.update(computed.gather())
+        _merge(metrics, own, '', f'the loss of {title_of(eval_set.name)}')
         return metrics
 
-    def _forward(self, model: Any, batch: Any) -> Any:
+    def _forward(self, model: BaseModel, batch: object) -> Any:
         if self.mode == 'predict':
             return getattr(model, f'{self.stage}_step')(batch)
         return per_sample(_forward_in_mode(model, batch, self.mode))
 
     def _collect(self, eval_set: EvalSet, results: list[Any]) -> list[Any]:
-        with blame(label_of(eval_set.name)):
-            labelled = eval_set.share.label(results)
+        with blame(title_of(eval_set.name)):
+            keyed = eval_set.portion.keyed(results)
         device = self.collect_device or 'cpu'
-        parts = collect_results([labelled], get_world_size(), device) or []
-        ordered = sorted(
-            (pair for part in parts for pair in part), key=lambda pair: pair[0]
-        )
-        return [result for _, result in ordered[: eval_set.share.size]]
+        parts = dist.collect_results([keyed], dist.get_world_size(), device) or []
+        ordered = sorted(itertools.chain(*parts), key=lambda pair: pair[0])
+        return [result for _, result in ordered[: eval_set.portion.size]]
 
 
-def _unwrap(model: Any) -> Any:
+def _unwrap(model: BaseModel) -> Any:
     # DDP's own forward is a collective, and the ranks' shares differ in length.
     return model.module if is_model_wrapper(model) else model
 
 
-def _forward_in_mode(model: Any, batch: Any, mode: str) -> Any:
+def _forward_in_mode(model: BaseModel, batch: object, mode: str) -> Any:
     model = _unwrap(model)
     data = model.data_preprocessor(batch, False)
-    return (
-        model(**data, mode=mode)
-        if isinstance(data, Mapping)
-        else model(*data, mode=mode)
-    )
+    if isinstance(data, Mapping):
+        return model(**data, mode=mode)
+    return model(*data, mode=mode)
 
 
-def _losses(model: Any, batch: Any) -> Mapping[str, Any]:
+def _losses(model: BaseModel, batch: object) -> Mapping[str, Any]:
+    batch = copy.deepcopy(batch)  # models write into their data samples
     return _unwrap(model).parse_losses(_forward_in_mode(model, batch, 'loss'))[1]
 
 
 def _score(eval_set: EvalSet, results: list[Any]) -> Metrics:
     if eval_set.evaluator is not None:
-        return dict(eval_set.evaluator.evaluate(eval_set.share.size))
-    shared = [eval_set.score(results) if is_main_process() else None]
-    broadcast_object_list(shared)
+        return dict(eval_set.evaluator.evaluate(eval_set.portion.size))
+    shared = [eval_set.score(results) if dist.is_main_process() else None]
+    dist.broadcast_object_list(shared)
     if not isinstance(shared[0], Mapping):
         raise ConfigError(
-            f'{label_of(eval_set.name)}: evaluate() returned {shared[0]!r}. Return a '
+            f'{title_of(eval_set.name)}: evaluate() returned {shared[0]!r}. Return a '
             'dict of metrics.'
         )
     return dict(shared[0])
-
-
-def as_scalar(value: Any) -> float | None:
-    """``value`` as a Python number, if it is a single one."""
-    if hasattr(value, 'reshape') and len(flat := value.reshape(-1)) == 1:
-        value = flat[0].item()
-    return value if isinstance(value, (int, float)) else None
 
 
 def _means(scores: Sequence[Metrics]) -> Metrics:

@@ -4,50 +4,44 @@ from __future__ import annotations
 
 import copy
 import inspect
-from collections.abc import Mapping
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from mmengine.evaluator import Evaluator
 from mmengine.logging import MMLogger
-from mmengine.runner import Runner
-from torch.utils.data import IterableDataset
+from mmengine.runner import BaseLoop, Runner
 
 from ..errors import ConfigError, blame
-from ..loading.config import (
-    inherit,
-    read_loader_config,
-    ready_loader,
-    stock_loader,
-    stream_loader,
-)
-from ..loading.pool import POOL_KEYS
-from .share import Share
+from ..loading.prefetch import DevicePrefetcher
+from ..settings import Settings
+from ..sources.parse import EVALUATION, parse_source
+from ..sources.source import IndexedSource, Source
+from .portion import Portion
 
 RESERVED_NAMES = dict(
     mean='the mean over all sets has it', raw='the raw weights have it'
 )
-#: What a set's dataloader dict takes from the main one, unless it sets them.
-_INHERITED = ('batch_size', 'collate_fn', *POOL_KEYS)
 
 
-def label_of(name: str | None) -> str:
+def title_of(name: str | None) -> str:
     """How messages speak of a set."""
     return 'the main evaluation set' if name is None else f'evaluation set {name!r}'
 
 
-def build_loader(dataloader: Any, parent: Any = None) -> Any:
-    """A set's loader, from a dict that may lean on ``parent``, or as it is."""
-    if not isinstance(dataloader, Mapping) or 'type' in dataloader:
-        return ready_loader(dataloader)
-    cfg = read_loader_config(inherit(dataloader, parent, _INHERITED))
-    if isinstance(cfg['dataset'], IterableDataset):
-        return stream_loader(cfg)
-    cfg.pop('shuffle', None)
-    cfg.setdefault('sampler', dict(type='DefaultSampler', shuffle=False))
-    return stock_loader(cfg, seed=0)
+def build_source(name: str | None, dataloader: object, main: object = None) -> Source:
+    """A set's samples, from a dict that may lean on ``main``, or from a loader."""
+    source = parse_source(name or 'main', dataloader, EVALUATION, 0, main)
+    if isinstance(outer := source.loader, DevicePrefetcher):
+        inner = build_source(name, outer.loader)
+        if isinstance(inner, IndexedSource):  # its padding can be removed
+            return replace(inner, device=outer.device)
+    return source
 
 
-def build_evaluator(runner: Runner, evaluator: Any, fresh: bool = False) -> Evaluator:
+def build_evaluator(
+    runner: Runner, evaluator: object, fresh: bool = False
+) -> Evaluator:
     """An evaluator; if ``fresh``, one that shares no metric object with the given."""
     if isinstance(evaluator, list):
         for number, metric in enumerate(evaluator):
@@ -62,21 +56,18 @@ def build_evaluator(runner: Runner, evaluator: Any, fresh: bool = False) -> Eval
     return runner.build_evaluator(evaluator)
 
 
-def find_method(loader: Any, name: str) -> Any:
+def find_method(source: Source, name: str) -> Any:
     """The dataset's method of that name, or else the loader's, or else ``None``."""
-    found = (
-        getattr(owner, name, None)
-        for owner in (getattr(loader, 'dataset', None), loader)
-    )
+    found = (getattr(owner, name, None) for owner in (source.dataset, source.loader))
     return next(filter(callable, found), None)
 
 
 class EvalSet:
-    """A loader, and an evaluator or else its dataset's own ``evaluate``.
+    """Samples, and an evaluator or else its dataset's own ``evaluate``.
 
     Args:
         name: Prefixes its metrics; ``None`` for the stock set.
-        loader: Any sized iterable of batches.
+        source: Its samples.
         evaluator: A built evaluator, or ``None``.
         eval_kwargs: Arguments of the dataset's ``evaluate``.
     """
@@ -84,16 +75,16 @@ class EvalSet:
     def __init__(
         self,
         name: str | None,
-        loader: Any,
+        source: Source,
         evaluator: Evaluator | None,
-        eval_kwargs: Mapping[str, Any] | None = None,
+        eval_kwargs: Settings | None = None,
     ) -> None:
         self.name = name
-        self.loader = loader
+        self.source = source
         self.evaluator = evaluator
-        self.metainfo = getattr(getattr(loader, 'dataset', None), 'metainfo', None)
-        with blame(label_of(name)):
-            self.share = Share(loader, name or 'main')
+        self.metainfo = getattr(source.dataset, 'metainfo', None)
+        with blame(title_of(name)):
+            self.portion = Portion(source)
             if evaluator is None:
                 self._bind_own_method(dict(eval_kwargs or {}))
             elif eval_kwargs:
@@ -105,7 +96,7 @@ class EvalSet:
                 evaluator.dataset_meta = self.metainfo
 
     def _bind_own_method(self, eval_kwargs: dict[str, Any]) -> None:
-        method = find_method(self.loader, 'evaluate')
+        method = find_method(self.source, 'evaluate')
         if method is None:
             raise ConfigError(
                 'nothing can score it. Give an evaluator, or give its dataset an '
@@ -124,9 +115,15 @@ class EvalSet:
     def key_families(self) -> set[tuple[str, str]]:
         """A (prefix, class name) for each scorer. Equal ones give equal keys."""
         if self.evaluator is None:
-            scorer = find_method(self.loader, 'evaluate')
+            scorer = find_method(self.source, 'evaluate')
             return {(self.prefix, getattr(scorer, '__qualname__', 'evaluate'))}
         return key_families(self.evaluator, self.prefix)
+
+
+class SetsLoop(BaseLoop):
+    """A validation or test loop of this package."""
+
+    sets: Sequence[EvalSet]
 
 
 def key_families(evaluator: Evaluator, prefix: str = '') -> set[tuple[str, str]]:

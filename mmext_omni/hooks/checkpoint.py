@@ -11,11 +11,16 @@ from mmengine.hooks import CheckpointHook
 from mmengine.registry import HOOKS
 from mmengine.runner import EpochBasedTrainLoop, Runner
 
+from ..checkpointing.signals import StopRequest
+from ..checkpointing.writer import (
+    AtomicSaver,
+    DeferredRemovals,
+    finish_interrupted_save,
+)
 from ..compat.optim import accumulation
 from ..errors import check_positive
 from ..loading.workers import shield_workers, unshield_workers
-from .saving import AtomicSaver, DeferredRemovals, finish_interrupted_save
-from .signals import StopRequest
+from .planned_loop import PlannedLoop, when_training_ends
 
 #: ``EX_TEMPFAIL`` of sysexits.h: the run is saved, and should be started again.
 EXIT_PREEMPTED = 75
@@ -34,6 +39,7 @@ class OmniCheckpointHook(CheckpointHook):
 
     file_backend: Any
     last_ckpt: str | None
+    _runner: Runner = None
 
     def __init__(
         self, *args: Any, every_minutes: float | None = None, **kwargs: Any
@@ -52,24 +58,23 @@ class OmniCheckpointHook(CheckpointHook):
 
     def before_train(self, runner: Runner) -> None:
         super().before_train(runner)
-        self.file_backend = DeferredRemovals(self.file_backend)
-        self._saver = AtomicSaver(runner, self.file_backend)
+        self._runner, self._files = runner, DeferredRemovals(self.file_backend)
         self._window = accumulation(runner.optim_wrapper)
         self._saved_iter, self._saved_time = runner.iter, time.monotonic()
         shield_workers(self)
         self._stop = StopRequest()
-        if hasattr(runner.train_loop, 'cleanup'):  # no hook is told of a failure
-            runner.train_loop.cleanup.callback(self._stand_down)
+        when_training_ends(runner, self._stand_down)
 
     def after_train_iter(
         self,
         runner: Runner,
         batch_idx: int,
-        data_batch: Any = None,
-        outputs: Any = None,
+        data_batch: object = None,
+        outputs: object = None,
     ) -> None:
         super().after_train_iter(runner, batch_idx, data_batch, outputs)
-        steps = getattr(runner.train_loop, 'steps', runner.iter + 1)
+        loop = runner.train_loop
+        steps = loop.steps if isinstance(loop, PlannedLoop) else runner.iter + 1
         if steps % self._window or self.is_last_train_iter(runner):
             return
         if self._stop.is_agreed():
@@ -107,42 +112,46 @@ class OmniCheckpointHook(CheckpointHook):
     def _save_interim(self, runner: Runner) -> None:
         """Save off the schedule, to a file that the next save of any kind replaces."""
         loop = runner.train_loop
-        if isinstance(loop, EpochBasedTrainLoop) and not hasattr(loop, 'steps'):
+        if isinstance(loop, EpochBasedTrainLoop) and not isinstance(loop, PlannedLoop):
             runner.logger.warning(
                 'The stock epoch loop repeats the epoch when it resumes from inside '
                 "one. Use type='OmniEpochTrainLoop' to resume exactly."
             )
         runner.logger.info(f'Saving checkpoint at {runner.iter + 1} iterations')
         meta = dict(epoch=runner.epoch, iter=runner.iter + 1)
-        self._save(runner, f'iter_{runner.iter + 1}.pth', meta, interim=True)
+        self._save(f'iter_{runner.iter + 1}.pth', meta, interim=True)
 
     def _save_checkpoint_with_step(
-        self, runner: Any, step: int, meta: dict[str, int]
+        self, runner: Runner | AtomicSaver, step: int, meta: dict[str, int]
     ) -> None:
         if self.max_keep_ckpts > 0 and step not in self.keep_ckpt_ids:
             if len(self.keep_ckpt_ids) == self.max_keep_ckpts:
                 self._discard(self.filename_tmpl.format(self.keep_ckpt_ids.popleft()))
             self.keep_ckpt_ids.append(step)
             runner.message_hub.update_info('keep_ckpt_ids', list(self.keep_ckpt_ids))
-        self._save(runner, self.filename_tmpl.format(step), meta, interim=False)
+        self._save(self.filename_tmpl.format(step), meta, interim=False)
 
-    def _save_best_checkpoint(self, runner: Runner, metrics: Mapping[str, Any]) -> None:
-        if not hasattr(self, '_saver'):  # `runner.val()`, which has nothing to save
-            return
-        super()._save_best_checkpoint(self._saver, metrics)
-        self.file_backend.carry_out()
-
-    def _save(
-        self, runner: Runner, filename: str, meta: dict[str, int], interim: bool
+    def _save_best_checkpoint(
+        self, runner: Runner, metrics: Mapping[str, object]
     ) -> None:
-        hub = runner.message_hub
+        if self._runner is None:  # `runner.val()`, which has nothing to save
+            return
+        backend, self.file_backend = self.file_backend, self._files
+        try:
+            super()._save_best_checkpoint(AtomicSaver(runner, self._files), metrics)
+        finally:
+            self.file_backend = backend
+        self._files.carry_out()
+
+    def _save(self, filename: str, meta: dict[str, int], interim: bool) -> None:
+        runner, hub = self._runner, self._runner.message_hub
         if former := hub.get_info('interim_ckpt'):
             self._discard(former)
         path = self.file_backend.join_path(self.out_dir, filename)
         scheduled = not interim or path == self.last_ckpt
         hub.update_info('interim_ckpt', None if scheduled else filename)
         hub.update_info('last_ckpt', path)
-        self._saver.save_checkpoint(
+        AtomicSaver(runner, self._files).save_checkpoint(
             self.out_dir,
             filename,
             is_latest=True,
@@ -155,13 +164,11 @@ class OmniCheckpointHook(CheckpointHook):
             backend_args=self.backend_args,
             **self.args,
         )
-        self.file_backend.carry_out()
+        self._files.carry_out()
         if scheduled:
             self.last_ckpt = path
         self._saved_iter, self._saved_time = meta['iter'], time.monotonic()
 
     def _discard(self, filename: str) -> None:
         if is_main_process():
-            self.file_backend.remove(
-                self.file_backend.join_path(self.out_dir, filename)
-            )
+            self._files.remove(self._files.join_path(self.out_dir, filename))

@@ -12,14 +12,16 @@ from mmengine.runner import Runner
 from ..compat.ema import ema_weights, find_ema_hook
 from ..errors import ConfigError, blame, check_choice, check_count
 from ..evaluation.cadence import Cadence
-from ..evaluation.history import VALIDATION, EvalHistoryHook
+from ..evaluation.claims import VALIDATION
 from ..evaluation.model_state import eval_mode
 from ..evaluation.observed import own_set, validation_key_families, validation_sets
 from ..evaluation.report import Reporter
 from ..evaluation.routine import Metrics, Routine
 from ..evaluation.sets import RESERVED_NAMES, EvalSet
-from ..loading.config import check_name
-from ..loading.seeding import preserve_generators
+from ..seeding import preserve_generators
+from ..sources.names import check_name
+from .history import EvalHistoryHook
+from .planned_loop import when_training_ends
 
 
 @HOOKS.register_module()
@@ -53,8 +55,8 @@ class OmniEvalHook(Hook):
 
     def __init__(
         self,
-        dataloader: Any = None,
-        evaluator: Any = None,
+        dataloader: object = None,
+        evaluator: object = None,
         name: str | None = None,
         initial: bool = False,
         interval: int | None = None,
@@ -69,7 +71,7 @@ class OmniEvalHook(Hook):
         broadcast_bn_buffer: bool = True,
         collect_device: str | None = None,
         eval_kwargs: Mapping[str, Any] | None = None,
-        **more_eval_kwargs: Any,
+        **more_eval_kwargs: object,
     ) -> None:
         with blame('OmniEvalHook'):
             if name is not None:
@@ -91,17 +93,19 @@ class OmniEvalHook(Hook):
         self._sets: list[EvalSet] = []
 
     def before_run(self, runner: Runner) -> None:
-        self._history = EvalHistoryHook.of(runner)
+        self._recorder = EvalHistoryHook.of(runner)
 
     def before_train(self, runner: Runner) -> None:
-        self._history.before_train(runner)  # in case this hook comes first
+        self._recorder.before_train(runner)  # in case this hook comes first
+        # By name first, since a dumped config has `default_hooks` in another order.
         peers = [hook for hook in runner.hooks if isinstance(hook, OmniEvalHook)]
+        number = [hook for hook in peers if hook.name == self.name].index(self) + 1
+        self._key = f'{self.name or ""} {number}'
         self._id = f'OmniEvalHook {peers.index(self) + 1}'
         self._id += f' ({self.name!r})' if self.name else ''
         with blame(self._id), preserve_generators(devices=True):
             self._set_up(runner)
-        if hasattr(runner.train_loop, 'cleanup'):
-            runner.train_loop.cleanup.callback(self._close)
+        when_training_ends(runner, self._close)
 
         cadence, iteration = self._cadence, runner.iter
         if iteration == 0 and self.initial:
@@ -112,10 +116,10 @@ class OmniEvalHook(Hook):
         elif iteration == runner.epoch * len(runner.train_dataloader):
             self._evaluate_if_due(runner, runner.epoch, iteration)
 
-    def before_train_iter(self, runner: Runner, *args: Any, **kwargs: Any) -> None:
+    def before_train_iter(self, runner: Runner, *args: object, **kw: object) -> None:
         self._reporter.forget_what_was_logged(runner)
 
-    def after_train_iter(self, runner: Runner, *args: Any, **kwargs: Any) -> None:
+    def after_train_iter(self, runner: Runner, *args: object, **kw: object) -> None:
         if not self._cadence.by_epoch:
             done = runner.iter + 1
             self._evaluate_if_due(runner, self._cadence.epochs_done(done), done)
@@ -150,10 +154,10 @@ class OmniEvalHook(Hook):
                 self._origin = VALIDATION  # the same results, so the same keys are fine
         self._reporter.check(self._sets)
 
-        self._history.claim(VALIDATION, validation_key_families(runner))
+        self._recorder.claims.claim(VALIDATION, validation_key_families(runner))
         for eval_set in self._sets:
             families = [(self._prefix + p, kind) for p, kind in eval_set.key_families()]
-            self._history.claim(self._origin, families)
+            self._recorder.claims.claim(self._origin, families)
 
     def _evaluate_if_due(self, runner: Runner, epoch: int, iteration: int) -> None:
         if self._periodic and self._cadence.is_due(epoch, iteration):
@@ -162,7 +166,7 @@ class OmniEvalHook(Hook):
     def _evaluate(
         self, runner: Runner, epoch: int, iteration: int, initial: bool = False
     ) -> None:
-        if self._history.evaluated_at.get(self._id) == iteration:
+        if self._recorder.history.evaluated_at.get(self._key) == iteration:
             return
         step = self._cadence.step(epoch, iteration)
         metrics = self._score(
@@ -170,9 +174,9 @@ class OmniEvalHook(Hook):
         )
         if self.weights == 'both' and not initial:
             metrics.update(self._score(runner, step, f'raw/{self._prefix}', ema=False))
-        self._history.claim(self._origin, metrics)
-        self._history.evaluated_at[self._id] = iteration
-        self._history.add(runner, epoch, iteration, metrics)
+        self._recorder.claims.claim(self._origin, metrics)
+        self._recorder.history.evaluated_at[self._key] = iteration
+        self._recorder.add(runner, epoch, iteration, metrics)
         self._reporter.report(runner, metrics, epoch, iteration, step)
         if not self._periodic:
             self._close()
@@ -189,4 +193,4 @@ class OmniEvalHook(Hook):
 
     def _close(self) -> None:
         for eval_set in self._sets:
-            eval_set.share.close()
+            eval_set.portion.close()

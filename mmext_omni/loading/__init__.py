@@ -1,1 +1,1 @@
-"""From sources and a mix to batches: the plan, the pool and the loaders."""
+"""From a plan to batches."""

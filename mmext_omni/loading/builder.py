@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Mapping
+from dataclasses import replace as changed
 from typing import Any
 
 import torch
-from mmengine.dataset import pseudo_collate
-from mmengine.dist import sync_random_seed
-from mmengine.registry import DATA_SAMPLERS, DATASETS, FUNCTIONS
+from mmengine.dist import get_dist_info, sync_random_seed
 from torch.utils.data import DataLoader, IterableDataset
 
-from ..errors import ConfigError, check_count
+from ..errors import check_count
 from ..samplers import MPerClassSampler, OmniSampler
-from .loader import SeededDataLoader, StreamDataLoader
+from ..sources.checks import refuse_any
+from ..sources.parse import ALONE, parse_source
+from ..sources.parts import build_dataset
+from ..sources.source import IndexedSource, IterableSource
+from .loader import Loader
 
 
 def build_dataloader(
-    dataset: Any,
+    dataset: object,
     batch_size: int,
     num_workers: int = 0,
     *,
@@ -59,107 +61,58 @@ def build_dataloader(
     dataset = build_dataset(dataset)
     scale = check_count('num_gpus', num_gpus)
     scale = 1 if dist else scale
-    batch_size = check_count('batch_size', batch_size) * scale
-    collate_fn = options.pop('collate_fn', None) or getattr(dataset, 'collate_fn', None)
-    options.update(
+    cfg = dict(
+        options,
+        dataset=dataset,
+        batch_size=check_count('batch_size', batch_size) * scale,
         num_workers=check_count('num_workers', num_workers, minimum=0) * scale,
-        collate_fn=build_function(collate_fn or pseudo_collate),
-        worker_init_fn=build_function(options.get('worker_init_fn')),
-        dist=dist,
-        device=device,
+        collate_fn=options.get('collate_fn') or getattr(dataset, 'collate_fn', None),
+        worker_init_fn=options.get('worker_init_fn'),
+        max_bad_samples=max_bad_samples,
     )
+    for unused in ('generator', 'in_order'):  # the seed decides the order
+        cfg.pop(unused, None)
     ordering = dict(shuffle=shuffle, replace=replace, m_per_class=m_per_class)
-
+    own_seed, ranks = seed, get_dist_info() if dist else (0, 1)
     if isinstance(dataset, IterableDataset):
-        _refuse_any(
-            dict(ordering, max_bad_samples=max_bad_samples), 'an iterable dataset'
-        )
-        return StreamDataLoader(dataset, batch_size=batch_size, seed=seed, **options)
+        refuse_any(ordering, ordering, 'an iterable dataset')
+    else:
+        cfg.update(_samplers(cfg, dict(ordering, presharded=presharded), dist))
+        if seed is None:
+            seed = sync_random_seed() if dist else int(torch.randint(2**31, ()))
 
-    def build(seed: int) -> SeededDataLoader:
-        own = dict(options)
-        for key in ('sampler', 'batch_sampler'):
-            if own.get(key) is not None:
-                _refuse_any(dict(ordering, presharded=presharded), f'your own {key}')
-        if isinstance(own.get('sampler'), Mapping):
-            defaults = dict(dataset=dataset, seed=seed)
-            own['sampler'] = DATA_SAMPLERS.build(own['sampler'], default_args=defaults)
-        if own.get('batch_sampler') is None:
-            own['batch_size'] = batch_size
-            if own.get('sampler') is None:
-                own['sampler'] = _pick_sampler(
-                    dataset,
-                    batch_size,
-                    shuffle,
-                    replace,
-                    m_per_class,
-                    presharded,
-                    seed,
-                    dist,
-                )
-        return SeededDataLoader(
-            dataset, seed=seed, max_bad_samples=max_bad_samples, **own
-        )
-
-    if seed is not None:
-        return build(seed)
-    loader = build(sync_random_seed() if dist else int(torch.randint(2**31, ())))
-    loader.reseed = build
-    return loader
+    source = parse_source('main', cfg, ALONE, seed or 0)
+    if isinstance(source, IterableSource):
+        source = changed(source, sample_seed=own_seed, shards=ranks)
+    elif isinstance(source, IndexedSource) and own_seed is not None:
+        source = changed(source, make_loader=None)  # no run's seed replaces it
+    return Loader(changed(source, ranks=ranks, device=device))
 
 
-def _pick_sampler(
-    dataset: Any,
-    batch_size: int,
-    shuffle: bool | None,
-    replace: bool,
-    m_per_class: int | None,
-    presharded: bool | None,
-    seed: int,
-    dist: bool,
-) -> OmniSampler | MPerClassSampler:
+def _samplers(
+    cfg: Mapping[str, Any], ordering: Mapping[str, Any], dist: bool
+) -> dict[str, Any]:
+    """The ``sampler`` and ``batch_sampler`` of the dataloader dict."""
+    own = {k: cfg[k] for k in ('sampler', 'batch_sampler') if cfg.get(k) is not None}
+    for key in own:
+        refuse_any(ordering, ordering, f'your own {key}')
+    if own:
+        return {'sampler': None, **{key: _uncopied(one) for key, one in own.items()}}
+
+    dataset = cfg['dataset']
+    shuffle, replace, m_per_class, presharded = ordering.values()
     if m_per_class is None:
         m_per_class = getattr(dataset, 'm_per_class', None)
     if presharded is None:
         presharded = getattr(dataset, 'split_huge_listfile_byrank', False)
-    common: dict[str, Any] = dict(
-        shuffle=shuffle is None or shuffle, presharded=presharded, seed=seed, dist=dist
-    )
+    common = dict(shuffle=shuffle is None or shuffle, presharded=presharded, dist=dist)
     if not m_per_class:
-        return OmniSampler(dataset, replace=replace, **common)
-    _refuse_any(dict(replace=replace), f'm_per_class={m_per_class}')
-    return MPerClassSampler(dataset, m_per_class, batch_size, **common)
+        return dict(sampler=dict(common, type=OmniSampler, replace=replace))
+    refuse_any(ordering, ['replace'], f'm_per_class={m_per_class}')
+    sizes = dict(m_per_class=m_per_class, batch_size=cfg['batch_size'])
+    return dict(sampler=dict(common, type=MPerClassSampler, **sizes))
 
 
-def _refuse_any(settings: Mapping[str, Any], reason: str) -> None:
-    for key, value in settings.items():
-        if value:
-            raise ConfigError(
-                f'{key}={value!r} has no effect with {reason}. Remove it.'
-            )
-
-
-def build_dataset(dataset: Any) -> Any:
-    """The dataset of a config, fully initialised. An object is returned as it is."""
-    if isinstance(dataset, Mapping) and 'type' in dataset:
-        dataset = DATASETS.build(dataset)
-        if hasattr(dataset, 'full_init'):
-            dataset.full_init()
-    return dataset
-
-
-def build_function(function: Any) -> Any:
-    """The partial function that ``dict(type=..., **arguments)`` stands for."""
-    if not isinstance(function, Mapping):
-        return function
-    arguments = {key: value for key, value in function.items() if key != '_scope_'}
-    name = arguments.pop('type', None)
-    found: Callable[..., Any] | None = (
-        FUNCTIONS.get(name) if isinstance(name, str) else name
-    )
-    if not callable(found):
-        raise ConfigError(
-            f'found no function {name!r}. Register it in FUNCTIONS, or give its '
-            'dotted path.'
-        )
-    return partial(found, **arguments)
+def _uncopied(sampler: object) -> object:
+    """Behind a function, an object survives mmengine's deep copy of the config."""
+    return sampler if isinstance(sampler, Mapping) else dict(type=lambda **_: sampler)

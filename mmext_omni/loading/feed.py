@@ -1,167 +1,144 @@
-"""Runs the plan through the pool, and moves its cursor as batches are taken."""
+"""Turns a plan's iterations into batches, through one pool of workers."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any
 
-from ..hashing import derive_key
-from .indexed import IndexedSource
-from .plan import Iteration, Plan
-from .pool import RequestPool, WorkerSetup, pool_options
+import torch
+
+from ..compat.dataloader import worker_options
+from ..mixing.combine import Step
+from ..planning.cursor import Position
+from ..planning.order import Draw
+from ..planning.plan import Iteration, Plan
+from ..sources.source import IndexedSource
+from .bad_rows import BadRows
+from .pool import RequestPool, WorkerSetup
 from .prefetch import prefetch
-from .reader import Draw, Fetcher
-from .source import Source
+from .reader import Failure, Fetcher, Reader
+from .stream import Stream
 from .tagging import tag_batch
 
 
-class Step(NamedTuple):
-    """A step's sources, with a batch for each, or one for all if concatenated."""
-
-    sources: Sequence[str]
-    batches: Sequence[Any]
-
-
 class Feed:
-    """Supplies each iteration's steps. Changes take effect between iterations.
+    """Supplies the steps of the iteration at the plan's cursor.
 
     Args:
         plan: What to load.
-        options: The pool's DataLoader arguments.
         source_key: Where to write the source's name in a batch, if anywhere.
-        device: Where to prefetch batches to, if anywhere.
+        device: Where to prefetch batches to. By default main's.
     """
 
     def __init__(
         self,
         plan: Plan,
-        options: Mapping[str, Any],
-        source_key: str | None,
-        device: Any,
+        source_key: str | None = None,
+        device: str | torch.device | None = None,
     ) -> None:
         self.plan = plan
-        self.options = options
         self.source_key = source_key
-        self._device = device
-        self._pool: RequestPool | None = None
-        self._iterations: Iterator[Iteration] | None = None
+        self.options = worker_options(plan.main.loader)
+        self.bad_rows = {n: BadRows(s.max_bad_samples) for n, s in plan.sources.items()}
+        self.streams = {
+            name: Stream(source)
+            for name, source in plan.sources.items()
+            if not isinstance(source, IndexedSource)
+        }
+        self.pool: RequestPool | None = None
+        #: The iteration that has been begun, and is not committed yet.
+        self.in_hand: Iteration | None = None
+        self._device = device or plan.main.device
+        self._ahead: Iterator[Iteration] | None = None
+        self._answers: Iterator[tuple[list[object], list[Failure]]] = iter(())
         self._horizon = 0
-        self._must_restart = False
-        self._new_main: Source | None = None
-        self._begun = 0
+        # Of the streams that the iteration in hand has read: the state that they had
+        # before it, and the position that they have now.
+        self._stream_states: dict[str, Any] = {}
+        self._stream_positions: dict[str, Position] = {}
 
     @property
     def is_persistent(self) -> bool:
         return bool(self.options.get('persistent_workers'))
 
-    @property
-    def main(self) -> Source:
-        """The main source of the next iteration."""
-        return self._new_main or self.plan.main
+    def begin(self, horizon: int) -> Iterator[Step]:
+        """The iteration's steps, if there is one. Reads ahead to ``horizon``."""
+        if self._ahead is None or self.in_hand is not None or horizon != self._horizon:
+            self._ahead = self._read_ahead(horizon)
+        self.in_hand = next(self._ahead, None)
+        return map(self._take, self.in_hand.steps if self.in_hand else ())
 
-    @property
-    def next_iteration_number(self) -> int:
-        """The first iteration that a change made now can affect."""
-        return max(self._begun, self.plan.iteration)
+    def commit(self) -> set[str]:
+        """Move the plan past the iteration in hand, and name its sources."""
+        iteration, self.in_hand = self.in_hand, None
+        if iteration is None:
+            return set()
+        self.plan.commit(iteration, self._stream_positions)
+        self._stream_states, self._stream_positions = {}, {}
+        return {draw.source for draws in iteration.steps for draw in draws}
 
-    def start(self, seed: int) -> None:
-        """Go on from the plan's cursor. No worker starts before it is needed."""
-        self._begun = 0
-        self._seed = seed
-        for source in self.plan.sources.values():
-            source.start(seed)
+    def stream_state(self, name: str) -> Any:
+        """The state of a source's stream at the plan's cursor, if it has one."""
+        if name in self._stream_states:
+            return self._stream_states[name]
+        return self.streams[name].state_dict() if name in self.streams else None
 
     def replan(self) -> None:
-        """Throw away what was read ahead."""
-        self._iterations = None
-
-    def restart_workers(self) -> None:
-        """Load the next iteration in new processes."""
-        self._must_restart = True
-
-    def replace_main(self, source: Source) -> None:
-        """Use ``source`` as main from the next iteration, on a new pass."""
-        self.plan.check_fits(source)
-        self._new_main = source
-
-    def next_iteration(self, horizon: int) -> Iterator[Step]:
-        """The steps of the iteration at the cursor, read ahead up to ``horizon``."""
-        self._apply_changes()
-        if self._iterations is None or horizon != self._horizon:
-            self._iterations = self._read_ahead(horizon)
-        iteration = next(self._iterations)
-        self._begun = self.plan.iteration + 1
-        for draws in iteration.steps:
-            yield self._take(draws)
-        self.plan.finish(iteration)
+        """Throw away what was read ahead, from the next iteration on."""
+        self._ahead = None
 
     def close_pool(self) -> None:
         """End the pool's workers. Streams keep theirs, and their place."""
-        pool, self._pool, self._iterations = self._pool, None, None
-        self._answers: Iterator[Any] = iter(())
+        pool, self.pool, self._ahead, self._answers = self.pool, None, None, iter(())
         if pool is not None:
             pool.close()
 
     def close(self) -> None:
         """End every worker."""
         self.close_pool()
-        for source in self.plan.sources.values():
-            source.close()
-
-    def _apply_changes(self) -> None:
-        if self._new_main is not None:
-            new, old, self._new_main = self._new_main, self.plan.main, None
-            self.close_pool()
-            old.close()
-            new.position = old.position
-            new.position.begin_new_pass()
-            new.start(self._seed)
-            self.plan.sources[old.name] = new
-            if isinstance(new, IndexedSource):
-                self.options = pool_options(new.loader)
-        if self._must_restart:
-            self._must_restart = False
-            self.close_pool()
-            for source in self.plan.sources.values():
-                source.restart()
+        for stream in self.streams.values():
+            stream.close()
 
     def _read_ahead(self, horizon: int) -> Iterator[Iteration]:
-        self._pool = self._pool or self._make_pool()
+        self.pool = self.pool or self._make_pool()
         self._horizon = horizon
-        iterations, ahead = itertools.tee(self.plan.upcoming(horizon))
+        iterations, ahead = itertools.tee(self.plan.read(horizon))
         requests = (draws for iteration in ahead for draws in iteration.steps)
-        self._answers = prefetch(self._pool.load(requests), self._device)
+        self._answers = prefetch(self.pool.load(requests), self._device)
         return iterations
 
     def _make_pool(self) -> RequestPool:
-        sources = [
-            s for s in self.plan.sources.values() if isinstance(s, IndexedSource)
-        ]
-        for source in sources:
-            source.restart()
-        readers = {source.name: source.reader() for source in sources}
-        ranks = self.plan.main.ranks
+        plan = self.plan
+        pooled = [s for s in plan.sources.values() if isinstance(s, IndexedSource)]
+        readers = {source.name: Reader(source) for source in pooled}
+        init_fns = [(source.dataset, source.loader.worker_init_fn) for source in pooled]
         return RequestPool(
-            Fetcher(readers, concat=self.plan.mix.combine == 'concat'),
-            WorkerSetup(ranks, [(s.dataset, s.loader.worker_init_fn) for s in sources]),
-            derive_key(self._seed, ranks[0], self.plan.iteration),
-            **(self.options if sources else {}),
+            Fetcher(readers, plan.combination.collates_together),
+            WorkerSetup(plan.main.ranks, init_fns),
+            plan.worker_seed,
+            **(self.options if pooled else {}),
         )
 
     def _take(self, draws: Sequence[Draw]) -> Step:
         batches, failures = next(self._answers)
-        sources = self.plan.sources
         for failure in failures:
-            sources[failure.source].bad_rows.report(failure)
+            self.bad_rows[failure.source].report(failure)
         names = [draw.source for draw in draws]
-        tags: Sequence[Any] = names
-        if self.plan.mix.combine == 'concat':
-            for name in names:
-                sources[name].consume(None)
+        for number, name in enumerate(names):
+            if name in self.streams:
+                batches[number] = self._read_stream(name)
+        if self.source_key is None:
+            return Step(names, batches)
+        tags: Sequence[str | list[str]] = names
+        if self.plan.combination.collates_together:
             tags = [[draw.source for draw in draws for _ in draw.rows or ()]]
-        else:
-            batches = [sources[n].consume(batch) for n, batch in zip(names, batches)]
-        if self.source_key is not None:
-            batches = [tag_batch(b, self.source_key, t) for b, t in zip(batches, tags)]
-        return Step(names, batches)
+        tagged = [tag_batch(b, self.source_key, tag) for b, tag in zip(batches, tags)]
+        return Step(names, tagged)
+
+    def _read_stream(self, name: str) -> object:
+        self._stream_states[name] = self.stream_state(name)
+        position = self._stream_positions.get(name, self.plan.cursor.positions[name])
+        seed = self.plan.sources[name].seed
+        batch, self._stream_positions[name] = self.streams[name].read(position, seed)
+        return batch

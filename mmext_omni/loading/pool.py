@@ -3,52 +3,24 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch.utils.data import DataLoader
 
-from ..compat.dataloader import show_dataset_to_worker, stop_iterator
+from ..compat.dataloader import show_dataset_to_worker, stop_iterator, usable_options
+from ..ranks import Ranks
 from .workers import set_ranks, starting_workers, watch_parent
-
-#: The DataLoader arguments that are about processes, and not about a dataset.
-POOL_KEYS = (
-    'num_workers',
-    'prefetch_factor',
-    'pin_memory',
-    'persistent_workers',
-    'timeout',
-    'multiprocessing_context',
-    'pin_memory_device',
-    'in_order',
-)
-_NEEDS_WORKERS = (
-    'prefetch_factor',
-    'persistent_workers',
-    'timeout',
-    'multiprocessing_context',
-)
-
-
-def pool_options(loader: Any) -> dict[str, Any]:
-    """The ``POOL_KEYS`` of a built DataLoader."""
-    return {key: getattr(loader, key) for key in POOL_KEYS if hasattr(loader, key)}
-
-
-def usable_options(options: Mapping[str, Any]) -> dict[str, Any]:
-    """Drop what torch refuses without workers, so that ``num_workers=0`` just works."""
-    unusable = () if options.get('num_workers') else _NEEDS_WORKERS
-    return {key: value for key, value in options.items() if key not in unusable}
 
 
 @dataclass
 class WorkerSetup:
     """Prepares a worker, and runs each user's ``worker_init_fn`` on their dataset."""
 
-    ranks: tuple[int, int]
-    datasets: Sequence[tuple[Any, Callable[[int], None] | None]]
+    ranks: Ranks
+    datasets: Sequence[tuple[object, Callable[[int], None] | None]]
     parent: int = 0
 
     def __call__(self, worker_id: int) -> None:
@@ -101,7 +73,7 @@ class RequestPool(WorkerPool):
     """A pool that answers requests, in order, with ``fetcher[request]``."""
 
     def __init__(
-        self, fetcher: Any, setup: WorkerSetup, seed: int, **options: Any
+        self, fetcher: object, setup: WorkerSetup, seed: int, **options: Any
     ) -> None:
         self._requests = _Requests()
         super().__init__(
@@ -129,5 +101,5 @@ class _Requests:
         return self.pending
 
 
-def _unchanged(answer: Any) -> Any:
+def _unchanged(answer: object) -> object:
     return answer

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from mmengine.device import get_device
 from mmengine.structures import BaseDataElement
+from mmengine.utils import apply_to
 from torch import Tensor
 
 
@@ -39,7 +40,7 @@ class DevicePrefetcher:
             raise AttributeError(name)
         return getattr(self.loader, name)
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         # Hooks restart a loader's workers by assigning to it.
         if name in vars(self):
             vars(self)[name] = value
@@ -64,7 +65,7 @@ def prefetch(
 def _prefetch_to_cuda(batches: Iterator[Any], device: torch.device) -> Iterator[Any]:
     side_stream = torch.cuda.Stream(device)
 
-    def begin_copy(batch: Any) -> tuple[Any, list[Tensor], Any]:
+    def begin_copy(batch: object) -> tuple[Any, list[Tensor], Any]:
         copies = []
 
         def to_device(tensor: Tensor) -> Tensor:
@@ -78,7 +79,7 @@ def _prefetch_to_cuda(batches: Iterator[Any], device: torch.device) -> Iterator[
         with torch.cuda.stream(side_stream):
             return map_tensors(batch, to_device), copies, side_stream.record_event()
 
-    def hand_over(batch: Any, copies: list[Tensor], copied: Any) -> Any:
+    def hand_over(batch: object, copies: list[Tensor], copied: torch.Event) -> Any:
         stream = torch.cuda.current_stream(device)
         stream.wait_event(copied)
         for tensor in copies:
@@ -95,24 +96,20 @@ def _prefetch_to_cuda(batches: Iterator[Any], device: torch.device) -> Iterator[
         yield hand_over(*in_flight)
 
 
-def map_tensors(data: Any, convert: Callable[[Tensor], Tensor]) -> Any:
+def map_tensors(data: object, convert: Callable[[Tensor], Tensor]) -> Any:
     """A copy of ``data``, in the same containers, with every tensor converted."""
-    if isinstance(data, Tensor):
-        return convert(data)
-    if isinstance(data, BaseDataElement):
-        element = data.new()
-        element.set_data(
-            {key: map_tensors(value, convert) for key, value in data.items()}
-        )
-        return element
-    if isinstance(data, Mapping):
-        mapping = copy.copy(data) if isinstance(data, MutableMapping) else {}
-        mapping.update(
-            {key: map_tensors(value, convert) for key, value in data.items()}
-        )
+
+    def visit(item: Tensor | BaseDataElement | Mapping[str, object]) -> object:
+        if isinstance(item, Tensor):
+            return convert(item)
+        values = map_tensors(dict(item.items()), convert)
+        if isinstance(item, BaseDataElement):
+            return item.new(**values)
+        mapping = copy.copy(item) if isinstance(item, MutableMapping) else {}
+        mapping.update(values)
         return mapping
-    if isinstance(data, tuple) and hasattr(data, '_fields'):
-        return type(data)(*(map_tensors(item, convert) for item in data))
-    if type(data) in (list, tuple):
-        return type(data)(map_tensors(item, convert) for item in data)
-    return data
+
+    # `apply_to` itself looks inside dicts, lists and tuples.
+    return apply_to(
+        data, lambda item: isinstance(item, (Tensor, BaseDataElement, Mapping)), visit
+    )

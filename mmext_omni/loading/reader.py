@@ -2,110 +2,100 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from torch.utils.data import Subset
 
 from ..errors import SampleError, describe
 from ..hashing import derive_key, hash_at
-from .seeding import seed_host
-
-
-class Draw(NamedTuple):
-    """One batch of a source, before anything is loaded."""
-
-    source: str
-    pass_index: int = 0
-    #: How many rows this rank has drawn earlier in the pass.
-    offset: int = 0
-    #: ``None`` for a stream, which picks its own.
-    rows: Sequence[Any] | None = None
+from ..planning.order import Draw
+from ..seeding import seed_host
+from ..sources.source import IndexedSource
 
 
 class Failure(NamedTuple):
     """A row that could not be loaded, and was swapped for another."""
 
     source: str
-    row: Any
+    row: object
     error: str
 
 
-@dataclass
 class Reader:
     """Loads a source's rows, each seeded by its place in the pass's global order."""
 
-    name: str
-    dataset: Any
-    collate_fn: Callable[[list[Any]], Any]
-    seed: int
-    ranks: tuple[int, int]
-    max_bad_samples: int = 0
-
-    def __post_init__(self) -> None:
-        self._key = derive_key(self.seed, 'samples')
-        inner = self.dataset
+    def __init__(self, source: IndexedSource) -> None:
+        # Not the source itself, whose sampler a spawned worker could not unpickle.
+        self._name, self._ranks = source.name, source.ranks
+        self._dataset, self._collate_fn = source.dataset, source.loader.collate_fn
+        self._budget = source.max_bad_samples
+        self._key = derive_key(source.seed, 'samples')
+        inner = source.dataset
         while isinstance(inner, Subset):  # its `__getitems__` is only a loop
             inner = inner.dataset
         self._reads_batches = bool(getattr(inner, '__getitems__', None))
 
-    def read(self, draw: Draw, failures: list[Failure]) -> list[Any]:
+    def read(self, draw: Draw, failures: list[Failure]) -> list[object]:
         """The samples of ``draw``. Rows that were swapped are added to ``failures``."""
-        rows = draw.rows or ()
-        key, first = self._locate(draw)
-        if self._reads_batches:
-            seed_host(hash_at(key, first))
-            try:
-                return self.dataset.__getitems__(rows)
-            except Exception as error:
-                if not hasattr(self.dataset, '__getitem__'):
-                    raise self._error(f'indices {rows}', error) from error
-                # Otherwise find the culprit, row by row.
-        stride = self.ranks[1]
-        return [
-            self._read_row(row, hash_at(key, first + number * stride), failures)
-            for number, row in enumerate(rows)
-        ]
+        if not self._reads_batches:
+            return self._read_rows(draw, failures)
+        seed_host(hash_at(*self._locate(draw)))
+        try:
+            return self._dataset.__getitems__(draw.rows)
+        except Exception as error:
+            known = len(failures)
+            samples = self._read_rows(draw, failures)
+            if len(failures) == known:  # no row is to blame
+                raise self._error(f'indices {draw.rows}', error) from error
+            return samples
 
-    def collate(self, draw: Draw, samples: list[Any]) -> Any:
+    def collate(self, draw: Draw, samples: list[object]) -> object:
         """Collate ``samples``, seeded by the place of ``draw``."""
         key, first = self._locate(draw)
         seed_host(hash_at(key, -1 - first))
         try:
-            return self.collate_fn(samples)
+            return self._collate_fn(samples)
         except Exception as error:
             raise self._error(f'collating indices {draw.rows}', error) from error
 
     def _locate(self, draw: Draw) -> tuple[int, int]:
-        rank, world_size = self.ranks
+        rank, world_size = self._ranks
         return hash_at(self._key, draw.pass_index), draw.offset * world_size + rank
 
-    def _read_row(self, row: Any, bits: int, failures: list[Failure]) -> Any:
-        failed: list[Any] = []
+    def _read_rows(self, draw: Draw, failures: list[Failure]) -> list[object]:
+        (key, first), stride = self._locate(draw), self._ranks[1]
+        return [
+            self._read_row(row, hash_at(key, first + number * stride), failures)
+            for number, row in enumerate(draw.rows or ())
+        ]
+
+    def _read_row(self, row: object, bits: int, failures: list[Failure]) -> object:
+        dataset, failed = self._dataset, []
         while True:
             seed_host(bits)
             try:
-                return self.dataset[row]
+                if self._reads_batches:
+                    return dataset.__getitems__([row])[0]
+                return dataset[row]
             except Exception as error:
                 failed.append(row)
-                if len(failed) > self.max_bad_samples or len(failed) >= len(
-                    self.dataset
-                ):
+                if len(failed) > self._budget or len(failed) >= len(dataset):
                     raise self._error(f'index {row}', error, failed) from error
-                failures.append(Failure(self.name, row, describe(error)))
+                failures.append(Failure(self._name, row, describe(error)))
             while row in failed:
                 bits = hash_at(bits, 1)
-                row = bits % len(self.dataset)
+                row = bits % len(dataset)
 
     def _error(
-        self, where: str, error: Exception, failed: Sequence[Any] = ()
+        self, where: str, error: Exception, failed: Sequence[object] = ()
     ) -> SampleError:
-        message = f'source {self.name!r}, {where}: {describe(error)}'
+        message = f'source {self._name!r}, {where}: {describe(error)}'
         if len(failed) > 1:
             message += (
                 f'\nIt stood in for the failing indices {failed[:-1]}, with '
-                f'max_bad_samples={self.max_bad_samples}.'
+                f'max_bad_samples={self._budget}.'
             )
         return SampleError(message)
 
@@ -115,21 +105,18 @@ class Fetcher:
     """The pool's dataset: its index is a step's draws, and its item their batches."""
 
     readers: Mapping[str, Reader]
-    concat: bool = False
+    collates_together: bool
 
-    def __getitem__(self, draws: Sequence[Draw]) -> tuple[list[Any], list[Failure]]:
+    def __getitem__(self, draws: Sequence[Draw]) -> tuple[list[object], list[Failure]]:
         failures: list[Failure] = []
-        if self.concat:
-            samples = [
-                sample
-                for draw in draws
-                for sample in self.readers[draw.source].read(draw, failures)
-            ]
-            return [self.readers[draws[0].source].collate(draws[0], samples)], failures
-        return [self._batch(draw, failures) for draw in draws], failures
+        groups = [draws] if self.collates_together else [(draw,) for draw in draws]
+        return [self._batch(group, failures) for group in groups], failures
 
-    def _batch(self, draw: Draw, failures: list[Failure]) -> Any:
-        if draw.rows is None:
+    def _batch(self, draws: Sequence[Draw], failures: list[Failure]) -> object:
+        first, *others = draws
+        if first.rows is None:
             return None
-        reader = self.readers[draw.source]
-        return reader.collate(draw, reader.read(draw, failures))
+        samples = self.readers[first.source].read(first, failures)
+        for draw in others:
+            samples = [*samples, *self.readers[draw.source].read(draw, failures)]
+        return self.readers[first.source].collate(first, samples)

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Mapping, MutableMapping
-from typing import Any
+from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 
 from mmengine.structures import BaseDataElement
 
 from ..errors import ConfigError
 
 
-def tag_batch(batch: Any, key: str, source: str | list[str]) -> Any:
+def tag_batch(batch: object, key: str, source: str | list[str]) -> object:
     """Put ``source`` under ``key``, in the batch and in each data sample's metainfo.
 
     Args:
@@ -45,7 +44,7 @@ def _first(source: str | list[str]) -> str:
     return source if isinstance(source, str) else source[0]
 
 
-def _sample_columns(data: Any) -> Iterator[Any]:
+def _sample_columns(data: object) -> Iterator[Sequence[BaseDataElement]]:
     """Each list of data samples in ``data``."""
     if isinstance(data, Mapping):
         data = list(data.values())

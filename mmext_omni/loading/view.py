@@ -1,60 +1,137 @@
-"""What hooks see as ``runner.train_dataloader``."""
+"""What hooks see as the Runner's loaders."""
 
 from __future__ import annotations
 
+import copy
+import io
+import itertools
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
-from ..compat.dataloader import RestartableDataLoader
-from .feed import Feed
-from .order import copy_sampler
+from mmengine.dataset import InfiniteSampler
+
+from ..compat.dataloader import RestartableDataLoader, parts_of
+from ..errors import blame
+from ..sources.source import (
+    IndexedSource,
+    IterableSource,
+    Source,
+    row_sampler,
+    set_epoch,
+)
+from .passes import Passes
 from .tagging import tag_batch
+from .training import TrainingFeed
 
 
-class MainView(RestartableDataLoader):
+class LoaderView:
+    """Has the attributes of the loader of ``source``, which may be of any class."""
+
+    source: Source
+
+    @property
+    def dataset(self) -> Any:
+        return self.source.dataset
+
+    def __getattr__(self, name: str) -> Any:
+        if not vars(self):  # asked while being copied
+            raise AttributeError(name)
+        return getattr(self.source.loader, name)
+
+
+class MainView(LoaderView, RestartableDataLoader):  # type: ignore[override]
     """Main's loader, as long as an epoch. Nothing done to it moves the plan."""
 
-    def __init__(self, feed: Feed, length: int) -> None:
+    def __init__(self, feed: TrainingFeed, length: int) -> None:
         # DataLoader's own attributes stay unset, so that main's show through.
         self._feed = feed
         self._length = length
 
-    def __getattr__(self, name: str) -> Any:
-        if name == '_feed':  # asked while being copied
-            raise AttributeError(name)
-        main = self._feed.main
-        if name in ('dataset', 'batch_size'):
-            return getattr(main, name)
-        if name in ('sampler', 'batch_sampler'):
-            return _SamplerView(getattr(main.loader, name, None), main.dataset)
-        if name in self._feed.options:
-            return self._feed.options[name]
-        return getattr(main.loader, name)
+    @property
+    def source(self) -> Source:  # type: ignore[override]
+        return self._feed.main
 
-    def __len__(self) -> int:
-        return self._length
+    @property
+    def batch_size(self) -> int | None:  # type: ignore[override]
+        return self.source.batch_size
 
-    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
-        main, key = self._feed.main, self._feed.source_key
-        remaining = self._length
-        while remaining:
-            before = remaining
-            for batch in main.side_batches():
-                yield batch if key is None else tag_batch(batch, key, main.name)
-                if (remaining := remaining - 1) == 0:
-                    return
-            if remaining == before:
-                return
+    @property
+    def sampler(self) -> _SamplerView:  # type: ignore[override]
+        return _SamplerView(self.source, 'sampler')
+
+    @property
+    def batch_sampler(self) -> _SamplerView:  # type: ignore[override]
+        return _SamplerView(self.source, 'batch_sampler')
 
     def restart_workers(self) -> None:
         self._feed.restart_workers()
 
+    def __len__(self) -> int:
+        return self._length
+
+    def __iter__(self) -> Iterator[object]:  # type: ignore[override]
+        key, name = self._feed.source_key, self.source.name
+        for batch in itertools.islice(self._passes_aside(), self._length):
+            yield batch if key is None else tag_batch(batch, key, name)
+
+    def _passes_aside(self) -> Iterator[object]:
+        """Main's current pass, again and again."""
+        pass_index = self._feed.plan.cursor.positions[self.source.name].passes
+        while True:
+            source, is_empty = self.source, True
+            batches = source.loader
+            if isinstance(source, (IndexedSource, IterableSource)):
+                parts = parts_of(_spare_loader(source), persistent_workers=False)
+                set_epoch(pass_index, parts.batch_sampler)
+                batches = Passes().read(replace(source, loader=parts), pass_index)
+            for batch in batches:
+                is_empty = False
+                yield batch
+            if is_empty:
+                return
+
+
+def _spare_loader(source: Source) -> Any:
+    """The parts of ``source``, with samplers that training does not read."""
+    spare = source.afresh(source.seed).loader
+    names = [key for key in ('sampler', 'batch_sampler') if hasattr(spare, key)]
+    rows = row_sampler(getattr(spare, 'batch_sampler', None))
+    if rows is not row_sampler(getattr(source.loader, 'batch_sampler', None)):
+        return spare
+    # The user made these samplers, so there is no config to build them from.
+    files = [
+        v for v in getattr(rows, '__dict__', {}).values() if isinstance(v, io.IOBase)
+    ]
+    shared = {id(part): part for part in (source.dataset, *files)}
+    if type(rows) is InfiniteSampler:  # holds a generator
+        shared[id(rows)] = InfiniteSampler(rows.dataset, rows.shuffle, rows.seed)
+    with blame("to copy main's sampler for a hook, give train_dataloader as a dict"):
+        copies = {key: copy.deepcopy(getattr(spare, key), shared) for key in names}
+    twin = copy.copy(spare)
+    vars(twin).update(copies)
+    return twin
+
 
 class _SamplerView:
-    """A sampler that hooks may read and change, but whose epoch is the plan's."""
+    """A sampler that hooks may read and change, but whose epoch is the plan's.
 
-    def __init__(self, sampler: Any, dataset: Any) -> None:
-        vars(self).update(_sampler=sampler, _dataset=dataset)
+    Args:
+        source: Main.
+        path: The attributes that lead from its loader to the sampler.
+    """
+
+    def __init__(self, source: Source, *path: str) -> None:
+        vars(self).update(_source=source, _path=path)
+
+    def _find(self, loader: object) -> Any:
+        for name in self._path:
+            loader = getattr(loader, name, None)
+        return loader
+
+    @property
+    def _sampler(self) -> Any:
+        return self._find(self._source.loader)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -67,11 +144,15 @@ class _SamplerView:
         return len(self._sampler)
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(copy_sampler(self._sampler, self._dataset))
+        spare = self._find(_spare_loader(self._source))
+        set_epoch(getattr(row_sampler(self._sampler), 'epoch', 0), spare)
+        return iter(spare)
 
     def __getattr__(self, name: str) -> Any:
         value = getattr(self._sampler, name)
-        return _SamplerView(value, self._dataset) if name == 'sampler' else value
+        if name == 'sampler':
+            return _SamplerView(self._source, *self._path, name)
+        return value
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         setattr(self._sampler, name, value)

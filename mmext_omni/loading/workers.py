@@ -14,13 +14,15 @@ from multiprocessing import get_start_method, parent_process, resource_tracker
 from mmengine.dist import get_dist_info, is_distributed
 from torch.utils.data import get_worker_info
 
+from ..ranks import Ranks
+
 STOP_SIGNALS = [
     getattr(signal, n) for n in ('SIGTERM', 'SIGUSR1') if hasattr(signal, n)
 ]
 _POLL_SECONDS = 0.5
 
 # The rank and world size that a loader has fixed for its dataset's code.
-_ranks: tuple[int, int] | None = None
+_ranks: Ranks | None = None
 _watched_pid: int | None = None
 _shield_owners: weakref.WeakSet[object] = weakref.WeakSet()
 _forks_are_hooked = False
@@ -47,11 +49,21 @@ def worker_shard() -> tuple[int, int]:
     return rank * worker.num_workers + worker.id, world_size * worker.num_workers
 
 
-def set_ranks(ranks: tuple[int, int] | None) -> tuple[int, int] | None:
-    """Fix the rank and world size for ``worker_shard``, and return the former ones."""
+def set_ranks(ranks: Ranks | None) -> None:
+    """Fix the rank and world size for ``worker_shard``."""
     global _ranks
-    former, _ranks = _ranks, ranks
-    return former
+    _ranks = ranks
+
+
+@contextmanager
+def acting_as(ranks: Ranks) -> Iterator[None]:
+    """``set_ranks`` inside, for a dataset that is read in the caller's process."""
+    former = _ranks
+    set_ranks(ranks)
+    try:
+        yield
+    finally:
+        set_ranks(former)
 
 
 def watch_parent(parent: int) -> None:

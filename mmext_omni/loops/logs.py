@@ -8,16 +8,15 @@ from typing import Any
 from mmengine.logging import HistoryBuffer, MessageHub
 
 from ..compat.history import Gauge, GrowingHistory
-from ..loading.plan import Plan
-from .steps import LogVars, StepLogs, detach
+from ..loading.feed import Feed
+from ..mixing.combine import LogVars, StepLogs, detach
 
 
 class TrainLogs:
     """Writes what a run's sources log, and keeps a long history cheap."""
 
-    def __init__(self, hub: MessageHub, plan: Plan) -> None:
-        self._hub = hub
-        self._plan = plan
+    def __init__(self, hub: MessageHub, feed: Feed) -> None:
+        self._hub, self._feed, plan = hub, feed, feed.plan
         self._several = len(plan.sources) > 1
         self._unlabelled = plan.main.name if plan.mix.main_leads else None
         self._known_keys = 0
@@ -28,7 +27,7 @@ class TrainLogs:
             return steps[0].plain
         values: dict[str, list[Any]] = {}
         for step in steps:
-            for source, log_vars in step.by_source.items():
+            for source, log_vars in step.by_source:
                 if source != self._unlabelled and log_vars:
                     for key, value in log_vars.items():
                         values.setdefault(f'{key}/{source}', []).append(detach(value))
@@ -37,14 +36,17 @@ class TrainLogs:
 
     def count(self, names: Iterable[str]) -> None:
         """Log how much of these sources has been consumed."""
+        plan = self._feed.plan
         for name in names:
-            source = self._plan.sources[name]
+            source, position = plan.sources[name], plan.cursor.positions[name]
             if self._several:
-                if source.global_batch or source.position.samples:
-                    self._show(f'train/samples/{name}', source.position.samples)
-                self._show(f'train/passes/{name}', source.passes)
-            if source.bad_rows.budget:
-                self._show(f'train/bad_samples/{name}', len(source.bad_rows.rows))
+                if source.global_batch or position.samples:
+                    self._show(f'train/samples/{name}', position.samples)
+                passes = position.in_passes(source.pass_length)
+                self._show(f'train/passes/{name}', passes)
+            if source.max_bad_samples:
+                bad_rows = self._feed.bad_rows[name].rows
+                self._show(f'train/bad_samples/{name}', len(bad_rows))
 
     def _show(self, key: str, value: float) -> None:
         # Not through `update_scalar`: the cursor restores these, not the hub.

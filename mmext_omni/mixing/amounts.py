@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Union
+from typing import Union
 
 from ..errors import ConfigError, blame, check_keys, is_number
+from ..settings import plain
 
 Amounts = Union[Mapping[str, float], Sequence[float]]
 
 
-def read_amounts(key: str, amounts: Any, names: Sequence[str]) -> list[float]:
+def read_amounts(key: str, amounts: object, names: Sequence[str]) -> list[float]:
     """One number for each of ``names``, none negative and not all zero.
 
     >>> read_amounts('ratio', dict(web=1, main=2), ['main', 'web'])
     [2.0, 1.0]
     """
-    if hasattr(amounts, 'tolist'):
-        amounts = amounts.tolist()
+    amounts = plain(amounts)
     listed = ', '.join(map(repr, names))
     if isinstance(amounts, Mapping):
         with blame(key):
@@ -36,7 +36,7 @@ def read_amounts(key: str, amounts: Any, names: Sequence[str]) -> list[float]:
             f'or a list in the order {listed}.'
         )
     # Hooks compute weights from metrics, which may be tensors.
-    values = [value.tolist() if hasattr(value, 'tolist') else value for value in values]
+    values = list(map(plain, values))
     for name, value in zip(names, values):
         if not is_number(value) or value < 0:
             raise ConfigError(

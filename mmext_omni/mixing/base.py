@@ -12,6 +12,11 @@ from typing import Any
 from mmengine.registry import Registry
 
 from ..errors import ConfigError, blame, check_keys
+from ..settings import Settings, arguments
+from .amounts import Amounts
+
+#: What a mix hands from one iteration to the next: plain values of its own choice.
+Memory = Any
 
 
 @dataclass(frozen=True)
@@ -46,12 +51,21 @@ class Mix(ABC):
     iteration again. So it must change nothing, and use no global generator.
     """
 
-    #: How an iteration's batches make one step; ``None`` for a step each.
+    #: How an iteration's batches make one step, as in ``JointMix``; ``None`` for a
+    #: step each.
     combine: str | None = None
+    #: For ``'sum'``, a factor for each source's loss.
+    loss_weights: Amounts | None = None
     #: Whether the plain log keys are main's, so that it needs none of its own.
     main_leads = False
 
     run: RunShape
+
+    def __init_subclass__(cls) -> None:
+        # A parent's closed formulas hold only for the parent's choices.
+        for name in ('count_steps', 'count_batches'):
+            if 'choose' in vars(cls) and name not in vars(cls):
+                setattr(cls, name, getattr(Mix, name))
 
     def epoch_length(self, sources: Sequence[SourceShape]) -> int | None:
         """The default iterations per epoch, or ``None`` if a size is missing."""
@@ -62,7 +76,7 @@ class Mix(ABC):
         self.run = run
 
     @abstractmethod
-    def choose(self, iteration: int, memory: Any) -> tuple[Sequence[str], Any]:
+    def choose(self, iteration: int, memory: Memory) -> tuple[Sequence[str], Memory]:
         """Name the source of each batch of ``iteration``.
 
         Args:
@@ -74,14 +88,12 @@ class Mix(ABC):
             The names, and the memory for the next call.
         """
 
-    def count_steps(self, start: int, stop: int, memory: Any = None) -> int:
-        """The exact number of steps in iterations ``start`` to ``stop``."""
-        if self.combine is not None:
-            return stop - start
+    def count_steps(self, start: int, stop: int, memory: Memory = None) -> int:
+        """The exact steps in iterations ``start`` to ``stop``, at one a batch."""
         return sum(map(len, self.replay(start, stop, memory)))
 
     def count_batches(
-        self, start: int, stop: int, memory: Any = None
+        self, start: int, stop: int, memory: Memory = None
     ) -> Mapping[str, float]:
         """The batches expected of each source in iterations ``start`` to ``stop``."""
         counts = Counter(dict.fromkeys(self.run.names, 0))
@@ -90,7 +102,7 @@ class Mix(ABC):
         return counts
 
     def replay(
-        self, start: int, stop: int, memory: Any = None
+        self, start: int, stop: int, memory: Memory = None
     ) -> Iterator[Sequence[str]]:
         """The sources of each iteration from ``start`` to ``stop``."""
         for iteration in range(start, stop):
@@ -98,7 +110,7 @@ class Mix(ABC):
             yield names
 
 
-def _build_mix(cfg: Mix | Mapping[str, Any], registry: Registry) -> Mix:
+def _build_mix(cfg: Mix | Settings, registry: Registry) -> Mix:
     # mmengine's builder would warn that this registry lacks the toolbox's scope.
     if isinstance(cfg, Mix):
         return cfg
@@ -107,11 +119,12 @@ def _build_mix(cfg: Mix | Mapping[str, Any], registry: Registry) -> Mix:
             f"mix must be a dict with a type, such as dict(type='RatioMix'), but is "
             f'{cfg!r}.'
         )
-    args = {key: value for key, value in cfg.items() if key != '_scope_'}
+    args = arguments(cfg)
     kind = args.pop('type')
     if isinstance(kind, str):
+        kind = registry.get(kind) or kind  # a dumped config has the dotted path
+    if not callable(kind):
         check_keys('mix', [kind], registry.module_dict)
-        kind = registry.module_dict[kind]
     with blame(kind.__name__):
         parameters = inspect.signature(kind).parameters
         if all(p.kind is not p.VAR_KEYWORD for p in parameters.values()):

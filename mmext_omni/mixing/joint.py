@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from ..errors import ConfigError, check_choice
-from .amounts import Amounts, read_amounts
-from .base import MIXES, Mix, RunShape, SourceShape
+from .amounts import Amounts
+from .base import MIXES, Memory, Mix, RunShape, SourceShape
+from .combine import COMBINATIONS
 
 
 @MIXES.register_module()
@@ -34,7 +34,7 @@ class JointMix(Mix):
         length: str = 'main',
         loss_weights: Amounts | None = None,
     ) -> None:
-        check_choice('combine', combine, ('concat', 'tuple', 'dict', 'sum'))
+        check_choice('combine', combine, [name for name in COMBINATIONS if name])
         check_choice('length', length, ('main', 'min', 'max'))
         if loss_weights is not None and combine != 'sum':
             raise ConfigError(
@@ -54,14 +54,12 @@ class JointMix(Mix):
 
     def bind(self, run: RunShape) -> None:
         super().bind(run)
-        self._names = names = run.names
-        given = [1] * len(names) if self.loss_weights is None else self.loss_weights
-        self.loss_factors = read_amounts('loss_weights', given, names)
+        self._names = run.names
 
-    def choose(self, iteration: int, memory: Any) -> tuple[Sequence[str], Any]:
+    def choose(self, iteration: int, memory: Memory) -> tuple[Sequence[str], Memory]:
         return self._names, None
 
     def count_batches(
-        self, start: int, stop: int, memory: Any = None
+        self, start: int, stop: int, memory: Memory = None
     ) -> Mapping[str, float]:
         return dict.fromkeys(self._names, stop - start)

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from ..errors import ConfigError
 from .amounts import Amounts, read_amounts
-from .base import MIXES, Mix, RunShape
+from .base import MIXES, Memory, Mix, RunShape
 
 
 @MIXES.register_module()
@@ -46,14 +45,14 @@ class RatioMix(Mix):
         self._alone = (main,)
         self._full = (main, *(n for n in others for _ in range(self._others[n])))
 
-    def choose(self, iteration: int, memory: Any) -> tuple[Sequence[str], Any]:
+    def choose(self, iteration: int, memory: Memory) -> tuple[Sequence[str], Memory]:
         return self._alone if iteration % self._period else self._full, None
 
-    def count_steps(self, start: int, stop: int, memory: Any = None) -> int:
+    def count_steps(self, start: int, stop: int, memory: Memory = None) -> int:
         return sum(self.count_batches(start, stop).values())
 
     def count_batches(
-        self, start: int, stop: int, memory: Any = None
+        self, start: int, stop: int, memory: Memory = None
     ) -> Mapping[str, int]:
         rounds = len(range(start + -start % self._period, stop, self._period))
         others = {name: rounds * count for name, count in self._others.items()}

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
 from ..errors import ConfigError, blame, check_choice, check_count, check_positive
 from ..hashing import derive_key, uniform_at
+from ..settings import Settings
 from .amounts import Amounts, read_amounts
-from .base import MIXES, Mix, RunShape, SourceShape
+from .base import MIXES, Memory, Mix, RunShape, SourceShape
 from .caps import cap_shares
+from .curve import ShareCurve, read_curve
 from .even import draw_evenly
-from .schedule import ShareCurve, read_schedule
 
 
 @MIXES.register_module()
@@ -45,7 +45,7 @@ class WeightedMix(Mix):
         order: str = 'random',
         hold: int | None = None,
         max_passes: float | Mapping[str, float] | None = None,
-        schedule: Mapping[str, Any] | None = None,
+        schedule: Settings | None = None,
     ) -> None:
         check_choice('order', order, ('random', 'even'))
         if max_passes is not None and schedule is not None:
@@ -72,11 +72,9 @@ class WeightedMix(Mix):
         if self.max_passes is not None:
             shares = cap_shares(shares, self.max_passes, run)
         self.set_shares(shares)
-        if self.schedule is not None:
+        if (schedule := self.schedule) is not None:
             with blame('schedule'):
-                self._curve = read_schedule(
-                    self.schedule, run, self.weights, self.to_shares
-                )
+                self._curve = read_curve(schedule, run, self.weights, self.to_shares)
 
     def to_shares(self, weights: Amounts | str | None) -> np.ndarray:
         """Turn ``weights``, in any form that the constructor takes, into shares."""
@@ -94,7 +92,7 @@ class WeightedMix(Mix):
         """Use ``shares`` for every later draw, in place of weights or schedule."""
         self._curve = ShareCurve([(0, np.asarray(shares))])
 
-    def choose(self, iteration: int, memory: Any) -> tuple[Sequence[str], Any]:
+    def choose(self, iteration: int, memory: Memory) -> tuple[Sequence[str], Memory]:
         chosen, credit = memory or (None, None)
         if chosen is None or iteration % self._hold == 0:
             shares = self._curve.at(iteration)
@@ -106,11 +104,11 @@ class WeightedMix(Mix):
                 chosen = int(edges.searchsorted(point, side='right'))
         return (self._names[chosen],), (chosen, credit)
 
-    def count_steps(self, start: int, stop: int, memory: Any = None) -> int:
+    def count_steps(self, start: int, stop: int, memory: Memory = None) -> int:
         return stop - start
 
     def count_batches(
-        self, start: int, stop: int, memory: Any = None
+        self, start: int, stop: int, memory: Memory = None
     ) -> Mapping[str, float]:
         return dict(zip(self._names, self._curve.total(start, stop).tolist()))
 

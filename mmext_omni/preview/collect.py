@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping
+from itertools import chain, islice
 
 import numpy as np
 from mmengine.runner import Runner
 
-from ..compat.optim import accumulation
+from ..compat.optim import accumulation, optimizers_of
 from ..errors import ConfigError
-from ..loading.plan import Plan
-from ..loading.summary import summarize
-from ..loops.dry import optimizers_of
-from ..mixing import RatioMix
-from .labels import label_groups
+from ..mixing import JointMix, RatioMix, WeightedMix
+from ..planning.plan import Plan
+from ..planning.summary import summarize
+from .group_names import name_groups
 from .schedule import Schedule, Shares
 
 _SHARE_BINS = 400
@@ -32,28 +33,20 @@ def collect_schedule(
         raise ConfigError('the run has no iteration. Raise max_epochs or max_iters.')
     wrappers = optimizers_of(runner.optim_wrapper).items()
     owners = [key for key, one in wrappers for _ in one.optimizer.param_groups]
-    curves: list[np.ndarray] = []
-    members: list[list[str]] = []
+    distinct: dict[bytes, tuple[np.ndarray, list[str]]] = {}
     for values, group, owner in zip(loop.values.T, loop.groups, owners):
-        same = (
-            n
-            for n, curve in enumerate(curves)
-            if curve[0] == values[0] and np.array_equal(curve, values)
-        )
-        if (number := next(same, len(curves))) == len(curves):
-            curves.append(values)
-            members.append([])
-        members[number] += [names.get(id(tensor), owner) for tensor in group['params']]
+        _, members = distinct.setdefault(values.tobytes(), (values, []))
+        members += [names.get(id(tensor), owner) for tensor in group['params']]
+    curves, groups = zip(*distinct.values())
 
     scaling, lr_scale = runner.auto_scale_lr or {}, 1.0
     if scaling.get('enable'):
-        lr_scale = (
-            runner.world_size * loop.plan.main.batch_size / scaling['base_batch_size']
-        )
+        total_batch = runner.world_size * loop.plan.main.batch_size
+        lr_scale = total_batch / scaling['base_batch_size']
     return Schedule(
         name=name,
         parameter=parameter,
-        curves=dict(zip(label_groups(members), curves)),
+        curves=dict(zip(name_groups(groups), curves)),
         by_epoch=loop.by_epoch,
         epoch_length=len(loop.dataloader) if loop.by_epoch else loop.plan.epoch_length,
         ngpus=runner.world_size,
@@ -69,18 +62,18 @@ def _shares(plan: Plan, iterations: int) -> Shares | None:
     if len(plan.sources) == 1:
         return None
     # A ratio's pattern repeats, and would only beat against the bins.
-    bins = 1 if isinstance(plan.mix, RatioMix) else min(_SHARE_BINS, iterations)
+    bins = 1 if type(plan.mix) is RatioMix else min(_SHARE_BINS, iterations)
     edges = np.linspace(0, iterations, bins + 1).astype(int).tolist()
-    batches = map(plan.mix.count_batches, edges, edges[1:])
-    counts = np.array(
-        [[part[name] for name in plan.sources] for part in batches], float
-    )
-    joint = plan.mix.combine is not None  # then every source is in every step
+    stretches, mix = list(zip(edges, edges[1:])), plan.mix
+    if type(mix) in (RatioMix, WeightedMix, JointMix):
+        parts = [mix.count_batches(*stretch) for stretch in stretches]
+    else:  # in one go, since a user's mix may remember
+        choices = mix.replay(0, iterations)
+        parts = [Counter(chain(*islice(choices, b - a))) for a, b in stretches]
+    counts = np.array([[part[n] for n in plan.sources] for part in parts], float)
+    joint = plan.combination.joint  # then the sources have the same steps
     if joint:
         counts *= [source.batch_size or 1 for source in plan.sources.values()]
     shares = counts / counts.sum(axis=1, keepdims=True)
-    return Shares(
-        'samples' if joint else 'steps',
-        np.array(edges),
-        dict(zip(plan.sources, shares.T)),
-    )
+    by_source = dict(zip(plan.sources, shares.T))
+    return Shares('samples' if joint else 'steps', np.array(edges), by_source)

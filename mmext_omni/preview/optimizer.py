@@ -17,9 +17,9 @@ from mmengine.registry import (
 )
 from torch import nn
 
-from ..compat.optim import without_dynamo
-from ..errors import ConfigError, brief, type_name
-from ..loops.dry import optimizers_of
+from ..compat.optim import optimizers_of
+from ..errors import ConfigError, brief
+from ..settings import Settings, arguments, type_name
 from .toolbox import Toolbox
 
 # What a key of `paramwise_cfg` must mention to affect each parameter.
@@ -32,26 +32,34 @@ _DEFAULT_CONSTRUCTOR = 'DefaultOptimWrapperConstructor'
 class _StandIn(torch.optim.Optimizer):
     """Holds the settings of an optimizer that is not available."""
 
-    def __init__(self, params: Any, **defaults: Any) -> None:
+    def __init__(self, params: Any, **defaults: object) -> None:
         super().__init__(params, defaults)
 
-    def step(self, closure: Any = None) -> Any:
+    def step(self, closure: object = None) -> Any:
         raise RuntimeError('a stand-in optimizer cannot train')
 
 
 def build_optimizer(
-    cfg: Config, parameter: str, toolbox: Toolbox, notes: list[str]
+    cfg: Config, parameter: str, every_group: bool, toolbox: Toolbox, notes: list[str]
 ) -> tuple[OptimWrapper, dict[int, str]]:
-    """The optimizer wrapper, and the names of its parameters by their ``id``."""
+    """The optimizer wrapper, and the names of its parameters by their ``id``.
+
+    Unless ``every_group`` is needed, one stands for all that are equal.
+    """
     settings = _for_dry_run(cfg.optim_wrapper, toolbox, notes)
-    if _needs_model(settings, parameter):
+    has_groups = every_group and settings.get('paramwise_cfg')
+    if has_groups or _needs_model(settings, parameter):
         try:
-            return _build_on_model(cfg, settings, toolbox)
+            wrapper, names = _build_on_model(cfg, settings, toolbox)
         except Exception as error:
             cause = str(error) if isinstance(error, ConfigError) else brief(error)
             notes.append(
                 f'Left out the parameter groups, and drew the base curve: {cause}'
             )
+        else:
+            if not every_group:
+                _merge_equal_groups(wrapper, parameter)
+            return wrapper, names
     wrappers = {
         name: OptimWrapper(_build_bare(optimizer, notes), counts)
         for name, optimizer, counts in _find_optimizers(settings)
@@ -64,14 +72,11 @@ def build_optimizer(
 
 
 def _for_dry_run(
-    settings: Mapping[str, Any], toolbox: Toolbox, notes: list[str]
+    settings: Settings, toolbox: Toolbox, notes: list[str]
 ) -> dict[str, Any]:
+    kept = dict(settings)
     if 'type' in settings.get('optimizer', ()) or 'type' in settings:
-        kept = {
-            k: v for k, v in settings.items() if k in _WRAPPER_KEYS or _is_wrapper(v)
-        }
-    else:
-        kept = dict(settings)
+        kept = {k: v for k, v in kept.items() if k in _WRAPPER_KEYS or _is_wrapper(v)}
     for key, value in kept.items():
         if key == 'optimizer' and 'type' in value:
             kept[key] = _available(value, toolbox, notes)
@@ -80,33 +85,30 @@ def _for_dry_run(
     return kept
 
 
-def _is_wrapper(value: Any) -> bool:
+def _is_wrapper(value: object) -> bool:
     return isinstance(value, Mapping) and 'optimizer' in value
 
 
 def _available(
-    optimizer: Mapping[str, Any], toolbox: Toolbox, notes: list[str]
+    optimizer: Settings, toolbox: Toolbox, notes: list[str]
 ) -> dict[str, Any]:
-    settings = {key: value for key, value in optimizer.items() if key != '_scope_'}
+    settings = arguments(optimizer)
     try:
-        return {
-            **settings,
-            'type': without_dynamo(toolbox.require(optimizer, OPTIMIZERS)),
-        }
+        return {**settings, 'type': toolbox.require(optimizer, OPTIMIZERS)}
     except ConfigError as error:
         notes.append(_stood_in(optimizer, str(error)))
         return {**settings, 'type': _StandIn}
 
 
-def _stood_in(optimizer: Mapping[str, Any], cause: str) -> str:
+def _stood_in(optimizer: Settings, cause: str) -> str:
     return (
         f'Left out the optimizer {type_name(optimizer)} and its defaults, and used '
         f'only the settings in the config: {cause}'
     )
 
 
-def _needs_model(settings: Mapping[str, Any], parameter: str) -> bool:
-    def mentions(value: Any) -> bool:
+def _needs_model(settings: Settings, parameter: str) -> bool:
+    def mentions(value: object) -> bool:
         return isinstance(value, Mapping) and any(
             mentions(item)
             if isinstance(item, Mapping)
@@ -144,12 +146,10 @@ def _without_downloads(cfg: Any) -> Any:
 
 
 def _find_optimizers(
-    settings: Mapping[str, Any], name: str = ''
-) -> Iterator[tuple[str, Mapping[str, Any], int]]:
-    optimizer, counts = (
-        settings.get('optimizer') or {},
-        settings.get('accumulative_counts', 1),
-    )
+    settings: Settings, name: str = ''
+) -> Iterator[tuple[str, Settings, int]]:
+    optimizer = settings.get('optimizer') or {}
+    counts = settings.get('accumulative_counts', 1)
     if 'type' in optimizer:
         yield name, optimizer, counts
         return
@@ -160,9 +160,7 @@ def _find_optimizers(
             yield key, value, counts
 
 
-def _build_bare(
-    optimizer: Mapping[str, Any], notes: list[str]
-) -> torch.optim.Optimizer:
+def _build_bare(optimizer: Settings, notes: list[str]) -> torch.optim.Optimizer:
     settings = dict(copy.deepcopy(optimizer), params=[nn.Parameter(torch.zeros(2, 2))])
     try:
         built = OPTIMIZERS.build(settings)
@@ -176,8 +174,8 @@ def _build_bare(
     return built
 
 
-def merge_equal_groups(wrapper: OptimWrapper, parameter: str) -> None:
-    """Schedulers treat equal groups alike, and a model may have a thousand of them."""
+def _merge_equal_groups(wrapper: OptimWrapper, parameter: str) -> None:
+    """A model may have a thousand groups, which would take as many times as long."""
     for single in optimizers_of(wrapper).values():
         merged: dict[str, dict[str, Any]] = {}
         for group in single.optimizer.param_groups:

@@ -35,9 +35,7 @@ def picture_suffixes() -> list[str]:
 
 def can_show() -> bool:
     """Whether a window can be opened."""
-    has_display = {'DISPLAY', 'WAYLAND_DISPLAY'} & {
-        k for k, v in os.environ.items() if v
-    }
+    has_display = os.environ.get('DISPLAY') or os.environ.get('WAYLAND_DISPLAY')
     if sys.platform == 'linux' and not has_display:
         return False
     from matplotlib import pyplot
@@ -95,10 +93,8 @@ def _fill(figure: Figure, schedules: Sequence[Schedule], log_y: bool) -> None:
         axes.autoscale_view()
     left = axes
     if warm_up:
-        left, shown = (
-            figure.add_subplot(grid[0, 0], sharey=axes),
-            int(1.6 * warm_up) + 1,
-        )
+        left = figure.add_subplot(grid[0, 0], sharey=axes)
+        shown = int(1.6 * warm_up) + 1
         _plot_curves(left, schedules, dict.fromkeys(schedules, 1), stop=shown)
         left.set(xlim=(0, shown), xlabel='warm-up iteration')
         if mixed:  # the space below goes to the sources' legend
@@ -113,12 +109,8 @@ def _fill(figure: Figure, schedules: Sequence[Schedule], log_y: bool) -> None:
     for row, schedule in enumerate(mixed, 1):
         lowest.tick_params(labelbottom=False)
         lowest = figure.add_subplot(grid[row, -1], sharex=axes)
-        _plot_shares(
-            lowest,
-            schedule,
-            units[schedule],
-            legend_left=warm_up > 0 and len(schedule.sources) <= 4,
-        )
+        legend_left = warm_up > 0 and len(schedule.sources) <= 4
+        _plot_shares(lowest, schedule, units[schedule], legend_left)
         if len(schedules) > 1:
             lowest.set_title(_as_text(schedule.name), size='small', loc='left')
     lowest.set_xlabel('epoch' if in_epochs else 'iteration')
@@ -147,20 +139,13 @@ def _plot_curves(
             look: dict[str, Any] = dict(color=f'C{rank}', lw=1.8)
             if len(schedules) > 1:  # a colour for each config; lower groups are faint
                 label = '' if rank else schedule.name
-                look = dict(
-                    color=f'C{number}',
-                    lw=0.6 if rank else 1.8,
-                    alpha=0.5 if rank else 1,
-                )
+                look = dict(lw=0.6, alpha=0.5) if rank else dict(lw=1.8)
+                look['color'] = f'C{number}'
             elif many:
-                label, look = (
-                    '',
-                    dict(color=_colours()(1 - rank / (len(curves) - 1)), lw=1),
-                )
-            iterations = _telling_points(values[:stop])
-            (line,) = axes.plot(
-                iterations / units[schedule], values[iterations], **look
-            )
+                label = ''
+                look = dict(color=_colours()(1 - rank / (len(curves) - 1)), lw=1)
+            shown = _telling_points(values[:stop])
+            (line,) = axes.plot(shown / units[schedule], values[shown], **look)
             if label:
                 lines[label if label not in lines else f'{label} ({number + 1})'] = line
     return lines
@@ -172,13 +157,8 @@ def _explain_curves(
     if len(lines) > 1:
         labels = [_as_text(label) for label in lines]
         columns = max(1, min(len(labels), 80 // (max(map(len, labels)) + 6)))
-        figure.legend(
-            list(lines.values()),
-            labels,
-            loc='outside lower center',
-            ncols=columns,
-            frameon=False,
-        )
+        look: dict[str, Any] = dict(ncols=columns, frameon=False)
+        figure.legend(lines.values(), labels, loc='outside lower center', **look)
     elif not lines:
         labels = [label for label, _ in reversed(_highest_first(schedules[0]))]
         scale = ScalarMappable(Normalize(0, len(labels) - 1), _colours())

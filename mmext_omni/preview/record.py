@@ -13,27 +13,27 @@ from mmengine.config import Config
 from mmengine.model import BaseModel
 from mmengine.runner import Runner
 
-from ..compat.scratch import scratch_globals, without_optional_imports
+from ..compat.scratch import scratch_globals
 from ..errors import ConfigError, blame, check_choice
-from ..loading.seeding import preserve_generators
-from ..loops.dry import PARAMETERS
+from ..seeding import preserve_generators
+from ..settings import type_name, values_of
 from .collect import collect_schedule
+from .dry_loop import PARAMETERS
 from .metrics import read_metrics
-from .optimizer import build_optimizer, merge_equal_groups
+from .optimizer import build_optimizer
 from .schedule import Schedule
 from .settings import (
     choose_hooks,
     dry_train_cfg,
-    lists_per_group,
     resolve_schedulers,
     scoped_loader,
-    values_of,
+    tells_groups_apart,
 )
 from .toolbox import Toolbox, load_config
 
 
 class _NoModel(BaseModel):
-    def forward(self, *args: Any, **kwargs: Any) -> Any:
+    def forward(self, *args: object, **kwargs: object) -> None:
         raise RuntimeError('a dry run has no model to call')
 
 
@@ -63,63 +63,62 @@ def preview_schedule(
         progress: Is called now and then with the iterations done, and their total.
     """
     check_choice('parameter', parameter, PARAMETERS)
-    notes: list[str] = []
     with (
         tempfile.TemporaryDirectory() as work_dir,
         scratch_globals(),
         preserve_generators(),
     ):
         cfg = load_config(config, cfg_options or {})
-        name = Path(cfg.filename or 'config').stem
-        with blame(name):
-            for key in ('train_cfg', 'train_dataloader', 'optim_wrapper'):
-                if not cfg.get(key):
-                    raise ConfigError(f'it has no {key}, so it trains nothing.')
-            toolbox = Toolbox(cfg, notes)
-            schedulers = resolve_schedulers(cfg.get('param_scheduler'), toolbox)
-            chosen_hooks = choose_hooks(cfg, hooks, toolbox, notes)
-            if isinstance(metrics, (str, os.PathLike)):
-                metrics = read_metrics(
-                    metrics, values_of('monitor', [schedulers, chosen_hooks])
-                )
-            wrapper, names = build_optimizer(cfg, parameter, toolbox, notes)
-            if not hooks and not lists_per_group(schedulers):
-                merge_equal_groups(wrapper, parameter)
-            dry_args = dict(
-                dataset_size=dataset_size,
-                ngpus=ngpus,
-                parameter=parameter,
-                metrics=metrics,
-                validates=cfg.get('val_cfg') is not None,
-                hooks=hooks,
-                progress=progress
-                and (lambda *counts: progress(*counts)),  # never copied
-            )
-            runner = _quiet_runner(
-                work_dir,
-                train_dataloader=scoped_loader(cfg.train_dataloader, toolbox),
-                train_cfg={**dry_train_cfg(cfg.train_cfg, toolbox, notes), **dry_args},
-                optim_wrapper=wrapper,
-                param_scheduler=schedulers,
-                auto_scale_lr=cfg.get('auto_scale_lr'),
-                randomness=dict(seed=(cfg.get('randomness') or {}).get('seed')),
-            )
-            runner.register_custom_hooks(chosen_hooks)
-            runner.train()
-            return collect_schedule(name, runner, parameter, names, notes)
+        dry_args: dict[str, Any] = dict(
+            dataset_size=dataset_size, ngpus=ngpus, parameter=parameter
+        )
+        if progress is not None:  # behind a function, which the Runner never copies
+            dry_args['progress'] = lambda *counts: progress(*counts)
+        with blame(name := Path(cfg.filename or 'config').stem):
+            return _record(name, cfg, work_dir, metrics, hooks, dry_args)
 
 
-def _quiet_runner(work_dir: str, **settings: Any) -> Runner:
-    """A real Runner with no model, and none of the hooks that log, time or save."""
+def _record(
+    name: str,
+    cfg: Config,
+    work_dir: str,
+    metrics: object,
+    wanted_hooks: Sequence[str],
+    dry_args: dict[str, Any],
+) -> Schedule:
+    for key in ('train_cfg', 'train_dataloader', 'optim_wrapper'):
+        if not cfg.get(key):
+            raise ConfigError(f'it has no {key}, so it trains nothing.')
+    notes: list[str] = []
+    toolbox, parameter = Toolbox(cfg, notes), dry_args['parameter']
+    schedulers = resolve_schedulers(cfg.get('param_scheduler'), toolbox)
+    hooks = choose_hooks(cfg, wanted_hooks, toolbox, notes)
+    own_hooks = [type_name(h) for h in hooks if type_name(h) != 'ParamSchedulerHook']
+    if isinstance(metrics, (str, os.PathLike)):
+        metrics = read_metrics(metrics, values_of('monitor', [schedulers, hooks]), cfg)
+    every_group = tells_groups_apart(schedulers, own_hooks)
+    wrapper, names = build_optimizer(cfg, parameter, every_group, toolbox, notes)
+    train_cfg = dict(dry_train_cfg(cfg.train_cfg, toolbox, notes), **dry_args)
+    validates = cfg.get('val_cfg') is not None
     idle = ('timer', 'sampler_seed', 'logger', 'checkpoint', 'param_scheduler')
     start_method = multiprocessing.get_start_method(allow_none=True) or 'fork'
-    with without_optional_imports():
-        return Runner(
-            model=_NoModel(),
-            work_dir=work_dir,
-            experiment_name=Path(work_dir).name,
-            default_hooks=dict.fromkeys(idle),
-            env_cfg=dict(mp_cfg=dict(mp_start_method=start_method)),
-            log_level='ERROR',
-            **settings,
-        )
+    # A real Runner with no model, and none of the hooks that log, time or save.
+    runner = Runner(
+        model=_NoModel(),
+        work_dir=work_dir,
+        experiment_name=Path(work_dir).name,
+        train_dataloader=scoped_loader(cfg.train_dataloader, toolbox),
+        train_cfg=dict(
+            train_cfg, metrics=metrics, validates=validates, hooks=own_hooks
+        ),
+        optim_wrapper=wrapper,
+        param_scheduler=schedulers,
+        auto_scale_lr=cfg.get('auto_scale_lr'),
+        randomness=dict(seed=(cfg.get('randomness') or {}).get('seed')),
+        default_hooks=dict.fromkeys(idle),
+        env_cfg=dict(mp_cfg=dict(mp_start_method=start_method)),
+        log_level='ERROR',
+    )
+    runner.register_custom_hooks(hooks)
+    runner.train()
+    return collect_schedule(name, runner, parameter, names, notes)

@@ -13,7 +13,7 @@ import numpy as np
 
 from ..errors import check_choice
 from ..files import replacing
-from ..loading.summary import SourceSummary, format_table
+from ..planning.summary import SourceSummary, format_table
 
 EXPORT_SUFFIXES = ('.csv', '.json')
 
@@ -73,13 +73,9 @@ class Schedule:
         """Write ``columns`` to a ``.csv`` or ``.json`` file, a row per iteration."""
         path, columns = Path(path), self.columns()
         check_choice("the export's suffix", path.suffix.lower(), EXPORT_SUFFIXES)
-        rows = (
-            row
-            for start in range(0, len(self), 10_000)
-            for row in zip(
-                *(c[start : start + 10_000].tolist() for c in columns.values())
-            )
-        )
+        blocks = (slice(start, start + 10_000) for start in range(0, len(self), 10_000))
+        lists = ([column[b].tolist() for column in columns.values()] for b in blocks)
+        rows = (row for block in lists for row in zip(*block))
         with (
             replacing(path) as draft,
             draft.open('w', newline='', encoding='utf-8') as file,
@@ -90,9 +86,8 @@ class Schedule:
                 writer.writerows(rows)
                 return
             for number, row in enumerate(rows):
-                file.write(
-                    (',\n' if number else '[\n') + json.dumps(dict(zip(columns, row)))
-                )
+                file.write(',\n' if number else '[\n')
+                file.write(json.dumps(dict(zip(columns, row))))
             file.write('\n]\n')
 
     def summary(self) -> str:

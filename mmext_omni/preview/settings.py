@@ -8,37 +8,28 @@ from typing import Any
 from mmengine.config import Config
 from mmengine.registry import DATA_SAMPLERS, HOOKS, PARAM_SCHEDULERS
 
-from ..errors import blame, check_keys, type_name
-from ..loading.config import name_entries
-from ..loops.dry import DryLRLoop
+from ..compat.toolboxes import is_stock
+from ..errors import blame, check_keys
+from ..settings import Settings, arguments, type_name, values_of
+from ..sources.names import name_entries
+from ..sources.parse import is_dataloader_dict
+from .dry_loop import DryLRLoop
 from .toolbox import Toolbox
 
 _STOCK_LOOPS = ('None', 'EpochBasedTrainLoop', 'IterBasedTrainLoop')
 _OMNI_LOOPS = ('OmniEpochTrainLoop', 'OmniIterTrainLoop')
-_STOCK_LOOP_KEYS = (
-    'max_epochs',
-    'max_iters',
-    'val_begin',
-    'val_interval',
-    'dynamic_intervals',
-)
-_STOCK_HOOK_SLOTS = (
-    'runtime_info',
-    'visualization',
-    'timer',
-    'sampler_seed',
-    'logger',
-    'checkpoint',
-)
+_VALIDATION_KEYS = ('val_begin', 'val_interval', 'dynamic_intervals')
+#: The slots of ``default_hooks`` whose hooks only log, time, shuffle or save.
+_IDLE_HOOKS = ('visualization', 'timer', 'sampler_seed', 'logger', 'checkpoint')
 
 
-def resolve_schedulers(schedulers: Any, toolbox: Toolbox) -> Any:
+def resolve_schedulers(schedulers: object, toolbox: Toolbox) -> Any:
     """``param_scheduler`` in any of its forms, with each type resolved to a class."""
     if isinstance(schedulers, (list, tuple)):
         return [resolve_schedulers(one, toolbox) for one in schedulers]
     if not isinstance(schedulers, Mapping):
         return schedulers
-    settings = {key: value for key, value in schedulers.items() if key != '_scope_'}
+    settings = arguments(schedulers)
     if 'type' not in settings:
         return {
             name: resolve_schedulers(part, toolbox) for name, part in settings.items()
@@ -50,33 +41,29 @@ def resolve_schedulers(schedulers: Any, toolbox: Toolbox) -> Any:
     return {**settings, 'type': kind}
 
 
-def values_of(key: str, settings: Any) -> list[Any]:
-    """Every value of ``key``, at any depth of ``settings``."""
-    if isinstance(settings, Mapping):
-        own = [settings[key]] if key in settings else []
-        return own + values_of(key, list(settings.values()))
-    if isinstance(settings, (list, tuple)):
-        return [value for item in settings for value in values_of(key, item)]
-    return []
+def tells_groups_apart(schedulers: object, hooks: Sequence[object]) -> bool:
+    """Whether equal parameter groups may get unequal values.
 
-
-def lists_per_group(schedulers: Any) -> bool:
-    """Whether a scheduler has a setting for each group, which must then all stay."""
+    Args:
+        schedulers: As ``resolve_schedulers`` returns them.
+        hooks: The names of the hooks that run, besides the stock one for schedulers.
+    """
+    kinds = [kind for kind in values_of('type', schedulers) if callable(kind)]
     values = values_of('eta_max', schedulers) + values_of('min_value', schedulers)
-    return any(isinstance(value, (list, tuple)) for value in values)
+    listed = any(isinstance(value, (list, tuple)) for value in values)
+    return bool(hooks) or listed or not all(map(is_stock, kinds))
 
 
 def choose_hooks(
     cfg: Config, wanted: Sequence[str], toolbox: Toolbox, notes: list[str]
 ) -> list[Any]:
     """The hooks that are to run: the one that steps schedulers, and the ``wanted``."""
-    defaults = {**(cfg.get('default_hooks') or {})}
-    defaults.pop('_scope_', None)
+    defaults = arguments(cfg.get('default_hooks') or {})
     stepper = defaults.pop('param_scheduler', dict(type='ParamSchedulerHook'))
-    extra = [
-        hook for key, hook in defaults.items() if hook and key not in _STOCK_HOOK_SLOTS
-    ]
+    defaults.pop('runtime_info', None)
+    extra = [hook for key, hook in defaults.items() if hook and key not in _IDLE_HOOKS]
     custom = [*(cfg.get('custom_hooks') or ()), *extra]
+    wanted = [type_name(dict(type=name)) for name in wanted]
     with blame('hooks'):
         check_keys('hook', wanted, list(map(type_name, custom)))
         chosen = [hook for hook in custom if type_name(hook) in wanted]
@@ -91,7 +78,7 @@ def choose_hooks(
 
 def scoped_loader(loader: Any, toolbox: Toolbox) -> Any:
     """A dataloader dict whose parts will find their toolbox if they are built."""
-    if not isinstance(loader, Mapping) or 'dataset' not in loader:
+    if not is_dataloader_dict(loader) or 'dataset' not in loader:
         return loader
     samplers = {
         key: toolbox.resolve(loader[key], DATA_SAMPLERS)
@@ -101,14 +88,19 @@ def scoped_loader(loader: Any, toolbox: Toolbox) -> Any:
     return {**loader, **samplers, 'dataset': toolbox.in_scope(loader['dataset'])}
 
 
-def dry_train_cfg(train_cfg: Any, toolbox: Toolbox, notes: list[str]) -> dict[str, Any]:
+def dry_train_cfg(
+    train_cfg: Settings, toolbox: Toolbox, notes: list[str]
+) -> dict[str, Any]:
     """``train_cfg``, for the ``DryLRLoop`` that stands in for its loop."""
     kind = type_name(train_cfg)
-    settings = {k: v for k, v in train_cfg.items() if k not in ('by_epoch', '_scope_')}
+    settings = arguments(train_cfg)
+    settings.pop('by_epoch', None)
     if kind in _OMNI_LOOPS:
-        entries = name_entries(settings.get('sources'), {}).items()
+        order = settings.pop('source_order', None)
+        entries = name_entries(settings.get('sources'), {}, order).items()
         settings['sources'] = {name: scoped_loader(e, toolbox) for name, e in entries}
     elif kind not in _STOCK_LOOPS:
         notes.append(f'Left out the train loop {kind}, and took it for a stock loop.')
-        settings = {key: settings[key] for key in _STOCK_LOOP_KEYS if key in settings}
+        keys = ('max_epochs', 'max_iters', *_VALIDATION_KEYS)
+        settings = {key: settings[key] for key in keys if key in settings}
     return {**settings, 'type': DryLRLoop, 'omni': kind in _OMNI_LOOPS}

@@ -11,8 +11,9 @@ from typing import Any
 from mmengine.config import Config
 from mmengine.registry import Registry
 
-from ..configs_path import find_config
 from ..errors import ConfigError, blame, brief
+from ..settings import arguments
+from ..sources.config_files import find_config
 
 
 def load_config(
@@ -42,18 +43,18 @@ class Toolbox:
                 self._failed_imports.append(module)
                 notes.append(f'Left out the custom import {module!r}: {brief(error)}')
 
-    def in_scope(self, cfg: Any) -> Any:
+    def in_scope(self, cfg: object) -> Any:
         """``cfg``, to be built among the toolbox's names."""
         return {'_scope_': self._scope, **cfg} if isinstance(cfg, Mapping) else cfg
 
-    def resolve(self, cfg: Any, registry: Registry) -> Any:
+    def resolve(self, cfg: object, registry: Registry) -> Any:
         """``in_scope``, unless mmengine has the type and the import can be spared."""
         if not isinstance(cfg, Mapping):
             return cfg
         kind = cfg.get('type')
         if isinstance(kind, str) and kind not in registry.module_dict:
             return self.in_scope(cfg)
-        return {key: value for key, value in cfg.items() if key != '_scope_'}
+        return arguments(cfg)
 
     def require(self, cfg: Mapping[str, Any], registry: Registry) -> Any:
         """The class of ``cfg``, or an error that names the package that is missing."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sized
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,12 @@ from mmengine.dataset import ConcatDataset as MMConcatDataset
 from torch.utils.data import ConcatDataset, Subset
 
 from ..errors import ConfigError
+from ..settings import plain
 
 _INFO_KEYS = ('gt_label', 'label')
 
 
-def find_classes(dataset: Any, labels: Any = None) -> np.ndarray:
+def find_classes(dataset: Sized, labels: Iterable[object] | None = None) -> np.ndarray:
     """Each row's class, numbered from 0 without gaps."""
     values = _plain(_find_labels(dataset) if labels is None else labels)
     if len(values) != len(dataset):
@@ -32,10 +34,8 @@ def find_classes(dataset: Any, labels: Any = None) -> np.ndarray:
     return np.unique(values, return_inverse=True)[1]
 
 
-def _plain(labels: Any) -> list[Any]:
-    if hasattr(labels, 'tolist'):
-        return labels.tolist()
-    return [label.tolist() if hasattr(label, 'tolist') else label for label in labels]
+def _plain(labels: Iterable[object]) -> list[Any]:
+    return list(map(plain, plain(labels)))
 
 
 def _find_labels(dataset: Any) -> Any:

@@ -88,14 +88,11 @@ class MPerClassSampler(SeekableSampler):
         first_run = (epoch * self._batches + skipped) * self._global_runs
         runs = self._runs_from(first_run)
         walks: dict[int, tuple[int, np.ndarray]] = {}
-        own = slice(
-            self._shard * self._batch_runs, (self._shard + 1) * self._batch_runs
-        )
+        first = self._shard * self._batch_runs
         for _ in range(skipped, self._batches):
             global_batch = list(itertools.islice(runs, self._global_runs))
-            rows = [
-                row for run in global_batch[own] for row in self._rows_of(*run, walks)
-            ]
+            own = global_batch[first : first + self._batch_runs]
+            rows = [row for run in own for row in self._rows_of(*run, walks)]
             yield from rows[start:]
             start = 0
 

@@ -13,6 +13,8 @@ from ..processes import ENV, children_of, is_running, wait_until
 from ..toys import ROOT
 from .test_train import config_with
 
+pytestmark = pytest.mark.slow
+
 TWO_HEADS = """
 model = dict(heads=['main', 'web'])
 find_unused_parameters = True

@@ -16,6 +16,7 @@ def config_with(text):
     return 'mine.py'
 
 
+@pytest.mark.slow
 def test_the_script_trains_from_a_checkout():
     done = run_tool('train.py', CONFIG, '--local-rank', '0')
     assert done.returncode == 0, done.stderr

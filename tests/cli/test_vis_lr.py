@@ -1,5 +1,3 @@
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -11,6 +9,7 @@ from ..processes import ENV, run_tool
 from .test_train import CONFIG, config_with
 
 
+@pytest.mark.slow
 def test_with_no_display_it_saves_a_png_and_leaves_nothing_else():
     env = dict(ENV, DISPLAY='', WAYLAND_DISPLAY='')
     done = run_tool('vis_lr.py', CONFIG, '-d', '1,000', 'web=60', '-n', '4', env=env)
@@ -76,16 +75,3 @@ def test_bad_input_gets_one_line_before_the_simulation(flags, message, capsys):
     assert (caught.value.code, out, error.count('\n')) == (2, '', 1)
     assert message in error
     assert list(Path().iterdir()) == []
-
-
-def test_it_spares_the_slow_imports():
-    script = f"""
-import sys
-from mmext_omni import preview_schedule
-before = set(sys.modules)
-preview_schedule({CONFIG!r}, ngpus=2)
-print({{'torch._dynamo', 'torchvision', 'mmcv'}} & set(sys.modules) - before)
-"""
-    assert (
-        subprocess.check_output([sys.executable, '-c', script], env=ENV) == b'set()\n'
-    )

@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from mmengine.logging import HistoryBuffer
@@ -42,6 +43,7 @@ def test_an_update_does_not_copy_the_history():
     assert np.shares_memory(before, buffer.data[0])
 
 
+@pytest.mark.slow
 def test_the_loops_use_it_and_stock_mmengine_reads_their_checkpoints():
     saver = dict(type='OmniCheckpointHook', interval=1)
     runner = train(by_epoch(1, sources=dict(web=source(4, 'web'))), checkpoint=saver)

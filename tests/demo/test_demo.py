@@ -10,6 +10,8 @@ from mmext_omni.demo import __main__ as demo
 
 from ..toys import ROOT
 
+pytestmark = pytest.mark.slow
+
 CONFIGS = ROOT / 'configs' / 'demo'
 
 

@@ -10,9 +10,9 @@ from mmext_omni import OmniEvalHook, build_dataloader, eval_history
 from mmext_omni.cli import test as test_command
 from mmext_omni.cli import train as train_command
 
+from ..checkpointing.test_resume import Buckets
 from ..cli.test_train import config_with
 from ..hooks.test_evaluate import SelfScoring
-from ..loops.test_resume import Buckets
 from ..processes import on_ranks, run_tool
 from ..toys import (
     MeanError,
@@ -22,6 +22,8 @@ from ..toys import (
     validation,
     weights,
 )
+
+pytestmark = pytest.mark.slow
 
 CONFIG = """
 model = dict(norm=True)

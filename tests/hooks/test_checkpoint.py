@@ -108,6 +108,7 @@ def die_at_file_operation(number, work_dir):
     short_run(work_dir)
 
 
+@pytest.mark.slow
 def test_sigkill_at_every_file_operation_of_every_save():
     expected, had_checkpoint = weights(short_run('whole')), False
     for number in itertools.count():
@@ -137,6 +138,7 @@ def fill_the_disk():
         resource.setrlimit(resource.RLIMIT_FSIZE, (-1, -1))
 
 
+@pytest.mark.slow
 def test_a_full_disk_leaves_the_previous_checkpoint():
     with pytest.raises(CheckpointError, match='cannot write .*epoch_2.pth.*intact'):
         on_ranks(fill_the_disk, world_size=1)
@@ -205,6 +207,7 @@ OMNI = by_iter(20, val_interval=3, sources=WEB, mix=dict(type='WeightedMix'))
 STOCK = dict(by_epoch=False, max_iters=20, val_interval=3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ('loop', 'world_size', 'send', 'number', 'start_method'),
     [

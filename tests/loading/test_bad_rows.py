@@ -50,3 +50,40 @@ def test_on_main_and_in_the_builder():
     assert 3 not in rows(train(by_epoch(1), loader(broken=[3], max_bad_samples=1)))
     batches = build_dataloader(Rows(4, broken=[3]), 4, shuffle=False, max_bad_samples=1)
     assert next(iter(batches))['rows'][3] in (0, 1, 2)
+
+
+class Batched(Rows):
+    def __getitems__(self, indices):
+        return [self[row] for row in indices]
+
+
+class OnlyOneAtATime(Rows):
+    def __getitems__(self, indices):
+        if len(indices) > 1:
+            raise OSError('the server refused')
+        return [self[indices[0]]]
+
+
+class NeverInBatches(Rows):
+    def __getitems__(self, indices):
+        raise OSError('the server refused')
+
+
+@pytest.mark.parametrize('budget', [0, 2])
+@pytest.mark.parametrize('kind', [OnlyOneAtATime, NeverInBatches])
+def test_an_error_of_getitems_names_the_source(kind, budget):
+    web = dict(dataset=kind(8), max_bad_samples=budget)
+    with pytest.raises(SampleError, match="source 'web', ind.*the server refused"):
+        train(by_epoch(sources=dict(web=web)))
+
+
+def test_a_row_that_spoils_getitems_is_found_and_swapped():
+    def run(budget):
+        web = dict(dataset=Batched(8, broken=[4]), max_bad_samples=budget)
+        return train(by_epoch(sources=dict(web=web)))
+
+    assert rows(run(1), 'web') == rows(
+        train(by_epoch(sources=with_broken(1, [4]))), 'web'
+    )
+    with pytest.raises(SampleError, match="source 'web', index 4: OSError"):
+        run(0)

@@ -121,6 +121,7 @@ def shapes_on_a_rank():
     return column(split), len(column(whole)), whole.batch_size, whole.num_workers
 
 
+@pytest.mark.slow
 def test_dist_and_num_gpus():
     (first, *whole), (second, *_) = on_ranks(shapes_on_a_rank)
     assert sorted(first + second) == list(range(12))
@@ -145,6 +146,7 @@ def read_table_four_ways():
     ]
 
 
+@pytest.mark.slow
 def test_worker_shard_covers_a_table_once_and_worker_init_fn_runs():
     first, second = on_ranks(read_table_four_ways)
     for ours, theirs in zip(first[:3], second[:3]):

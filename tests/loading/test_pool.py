@@ -103,6 +103,7 @@ def train_until_stuck():
     train(by_epoch(), main, [at_iter(1, stall)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize('blow', ['kill a worker', 'Ctrl-C', 'kill the trainer'])
 def test_a_blow_ends_the_run_and_leaves_no_process(blow):
     run = Ranks(train_until_stuck, world_size=1)

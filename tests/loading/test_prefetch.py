@@ -8,7 +8,7 @@ from torch.utils.data import DataLoader
 
 from mmext_omni import DevicePrefetcher, build_dataloader
 
-from ..toys import Rows, by_epoch, loader, needs_gpu, seen, source, train, weights
+from ..toys import Do, Rows, by_epoch, loader, needs_gpu, seen, source, train, weights
 
 Pair = namedtuple('Pair', 'left right')
 DEVICES = ['meta', pytest.param('cuda', marks=needs_gpu)]
@@ -66,6 +66,18 @@ def test_the_stock_runner_takes_it():
     assert len(seen(runner)) == 6
 
 
+@pytest.mark.parametrize('flag', [True, False])
+def test_the_loops_flag_brings_batches_to_the_training_device(flag, monkeypatch):
+    def look(runner, data_batch, **_):
+        raise LookupError(data_batch['inputs'].device.type)
+
+    monkeypatch.setattr('mmext_omni.loops.train.get_device', lambda: 'meta')
+    hook = Do(with_args=True, before_train_iter=look)
+    with pytest.raises(LookupError, match='meta' if flag else 'cpu'):
+        train(by_epoch(device_prefetch=flag), hooks=[hook])
+
+
+@needs_gpu
 def test_the_loops_flag_changes_no_result():
     def run(**options):
         cfg = by_epoch(2, sources=dict(web=source(6, 'web')), **options)

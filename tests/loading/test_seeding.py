@@ -52,6 +52,7 @@ def test_the_worker_count_changes_nothing(mix):
     )
 
 
+@pytest.mark.slow
 def test_spawned_workers_change_nothing():
     options = dict(
         num_workers=1, persistent_workers=True, multiprocessing_context='spawn'

@@ -170,6 +170,7 @@ def train_uneven_streams():
     return len(seen(runner, 'web')), weights(runner)
 
 
+@pytest.mark.slow
 def test_a_stream_that_ends_earlier_on_one_rank_hangs_no_other():
     first, second = on_ranks(train_uneven_streams)
     assert first == second

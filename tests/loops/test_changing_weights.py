@@ -52,6 +52,7 @@ def resume_everywhere(kind):
     return seen(pooled) == seen(whole), order(whole), weights(whole)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize('world_size', [1, 2])
 @pytest.mark.parametrize('kind', CHANGING)
 def test_it_resumes_exactly_whatever_the_ranks_and_workers(kind, world_size):
@@ -99,12 +100,14 @@ def disagree(everyone_calls):
     train(by_iter(sources=WEB, mix=weighted()), hooks=hooks)
 
 
+@pytest.mark.slow
 def test_ranks_with_different_weights_all_get_an_error():
     for error in Ranks(disagree, True).outcomes():
         assert isinstance(error, ConfigError)
         assert 'the ranks called set_weights differently' in str(error)
 
 
+@pytest.mark.slow
 def test_a_rank_that_calls_alone_gets_an_error():
     error, _ = Ranks(disagree, False).outcomes()
     assert 'rank 0 called set_weights, but not every rank did' in str(error)

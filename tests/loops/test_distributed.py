@@ -6,6 +6,7 @@ import torch.distributed as dist
 
 from mmext_omni import ConfigError
 
+from ..checkpointing.test_resume import EVERY_ITER, MIXES
 from ..processes import Ranks, on_ranks
 from ..resuming import assert_resumes_exactly
 from ..toys import (
@@ -21,7 +22,8 @@ from ..toys import (
     train,
     weights,
 )
-from .test_resume import EVERY_ITER, MIXES
+
+pytestmark = pytest.mark.slow
 
 TWO_HEADS = dict(model=dict(type='Net', heads=('main', 'web'), dropout=0.2))
 WEB = dict(web=source(12, 'web'))

@@ -41,12 +41,30 @@ def test_every_form_reads_as_the_clean_one(form):
         (b'', 'holds no numbers'),
         (b'epoch,loss\n1,0.5\n2,oops\n', "line 3 has 'oops'"),
         (b'epoch,loss\n1,0.5\nmean,0.5\n', "line 3 has 'mean'"),
+        (b'epoch,loss\n-,%\n1,0.5\n', "line 2 has '-'"),
         (b'epoch,loss\n1,0,5\n', 'line 2 has 3 cells under 2 names'),
         (b'epoch,a,b\n1,2,3\n', r"run monitors \['loss'\]"),
         (b'1,5\n2,4\n', 'may be two columns or one number'),
         (b'loss\n1,234\n0.5\n', 'another decimal mark'),
+        (
+            b'loss\n1,234\n987\n',
+            "line 2, '1,234', may have a decimal comma or a thousands",
+        ),
+        (b'epoch,loss\n1,"1,234"\n', "line 2, '1,234', may have"),
+        (b'{"iter": 1, "lr": 1, "loss": 2, "step": 1}', 'holds no validation'),
     ],
 )
 def test_what_is_ambiguous_is_refused_with_its_line(data, message):
     with pytest.raises(ConfigError, match=f'metrics.csv: .*{message}'):
         read(data)
+
+
+def test_another_cell_of_the_column_settles_a_comma():
+    assert read(b'epoch;loss\n1;1,234\n2;0,987\n') == [1.234, 0.987]
+    assert read(b'step;loss\n2,000;1,5\n1,000;1.234,5\n') == [1234.5, 1.5]
+
+
+def test_a_resumed_runs_smoothed_log_is_refused():
+    Path('config.py').write_text('resume = True')
+    with pytest.raises(ConfigError, match="resumed run, and averages 'loss'.*history"):
+        read(b'{"loss": 2, "data_time": 0, "step": 3}')

@@ -5,7 +5,7 @@ from mmext_omni import ConfigError
 
 from ..processes import Ranks, on_ranks
 from ..resuming import assert_resumes_exactly
-from ..toys import Rows, by_epoch, by_iter, loader, rows, train
+from ..toys import Rows, at_iter, by_epoch, by_iter, loader, rows, train, weights
 
 BY_CLASS = dict(
     type='MPerClassSampler', m_per_class=2, batch_size=4, labels=[0, 1, 2] * 4
@@ -36,6 +36,7 @@ def train_on_parts(train_cfg, sampler, sizes=(7, 3)):
     return rows(runner)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize('train_cfg', [by_epoch(1), dict(by_epoch=True, max_epochs=1)])
 @pytest.mark.parametrize(
     'sampler', [dict(type='OmniSampler'), dict(type='MPerClassSampler', m_per_class=2)]
@@ -46,6 +47,7 @@ def test_uneven_parts_neither_hang_nor_lose_rows(train_cfg, sampler):
     assert set(first + second) == {*range(7), 100, 101, 102}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ('sampler', 'sizes', 'message'),
     [
@@ -56,3 +58,25 @@ def test_uneven_parts_neither_hang_nor_lose_rows(train_cfg, sampler):
 def test_bad_parts_are_refused_on_every_rank(sampler, sizes, message):
     for error in Ranks(train_on_parts, by_epoch(1), sampler, sizes).outcomes():
         assert message in str(error)
+
+
+def resize_one_part(all_ranks_restart):
+    def resize(runner):
+        if get_rank() == 1:
+            runner.train_dataloader.dataset.size = 8
+        if get_rank() == 1 or all_ranks_restart:
+            runner.train_loop.restart_workers()
+
+    part = Rows(6, shift=100 * get_rank())
+    main = dict(loader(sampler=dict(type='OmniSampler', presharded=True)), dataset=part)
+    runner = train(by_iter(6), main, [at_iter(1, resize)])
+    return rows(runner)[4:], runner.train_loop.steps, weights(runner)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize('all_ranks_restart', [True, False])
+def test_a_part_that_changes_size_starts_a_new_pass_on_all_ranks(all_ranks_restart):
+    first, second = on_ranks(resize_one_part, all_ranks_restart)
+    assert sorted(first[0][:6]) == list(range(6))
+    assert sorted(second[0]) == list(range(100, 108))
+    assert first[1:] == second[1:]

@@ -15,6 +15,8 @@ from PIL import Image
 from ..processes import ENV, run_tool
 from ..toys import ROOT
 
+pytestmark = pytest.mark.slow
+
 mmpretrain = pytest.importorskip('mmpretrain')
 SCRIPTS = dict(
     theirs=Path(mmpretrain.__file__).with_name('.mim') / 'tools/train.py',

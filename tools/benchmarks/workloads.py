@@ -18,7 +18,7 @@ from mmengine.model import BaseModel
 from mmengine.runner import Runner
 
 from mmext_omni.hashing import hash_at
-from mmext_omni.loading.seeding import seed_host
+from mmext_omni.seeding import seed_host
 
 FILES = 64
 

@@ -1,0 +1,110 @@
+"""This rank's portion of an evaluation set, such that every sample counts once."""
+
+from __future__ import annotations
+
+import itertools
+import sys
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from mmengine.dist import all_gather_object, get_dist_info
+from torch.utils.data import BatchSampler, IterableDataset
+
+from ..compat.dataloader import parts_of
+from ..errors import ConfigError
+from ..loading.passes import Passes
+from ..ranks import across_ranks
+from ..settings import plain
+from ..sources.sizes import is_presharded, length_of
+from ..sources.source import IndexedSource, Source
+
+
+class Portion:
+    """The batches that this rank evaluates. Building one is a collective.
+
+    Samplers pad, to make the ranks equally long. Where the loader's rows can be read,
+    the padding is removed before anything is loaded, so no metric ever sees it. Any
+    other loader is taken as it is.
+    """
+
+    def __init__(self, source: Source) -> None:
+        if length_of(source.loader) is None:
+            raise ConfigError('its loader has no len(). Give one that has.')
+        dataset = source.dataset
+        rows = None if isinstance(dataset, IterableDataset) else length_of(dataset)
+        self._presharded = rows is None or is_presharded(source)
+        #: This rank's rows in the order of its batches, if they are known.
+        self._rows: list[Any] | None = None
+        #: What ``Evaluator.evaluate`` is to cut the results to.
+        self.size = sys.maxsize if self._presharded else rows
+        if isinstance(source, IndexedSource):
+            batches = _own_batches(source, self._presharded)
+            self._rows = [row for batch in batches for row in batch]
+            self.size = across_ranks(len(self._rows), 'sum')
+            parts = parts_of(source.loader, batch_sampler=batches)
+            source = replace(source, loader=parts)
+        self._source, self._passes = source, Passes()
+        if across_ranks(len(self), 'sum') == 0:
+            raise ConfigError('it is empty. Check its paths and filters.')
+
+    def __len__(self) -> int:
+        return len(self._source.loader)
+
+    def __iter__(self) -> Iterator[object]:
+        # Every evaluation is the same pass, even under a random pipeline.
+        return self._passes.read(self._source, pass_index=0)
+
+    def close(self) -> None:
+        """End any persistent workers."""
+        self._passes.close()
+
+    def keyed(self, results: Sequence[object]) -> list[tuple[Any, object]]:
+        """Pair this rank's results with keys that sort them into dataset order."""
+        rank, world_size = get_dist_info()
+        if self._rows is not None and len(results) != len(self._rows):
+            raise ConfigError(
+                f'the model gave {len(results)} results for {len(self._rows)} '
+                'samples. Return one for each sample: a list, or tensors whose first '
+                'dimension is the batch.'
+            )
+        places = itertools.count(rank, world_size) if self._rows is None else self._rows
+        part = rank if self._presharded else 0
+        return [((part, place), result) for place, result in zip(places, results)]
+
+
+def _own_batches(source: IndexedSource, presharded: bool) -> list[list[Any]]:
+    sampler, rows = source.batch_sampler, len(source.dataset)
+    size = source.batch_size or 1
+    if presharded or not rows:
+        return list(BatchSampler(range(rows), size, drop_last=False))
+    if type(sampler) is BatchSampler:  # read from below it, since it may drop rows
+        drawn = list(map(plain, _one_pass(sampler.sampler, rows)))
+        return list(BatchSampler(_own_rows(drawn).values(), size, drop_last=False))
+    batches = [list(map(plain, batch)) for batch in _one_pass(sampler, rows)]
+    own = _own_rows([row for batch in batches for row in batch])
+    kept = ([own.pop(_key(r)) for r in batch if _key(r) in own] for batch in batches)
+    return list(filter(None, kept))
+
+
+def _own_rows(rows: list[Any]) -> dict[Hashable, Any]:
+    """Those of ``rows`` that no rank has at an earlier place, by their ``_key``."""
+    rank, world_size = get_dist_info()
+    parts, distinct = all_gather_object(rows), {_key(row): row for row in rows}
+    if all(part == rows for part in parts):  # a sampler that knows nothing of ranks
+        return dict(list(distinct.items())[rank::world_size])
+    owners: dict[Hashable, int] = {}
+    for place in range(max(map(len, parts))):
+        for owner, part in enumerate(parts):
+            if place < len(part):
+                owners.setdefault(_key(part[place]), owner)
+    return {key: distinct[key] for key, owner in owners.items() if owner == rank}
+
+
+def _key(row: object) -> Hashable:
+    return row if isinstance(row, Hashable) else repr(row)
+
+
+def _one_pass(sampler: Any, rows: int) -> Iterator[Any]:
+    """All of a sampler whose ``len`` may be too low, and enough of an endless one."""
+    return itertools.islice(sampler, max(len(sampler), rows))

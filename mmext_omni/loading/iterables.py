@@ -1,0 +1,98 @@
+"""Loads an iterable dataset, seeded and with ``set_epoch`` in every worker."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
+
+import torch
+from torch.utils.data import IterableDataset
+
+from ..compat.dataloader import worker_options
+from ..hashing import derive_key, hash_at
+from ..seeding import preserve_generators, seed_host
+from ..sources.source import IterableSource
+from .pool import WorkerPool, WorkerSetup
+from .prefetch import prefetch
+from .workers import acting_as, worker_shard
+
+_END = object()
+
+
+class IterableLoader:
+    """What a ready loader would be to ``source``. Each ``iter`` is a pass."""
+
+    def __init__(self, source: IterableSource) -> None:
+        self._source = source
+        self._epoch = 0
+        self._pool: WorkerPool | None = None
+
+    def set_epoch(self, epoch: int) -> None:
+        self._epoch = epoch
+
+    def restart_workers(self) -> None:
+        pool, self._pool = self._pool, None
+        if pool is not None:
+            pool.close()
+
+    def __iter__(self) -> Iterator[object]:
+        pool, parts = self._pool or self._make_pool(), self._source.loader
+        self._pool = pool if parts.persistent_workers else None
+        try:
+            yield from prefetch(self._one_pass(pool), self._source.device)
+        finally:
+            if not parts.persistent_workers:
+                pool.close()
+
+    def _make_pool(self) -> WorkerPool:
+        source, parts = self._source, self._source.loader
+        return WorkerPool(
+            _SeededStream(source.dataset, shared=parts.num_workers > 0),
+            WorkerSetup(source.shards, [(source.dataset, parts.worker_init_fn)]),
+            seed=0,  # the stream seeds each pass itself
+            batch_size=parts.batch_size,
+            drop_last=parts.drop_last,
+            collate_fn=parts.collate_fn,
+            **worker_options(parts),
+        )
+
+    def _one_pass(self, pool: WorkerPool) -> Iterator[object]:
+        seed, in_workers = self._source.sample_seed, self._source.loader.num_workers > 0
+        if seed is None and in_workers:
+            seed = int(torch.randint(2**62, ()))
+        pool.dataset.announce(self._epoch, seed)
+        guard = nullcontext if seed is None or in_workers else preserve_generators
+        batches = None
+        while True:
+            # Without workers, the dataset's code runs here, from the pool's start on.
+            with acting_as(self._source.shards), guard():
+                batches = pool.start() if batches is None else batches
+                batch = next(batches, _END)
+            if batch is _END:
+                return
+            yield batch
+
+
+class _SeededStream(IterableDataset):
+    """Seeds each sample of a stream by its pass, shard and number."""
+
+    def __init__(self, dataset: Iterable[object], shared: bool) -> None:
+        self._dataset = dataset
+        self._pass = torch.zeros(3, dtype=torch.int64)
+        if shared:  # the only way to reach a worker that is already running
+            self._pass.share_memory_()
+
+    def announce(self, epoch: int, seed: int | None) -> None:
+        self._pass.copy_(torch.tensor([epoch, seed is not None, seed or 0]))
+
+    def __iter__(self) -> Iterator[object]:
+        epoch, is_seeded, seed = self._pass.tolist()
+        key = derive_key(seed, epoch, worker_shard()[0])
+        if is_seeded:
+            seed_host(key)
+        if hasattr(self._dataset, 'set_epoch'):
+            self._dataset.set_epoch(epoch)
+        for number, sample in enumerate(self._dataset):
+            yield sample
+            if is_seeded:
+                seed_host(hash_at(key, number))

@@ -1,0 +1,157 @@
+"""The feed of a train loop, which hooks may change and checkpoints save."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from ..compat.dataloader import worker_options
+from ..errors import blame, log
+from ..mixing.combine import Step
+from ..planning.plan import Plan
+from ..planning.state import PlanState
+from ..ranks import on_any_rank
+from ..settings import Settings
+from ..sources.sizes import measure
+from ..sources.source import IndexedSource, Source
+from .bad_rows import BadRows
+from .feed import Feed
+from .stream import Stream
+
+
+class TrainingFeed(Feed):
+    """A change waits until no iteration is in hand, so the plan is never half moved.
+
+    Args:
+        plan, source_key, device: As for ``Feed``.
+        state: Saves and restores ``plan``.
+    """
+
+    def __init__(
+        self,
+        plan: Plan,
+        state: PlanState,
+        source_key: str | None,
+        device: str | torch.device | None,
+    ) -> None:
+        super().__init__(plan, source_key, device)
+        self.state = state
+        self._new_main: Source | None = None
+        self._new_shares: list[float] | None = None
+        self._must_restart = False
+        self._has_own_parts = any(map(_has_own_part, plan.sources.values()))
+
+    @property
+    def main(self) -> Source:
+        """The main source of the next iteration."""
+        return self._new_main or self.plan.main
+
+    @property
+    def next_iteration(self) -> int:
+        """The first iteration that a change made now can affect."""
+        return self.plan.cursor.iteration + (self.in_hand is not None)
+
+    def set_shares(self, shares: list[float]) -> None:
+        """Draw by ``shares`` from the next iteration on."""
+        self._new_shares = shares
+        if self.in_hand is None:
+            self._apply_shares()
+
+    def restart_workers(self) -> None:
+        """Load the next iteration in new processes."""
+        self._must_restart = True
+
+    def replace_main(self, source: Source) -> None:
+        """Use ``source`` as main from the next iteration, on a new pass."""
+        self.plan.check_fits(source)
+        self._new_main = source
+
+    def begin(self, horizon: int) -> Iterator[Step]:
+        if self._new_main is not None:
+            self._swap_main(self._new_main)
+        if self._must_restart:
+            self._restart()
+        if self.pool is None or self._has_own_parts:
+            self._follow_sizes()
+        return super().begin(horizon)
+
+    def commit(self) -> set[str]:
+        names = super().commit()
+        self._apply_shares()
+        return names
+
+    def state_dict(self) -> dict[str, Any]:
+        state = self.state.state_dict()
+        for name, entry in state['sources'].items():
+            entry['bad_rows'] = list(self.bad_rows[name].rows)
+            entry['stream'] = self.stream_state(name)
+        return state
+
+    def load_state_dict(self, state: Settings) -> None:
+        self.state.load_state_dict(state)
+        for name, saved in state['sources'].items():
+            if name in self.plan.sources and not self.state.resizes(name, saved):
+                self.bad_rows[name].rows = set(saved['bad_rows'])
+                self._seek_stream(name, saved['stream'])
+
+    def assume_stock_loop(self, iteration: int) -> None:
+        """Move to where ``iteration`` iterations of a stock loop have left main."""
+        self.state.assume_stock_loop(iteration)
+        self._seek_stream(self.plan.main.name, None)
+
+    def _seek_stream(self, name: str, state: object) -> None:
+        if name in self.streams:
+            positions = self.plan.cursor.positions
+            positions[name] = self.streams[name].seek(positions[name], state)
+
+    def _apply_shares(self) -> None:
+        shares, self._new_shares = self._new_shares, None
+        if shares is not None:
+            self.plan.set_shares(shares)
+            self.replan()
+
+    def _swap_main(self, source: Source) -> None:
+        self._new_main = None
+        self.close_pool()
+        if source.name in self.streams:
+            self.streams.pop(source.name).close()
+        if isinstance(source, IndexedSource):
+            self.options = worker_options(source.loader)
+        else:
+            self.streams[source.name] = Stream(source)
+        self.bad_rows[source.name] = BadRows(source.max_bad_samples)
+        self._has_own_parts |= _has_own_part(source)
+        self.plan.begin_new_pass(source)
+
+    def _restart(self) -> None:
+        self._must_restart = False
+        self.close_pool()
+        for name, stream in self.streams.items():
+            source = self.plan.sources[name]
+            if getattr(source.loader, 'num_workers', 0):
+                stream.close()
+                self.streams[name] = Stream(source)
+                self.plan.begin_new_pass(source)
+
+    def _follow_sizes(self) -> None:
+        """Start a new pass of each dataset whose length new workers find changed."""
+        pooled = [s for s in self.plan.sources.values() if isinstance(s, IndexedSource)]
+        resized = [self.pool is None and len(s.dataset) != s.own_rows for s in pooled]
+        if self._has_own_parts:  # which change on one rank, with no word to the others
+            resized = on_any_rank(resized)
+        for old in (source for source, changed in zip(pooled, resized) if changed):
+            self.close_pool()
+            with blame(f'source {old.name!r}'):
+                new = measure(old.afresh(old.seed))
+            self.plan.begin_new_pass(new)
+            change = f'Source {old.name!r} went from {old.rows} to {new.rows} rows'
+            log(f'{change}, and starts a new pass.', logging.INFO)
+
+
+def _has_own_part(source: Source) -> bool:
+    return (
+        isinstance(source, IndexedSource) and source.presharded and source.ranks[1] > 1
+    )

@@ -1,0 +1,191 @@
+"""The ways in which an iteration's batches make steps, one class for each."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import Any, NamedTuple, TypeVar
+
+from mmengine.model import BaseModel
+from mmengine.optim import OptimWrapper, OptimWrapperDict
+from torch import Tensor
+
+from ..compat.optim import backward_without_counting
+from ..context import using_source
+from ..errors import ConfigError, check_choice
+from .amounts import read_amounts
+from .base import Mix
+
+T = TypeVar('T')
+LogVars = Mapping[str, Any]
+
+
+class Step(NamedTuple):
+    """A step's sources, with a batch for each, or one for all if collated together."""
+
+    sources: Sequence[str]
+    batches: Sequence[object]
+
+
+class StepLogs(NamedTuple):
+    """What a step logs under the plain keys, and for each batch that it can."""
+
+    plain: LogVars | None
+    by_source: Sequence[tuple[str, LogVars | None]]
+
+
+class Combination:
+    """A step for each batch, and the base of the other ways."""
+
+    #: Whether all batches of an iteration make one step.
+    joint = False
+    #: Whether their samples are collated as one batch.
+    collates_together = False
+
+    def __init__(self, mix: Mix, names: Sequence[str]) -> None:
+        pass
+
+    def split(self, batches: Sequence[T]) -> Sequence[Sequence[T]]:
+        """An iteration's ``batches``, step by step."""
+        return [batches] if self.joint else [(batch,) for batch in batches]
+
+    def check_optimizer(self, optim_wrapper: OptimWrapper) -> None:
+        """Refuse a wrapper that cannot be driven in this way."""
+
+    def present(self, step: Step) -> tuple[str | None, object]:
+        """The source and the batch that the model, and the hooks, are given first."""
+        return step.sources[0], step.batches[0]
+
+    def train(self, step: Step, model: BaseModel, wrapper: OptimWrapper) -> StepLogs:
+        """Train on ``step``."""
+        source, batch = self.present(step)
+        log_vars = _train_step(source, batch, model, wrapper)
+        return StepLogs(log_vars, [] if source is None else [(source, log_vars)])
+
+
+class _Concat(Combination):
+    joint = collates_together = True
+
+    def present(self, step: Step) -> tuple[None, object]:
+        return None, step.batches[0]
+
+
+class _Tuple(Combination):
+    joint = True
+
+    def present(self, step: Step) -> tuple[None, object]:
+        return None, tuple(step.batches)
+
+
+class _Dict(Combination):
+    joint = True
+
+    def present(self, step: Step) -> tuple[None, object]:
+        batches = dict(zip(step.sources, step.batches))
+        if len(batches) < len(step.batches):
+            raise ConfigError(
+                f"the mix chose {list(step.sources)}, but combine='dict' holds one "
+                "batch for each source. Use combine='tuple'."
+            )
+        return None, batches
+
+
+class _Sum(Combination):
+    joint = True
+
+    def __init__(self, mix: Mix, names: Sequence[str]) -> None:
+        given = [1] * len(names) if mix.loss_weights is None else mix.loss_weights
+        self._factors = dict(zip(names, read_amounts('loss_weights', given, names)))
+
+    def check_optimizer(self, optim_wrapper: OptimWrapper) -> None:
+        if isinstance(optim_wrapper, OptimWrapperDict):
+            raise ConfigError(
+                "combine='sum' needs one optimizer, but there are "
+                f"{len(optim_wrapper)}. Use combine='dict', and sum the losses in the "
+                "model's train_step."
+            )
+
+    def train(self, step: Step, model: BaseModel, wrapper: OptimWrapper) -> StepLogs:
+        plain: dict[str, Any] = {}
+        by_source = []
+        for number, (source, batch) in enumerate(zip(*step), 1):
+            factor = self._factors[source]
+            part = _PartOfStep(wrapper, factor, is_last=number == len(step.batches))
+            log_vars = _train_step(source, batch, model, part) or {}
+            log_vars = {key: detach(value) for key, value in log_vars.items()}
+            by_source.append((source, log_vars))
+            for key, value in log_vars.items():
+                if 'loss' in key:  # mmengine's test for what is trained on
+                    plain[key] = plain.get(key, 0) + factor * value
+                else:
+                    plain.setdefault(key, value)
+        return StepLogs(plain, by_source)
+
+
+#: By the value of ``Mix.combine``.
+COMBINATIONS: dict[str | None, type[Combination]] = {
+    None: Combination,
+    'concat': _Concat,
+    'tuple': _Tuple,
+    'dict': _Dict,
+    'sum': _Sum,
+}
+
+
+def combination_of(mix: Mix, names: Sequence[str]) -> Combination:
+    """The way that ``mix`` asks for, among the sources of these ``names``."""
+    check_choice('combine', mix.combine, COMBINATIONS)
+    return COMBINATIONS[mix.combine](mix, names)
+
+
+def detach(value: T) -> T | Tensor:
+    """``value``, without a hold on its autograd graph."""
+    return value.detach() if isinstance(value, Tensor) else value
+
+
+def _train_step(
+    source: str | None, batch: object, model: BaseModel, wrapper: object
+) -> LogVars | None:
+    try:
+        with using_source(source):
+            return model.train_step(batch, optim_wrapper=wrapper)
+    except RuntimeError as error:
+        if 'Expected to have finished reduction' not in str(error):
+            raise
+        raise ConfigError(
+            'some parameters got no gradient in the last step, as happens with a head '
+            'per source. Set find_unused_parameters=True at the top of the config or, '
+            'if the config has a model_wrapper_cfg, inside that.'
+        ) from error
+
+
+class _PartOfStep:
+    """Stands in for any optimizer wrapper, during one batch's part of a summed step."""
+
+    def __init__(self, wrapper: OptimWrapper, factor: float, is_last: bool) -> None:
+        self._wrapper = wrapper
+        self._factor = factor
+        self._is_last = is_last
+
+    @contextmanager
+    def optim_context(self, model: BaseModel) -> Iterator[None]:
+        no_sync = getattr(model, 'no_sync', nullcontext)
+        with (
+            nullcontext() if self._is_last else no_sync(),
+            self._wrapper.optim_context(model),
+        ):
+            yield
+
+    def update_params(self, loss: Tensor, *args: object, **kwargs: object) -> None:
+        if self._is_last:
+            self._wrapper.update_params(loss * self._factor, *args, **kwargs)
+        else:
+            backward_without_counting(self._wrapper, loss * self._factor)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ('backward', 'step', 'zero_grad'):
+            raise ConfigError(
+                f"combine='sum' needs a train_step that calls update_params, but this "
+                f"one calls {name}. Use combine='dict', and sum the losses there."
+            )
+        return getattr(self._wrapper, name)

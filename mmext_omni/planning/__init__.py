@@ -1,0 +1,1 @@
+"""From sources and a mix to the plan. It loads no data, and starts no process."""

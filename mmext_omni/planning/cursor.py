@@ -1,0 +1,51 @@
+"""How far training has come in the plan, as plain values."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ..mixing.base import Memory
+from ..sources.source import Source
+
+
+class Position(NamedTuple):
+    """How much of a source has been consumed, by all ranks together."""
+
+    passes: int = 0
+    #: Within the current pass.
+    batches: int = 0
+    samples: int = 0
+
+    @classmethod
+    def after_batches(cls, count: int, source: Source) -> Position:
+        """Where ``count`` batches of a stock loop have left ``source``."""
+        passes, batches = divmod(count, source.pass_length or count + 1)
+        per_batch = source.global_batch or 0
+        per_pass = min(source.rows or 0, per_batch * (source.pass_length or 0))
+        return cls(passes, batches, passes * per_pass + batches * per_batch)
+
+    def after(self, samples: int) -> Position:
+        """One batch further, in the same pass."""
+        return Position(self.passes, self.batches + 1, self.samples + samples)
+
+    def on_new_pass(self) -> Position:
+        """Without the rest of the current pass, if it has begun."""
+        return Position(self.passes + 1, 0, self.samples) if self.batches else self
+
+    def in_passes(self, pass_length: int | None) -> float:
+        """The passes consumed; whole ones only, if their length is unknown."""
+        part = self.batches / pass_length if pass_length else 0
+        return self.passes + min(part, 1.0)
+
+
+@dataclass
+class Cursor:
+    """What the committed iterations have consumed."""
+
+    positions: dict[str, Position]
+    iteration: int = 0
+    steps: int = 0
+    memory: Memory = None
+    #: The shares that ``set_weights`` put in place of the mix's own.
+    shares: list[float] | None = None

@@ -1,0 +1,142 @@
+"""Reads the draws of any sampler, from any position."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from mmengine.dataset import DefaultSampler, InfiniteSampler
+from torch.utils.data import BatchSampler
+
+from ..errors import SampleError, log
+from ..hashing import derive_key, hash_at
+from ..seeding import seed_host
+from ..sources.source import IndexedSource, row_sampler, set_epoch
+
+Rows = Sequence[Any]
+
+
+class Draw(NamedTuple):
+    """One batch of a source, before anything is loaded."""
+
+    source: str
+    pass_index: int = 0
+    #: How many rows this rank has drawn earlier in the pass.
+    offset: int = 0
+    #: ``None`` for a stream, which picks its own.
+    rows: Rows | None = None
+
+
+class Order:
+    """The draws of a source, as its sampler gives them."""
+
+    def __init__(self, source: IndexedSource) -> None:
+        self._source, self._length = source, source.pass_length or 0
+        self._batch_sampler = source.batch_sampler
+        self._sampler = sampler = row_sampler(source.batch_sampler)
+        self._key = derive_key(source.seed, 'sampler')
+        self._seek = getattr(sampler, 'iter_from', None)
+        # These use no global generator, and so can skip rows in bulk.
+        self._can_skip = type(source.batch_sampler) is BatchSampler and (
+            self._seek is not None or type(sampler) in (DefaultSampler, InfiniteSampler)
+        )
+
+    def one_pass(self, pass_index: int) -> Iterator[Draw]:
+        """All that the sampler yields, in the epoch that its owner has set."""
+        offset = 0
+        for rows in self._seeded(self._batch_sampler, pass_index):
+            yield Draw(self._source.name, pass_index, offset, rows)
+            offset += len(rows)
+
+    def passes(self, first_pass: int, skip: int) -> Iterator[Draw]:
+        """Pass after pass, from batch ``skip`` of ``first_pass`` on.
+
+        All have ``pass_length`` on all ranks, so one position describes them all.
+        """
+        first, expected, offset = first_pass * self._length + skip, 0, 0
+        read = {True: self._regular, False: self._running_on, None: self._untried}
+        for place, rows in read[self._source.regular](first):
+            pass_index, number = divmod(place, self._length)
+            if number == 0 or place != expected:  # only whole batches are skipped
+                offset = number * (self._source.batch_size or 0)
+            if place >= first:
+                yield Draw(self._source.name, pass_index, offset, rows)
+            expected, offset = place + 1, offset + len(rows)
+
+    # These three yield batches with their place in the run, from `first` or before.
+
+    def _regular(self, first: int) -> Iterator[tuple[int, Rows]]:
+        """Each epoch of the sampler is a pass. A rank that has fewer goes round."""
+        length, own_length = self._length, len(self._batch_sampler)
+        first_pass, skip = divmod(first, length)
+        count = skip if self._can_skip and skip < own_length else 0
+        for epoch in itertools.count(first_pass):
+            batches = self._open(epoch, count)
+            for rows in itertools.islice(batches, length - count):
+                yield epoch * length + count, rows
+                count += 1
+            # This also lets a sampler run its clean-up, as at the end of a stock epoch.
+            if next(batches, None) is not None or count != own_length:
+                self._warn_of_length('This pass is cut or padded to that length.')
+            again = self._epochs(itertools.repeat(epoch))
+            yield from zip(range(epoch * length + count, (epoch + 1) * length), again)
+            count = 0
+
+    def _running_on(self, first: int) -> Iterator[tuple[int, Rows]]:
+        """The sampler's epochs follow each other, wherever the passes end."""
+        start = first if self._can_skip else 0
+        later = self._epochs(itertools.count(1))
+        return enumerate(itertools.chain(self._open(0, start), later), start)
+
+    def _untried(self, first: int) -> Iterator[tuple[int, Rows]]:
+        """Regular if its first epoch is as long as it says, and else running on."""
+        count, own_length = 0, len(self._batch_sampler)
+        for count, rows in enumerate(self._open(0), 1):
+            yield count - 1, rows
+        if count == own_length:
+            again = self._epochs(itertools.repeat(0))
+            yield from zip(range(count, self._length), again)
+            yield from self._regular(max(first, self._length))
+        self._warn_of_length('It runs on across passes, and a resume replays them all.')
+        yield from enumerate(self._epochs(itertools.count(1)), count)
+
+    def _epochs(self, epochs: Iterable[int]) -> Iterator[Rows]:
+        for epoch in epochs:
+            rows = None
+            for rows in self._open(epoch):
+                yield rows
+            if rows is None:
+                raise SampleError(
+                    f'source {self._source.name!r}: its sampler yields no batch in '
+                    f'pass {epoch}. It must start again at each iter().'
+                )
+
+    def _open(self, epoch: int, start: int = 0) -> Iterator[Rows]:
+        seed_host(hash_at(self._key, epoch))
+        set_epoch(epoch, self._batch_sampler)
+        if not self._can_skip:
+            return self._seeded(self._batch_sampler, epoch)
+        size, drop_last = self._batch_sampler.batch_size, self._batch_sampler.drop_last
+        if self._seek is not None:
+            rows = self._seek(start * size)
+        else:
+            rows = itertools.islice(self._sampler, start * size, None)
+        return iter(BatchSampler(rows, size, drop_last))
+
+    def _seeded(self, batch_sampler: Iterable[Rows], epoch: int) -> Iterator[Rows]:
+        """Make a sampler that draws from the global generators repeatable."""
+        seed_host(key := hash_at(self._key, epoch))
+        batches = iter(batch_sampler)
+        for number in itertools.count():
+            if not self._can_skip:
+                seed_host(hash_at(key, number))
+            if (rows := next(batches, None)) is None:
+                return
+            yield list(rows)
+
+    def _warn_of_length(self, consequence: str) -> None:
+        log(
+            f'The batch sampler of source {self._source.name!r} does not yield the '
+            f'{len(self._batch_sampler)} batches that its len() says. {consequence}'
+        )

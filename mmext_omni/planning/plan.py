@@ -1,0 +1,168 @@
+"""The plan: which rows of which sources each iteration trains on. Indices only."""
+
+from __future__ import annotations
+
+import itertools
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from ..errors import ConfigError, blame, check_count, check_keys
+from ..hashing import derive_key
+from ..mixing import Mix, RatioMix, RunShape, WeightedMix
+from ..mixing.base import Memory
+from ..mixing.combine import combination_of
+from ..sources.source import IndexedSource, Source
+from ..sources.training import seed_beside_main
+from .cursor import Cursor, Position
+from .order import Draw, Order
+
+
+class Iteration(NamedTuple):
+    """The draws of each step of one iteration, and the mix's memory after it."""
+
+    steps: Sequence[Sequence[Draw]]
+    memory: Memory
+
+
+class Plan:
+    """Sources and a mix. ``read`` changes nothing, and ``commit`` moves the cursor.
+
+    Args:
+        sources: Main first.
+        mix: Chooses among them.
+        epoch_length: Overrides the mix's iterations per epoch.
+    """
+
+    def __init__(
+        self, sources: Sequence[Source], mix: Mix, epoch_length: int | None = None
+    ) -> None:
+        self.sources = {source.name: source for source in sources}
+        self.mix = mix
+        if epoch_length is None:
+            self.epoch_length = mix.epoch_length([source.shape for source in sources])
+        else:
+            self.epoch_length = check_count('epoch_length', epoch_length)
+        self.cursor = Cursor(dict.fromkeys(self.sources, Position()))
+        # Each source's draws from the cursor on. Those read ahead stay here, so
+        # planning again replays no sampler.
+        self._draws: dict[str, Iterator[Draw]] = {}
+
+    @property
+    def main(self) -> Source:
+        return next(iter(self.sources.values()))
+
+    @property
+    def worker_seed(self) -> int:
+        """For the base seeds of workers that start now."""
+        return derive_key(self.main.seed, self.main.ranks[0], self.cursor.iteration)
+
+    @property
+    def weighted_mix(self) -> WeightedMix:
+        if not isinstance(self.mix, WeightedMix):
+            raise ConfigError(
+                f'set_weights needs a WeightedMix, but the mix is a '
+                f"{type(self.mix).__name__}. Set mix=dict(type='WeightedMix')."
+            )
+        return self.mix
+
+    def bind(self, max_iters: int, seed: int, accumulation: int = 1) -> None:
+        """Tell the mix about the run."""
+        shapes = [source.shape for source in self.sources.values()]
+        run = RunShape(shapes, max_iters, self.epoch_length, seed, accumulation)
+        with blame(type(self.mix).__name__):
+            self.mix.bind(run)
+            self.combination = combination_of(self.mix, run.names)
+        for source in self.sources.values():
+            self.check_fits(source)
+        if self.cursor.shares is not None:
+            self.set_shares(self.cursor.shares)
+
+    def check_fits(self, source: Source) -> None:
+        """Refuse a source that the mix cannot use."""
+        if self.combination.collates_together and not isinstance(source, IndexedSource):
+            raise ConfigError(
+                f"source {source.name!r} collates its own batches, so combine='concat' "
+                "cannot take its samples. Use 'tuple', 'dict' or 'sum'."
+            )
+
+    def rewind_samplers(self, run_seed: int) -> None:
+        """Give each source a sampler that has not been read, under the run's seed."""
+        for number, (name, source) in enumerate(self.sources.items()):
+            seed = seed_beside_main(run_seed, name) if number else run_seed
+            if self._draws.pop(name, None) is not None or seed != source.seed:
+                self.sources[name] = source.afresh(seed)
+
+    def read(self, stop: int) -> Iterator[Iteration]:
+        """The iterations from the cursor to ``stop``, as the cursor is now."""
+        ahead = {}
+        for name, source in self.sources.items():
+            draws = self._draws.get(name) or self._open(source)
+            self._draws[name], ahead[name] = itertools.tee(draws)
+        return self._choose(self.cursor.iteration, stop, self.cursor.memory, ahead)
+
+    def commit(self, iteration: Iteration, streams: Mapping[str, Position]) -> None:
+        """Move past the ``iteration`` at the cursor. Streams say where they got to."""
+        cursor = self.cursor
+        for name, _, _, rows in itertools.chain(*iteration.steps):
+            if rows is not None:
+                source = self.sources[name]
+                next(self._draws[name])
+                position = cursor.positions[name].after(len(rows) * source.ranks[1])
+                ended = position.batches == source.pass_length
+                cursor.positions[name] = position.on_new_pass() if ended else position
+        cursor.positions.update(streams)
+        cursor.iteration += 1
+        cursor.steps += len(iteration.steps)
+        cursor.memory = iteration.memory
+
+    def set_shares(self, shares: list[float]) -> None:
+        """Draw by ``shares`` from the cursor on."""
+        self.weighted_mix.set_shares(shares)
+        self.cursor.shares = shares
+
+    def begin_new_pass(self, source: Source) -> None:
+        """Go on with ``source`` in place of its namesake, from the start of a pass."""
+        name, positions = source.name, self.cursor.positions
+        self.sources[name], positions[name] = source, positions[name].on_new_pass()
+        self._draws.pop(name, None)
+
+    def count_steps(self, stop: int) -> int:
+        """The exact number of steps from the cursor to iteration ``stop``."""
+        start = self.cursor.iteration
+        if self.combination.joint:
+            return stop - start
+        return self.mix.count_steps(start, stop, self.cursor.memory)
+
+    def _open(self, source: Source) -> Iterator[Draw]:
+        if not isinstance(source, IndexedSource):
+            return itertools.repeat(Draw(source.name))
+        passes, batches, _ = self.cursor.positions[source.name]
+        return Order(source).passes(passes, batches)
+
+    def _choose(
+        self, start: int, stop: int, memory: Memory, draws: Mapping[str, Iterator[Draw]]
+    ) -> Iterator[Iteration]:
+        for iteration in range(start, stop):
+            names, memory = self.mix.choose(iteration, memory)
+            if not names or any(name not in draws for name in names):
+                with blame(f'{type(self.mix).__name__} at iteration {iteration}'):
+                    check_keys('source', names or [None], draws)
+            try:
+                chosen = [next(draws[name]) for name in names]
+            except StopIteration:  # which only a single pass comes to
+                return
+            yield Iteration(self.combination.split(chosen), memory)
+
+
+class SinglePass(Plan):
+    """A plan of one source, which ends where its sampler does."""
+
+    def __init__(self, source: IndexedSource, pass_index: int) -> None:
+        super().__init__([source], RatioMix())
+        self.bind(sys.maxsize, source.seed)
+        self._draws[source.name] = Order(source).one_pass(pass_index)
+
+    @property
+    def worker_seed(self) -> int:
+        return derive_key(self.main.seed, self.main.ranks[0])

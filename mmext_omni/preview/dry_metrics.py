@@ -1,0 +1,81 @@
+"""The validation results that a dry run pretends to get."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ..errors import ConfigError
+
+_ASSUMED = 1.0
+
+
+class PretendMetrics:
+    """Answers each validation from ``metrics``.
+
+    Args:
+        metrics: A number or a dict for each validation in turn; or the records of
+            ``eval_history``, matched by their epoch or iteration; or ``None``.
+        monitors: The keys that plateau schedulers and hooks watch.
+        by_epoch: Whether the run counts epochs.
+    """
+
+    def __init__(
+        self, metrics: Sequence[Any] | None, monitors: Sequence[str], by_epoch: bool
+    ) -> None:
+        self._watched = ' and '.join(map(repr, monitors))
+        self._given = metrics is not None
+        self._clock: str | None = None
+        self._rows: dict[int, Mapping[str, Any]] = {}
+        self._last: Mapping[str, Any] = dict.fromkeys(monitors, _ASSUMED)
+        self._asked = self._missed = 0
+        first_at: dict[int, int] = {}
+        for number, row in enumerate(metrics or (), 1):
+            if not isinstance(row, Mapping):
+                row = dict.fromkeys(monitors, row)
+            elif isinstance(row.get('metrics'), Mapping):
+                self._clock = 'epoch' if by_epoch and 'epoch' in row else 'iter'
+                number, at, row = row[self._clock], row.get('iter', 0), row['metrics']
+                # A hook's results from inside the next epoch have this one's number.
+                if at > first_at.get(number, at):
+                    continue
+                if all(monitor in row for monitor in monitors):
+                    first_at[number] = at
+            if all(monitor in row for monitor in monitors):
+                # The history file writes NaN as null.
+                self._rows[number] = {
+                    k: float('nan') if v is None else v for k, v in row.items()
+                }
+        if self._given and not self._rows:
+            raise ConfigError(
+                f'the given metrics have no value of {self._watched}, '
+                'which the run monitors. Give those of a run that reports it.'
+            )
+
+    def after(self, epoch: int, iteration: int) -> dict[str, Any]:
+        """The results of the next validation, which is at this epoch and iteration."""
+        self._asked += 1
+        number = {None: self._asked, 'epoch': epoch, 'iter': iteration}[self._clock]
+        self._missed += number not in self._rows
+        self._last = self._rows.get(number, self._last)
+        return dict(self._last)
+
+    def notes(self) -> list[str]:
+        """What had to be assumed."""
+        if not (watched := self._watched):
+            return ['Nothing in this run follows the given metrics.'] * self._given
+        if not self._asked:
+            return [f'The run never validates, so nothing follows {watched}.']
+        if not self._given:
+            return [
+                f'Assumed that {watched} never improves after the first validation, '
+                'which gives the earliest decay. --metrics gives real values.'
+            ]
+        if self._missed:
+            return [
+                f'The metrics have no {watched} for {self._missed} of the '
+                f'{self._asked} validations. Assumed that it stays as it was.'
+            ]
+        spare = len(self._rows) - self._asked if self._clock is None else 0
+        note = f'The last {spare} of the given metrics are past the run.'
+        return [note] if spare > 0 else []

@@ -1,0 +1,161 @@
+"""The real plan of a run, over datasets that may be no more than a length."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from mmengine.runner import Runner
+
+from ..compat.distributed import pretend_ranks
+from ..compat.runner import shared_seed
+from ..errors import ConfigError, blame, brief, check_count, check_keys
+from ..loops.base import DEFAULT_MIX
+from ..mixing import MIXES, Mix, RunShape, SourceShape
+from ..planning.plan import Plan
+from ..settings import Settings, type_name
+from ..sources.parse import MAIN, ROW_KEYS, inherit, is_dataloader_dict, parse_source
+from ..sources.parts import build_dataset
+from ..sources.sizes import count_pass
+from ..sources.source import IndexedSource
+from ..sources.training import build_sources, training_entries
+
+_ANY_SIZE = 10**9
+
+
+class _Rows:
+    """Stands in for a dataset of which only the length matters."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+
+    def __len__(self) -> int:
+        return self._size
+
+    def get_gt_labels(self) -> np.ndarray:
+        return np.arange(self._size) % 10_000
+
+
+def build_dry_plan(
+    runner: Runner,
+    dataloader: object,
+    notes: list[str],
+    dataset_size: int | Mapping[str, int] | None,
+    needs_epoch_length: bool,
+    sources: object = None,
+    source_order: Sequence[str] | None = None,
+    mix: object = None,
+    main_name: str = 'main',
+    epoch_length: int | None = None,
+) -> Plan:
+    """The plan as rank 0 of ``runner.world_size`` has it.
+
+    A dataset is built only if the run depends on its length and ``dataset_size`` does
+    not give it. What had to be left out is added to ``notes``.
+    """
+    built_mix = MIXES.build(DEFAULT_MIX if mix is None else mix)
+    entries = training_entries(main_name, dataloader, sources, source_order)
+    sizes = _read_sizes(dataset_size, list(entries))
+    for name, entry in entries.items():
+        if isinstance(entry, Mapping) and entry.get('num_batch_per_epoch'):
+            sizes.setdefault(name, _ANY_SIZE)  # it is cut to that many batches anyway
+    known = _sizes_needed(
+        built_mix, list(entries), sizes, epoch_length, needs_epoch_length
+    )
+
+    with pretend_ranks(runner.world_size):
+        for name, entry in entries.items():
+            with blame(f'source {name!r}'):
+                size = sizes.get(name) if name in known else _ANY_SIZE
+                entries[name] = _for_planning(name, entry, dataloader, size, notes)
+        built = build_sources(entries, shared_seed(runner))
+    unsized = {s.name: replace(s, rows=None, pass_length=None) for s in built}
+    built = [s if s.name in known else unsized[s.name] for s in built]
+    return Plan(built, built_mix, epoch_length)
+
+
+def _read_sizes(dataset_size: object, names: list[str]) -> dict[str, int]:
+    if not isinstance(dataset_size, Mapping):
+        dataset_size = {} if dataset_size is None else {None: dataset_size}
+    sizes = {name or names[0]: size for name, size in dataset_size.items()}
+    with blame('dataset size'):
+        check_keys('source', sizes, names)
+    return {n: check_count(f'the dataset size of {n!r}', s) for n, s in sizes.items()}
+
+
+def _sizes_needed(
+    mix: Mix,
+    names: list[str],
+    given: Collection[str],
+    epoch_length: int | None,
+    needs_epoch_length: bool,
+) -> set[str]:
+    """The given sources, and the fewest others without whose sizes the mix refuses."""
+    for known in ({*given}, {*given, names[0]}):
+        sizes = [_ANY_SIZE if name in known else None for name in names]
+        shapes = [SourceShape(name, size, size) for name, size in zip(names, sizes)]
+        length = epoch_length or mix.epoch_length(shapes)
+        if length is None and needs_epoch_length:
+            continue
+        try:
+            mix.bind(RunShape(shapes, 1, length))
+        except ConfigError:
+            continue
+        return known
+    return set(names)
+
+
+def _for_planning(
+    name: str, entry: Any, main: object, size: int | None, notes: list[str]
+) -> Any:
+    """``entry`` without what only loading needs, and with samplers that work here."""
+    if not is_dataloader_dict(entry) or 'dataset' not in entry:  # a ready loader
+        if size is None:
+            return entry
+        entry = inherit({}, entry, ('batch_size', 'drop_last'))
+    cfg = inherit(entry, main, ('batch_size',))
+    cfg = {key: cfg[key] for key in ROW_KEYS if key in cfg}
+    cfg['dataset'] = _Rows(size) if size else _real_dataset(name, cfg['dataset'])
+    if size == _ANY_SIZE and not cfg.get('num_batch_per_epoch'):
+        return dict(dataset=cfg['dataset'], batch_size=cfg.get('batch_size') or 1)
+
+    batch_sampler = cfg.pop('batch_sampler', None)
+    if cfg.get('sampler') is not None and (error := _failure(cfg)):
+        notes.append(_left_out('sampler', cfg['sampler'], name, error))
+        cfg['sampler'] = dict(type='DefaultSampler')
+    if batch_sampler is not None:
+        with_it = dict(cfg, batch_sampler=batch_sampler)
+        with_it.setdefault('sampler', dict(type='DefaultSampler'))
+        if not (error := _failure(with_it)):
+            return with_it
+        notes.append(_left_out('batch sampler', batch_sampler, name, error))
+        cfg = inherit(cfg, batch_sampler, ('batch_size', 'drop_last'))
+    return cfg
+
+
+def _real_dataset(name: str, dataset: object) -> object:
+    try:
+        return build_dataset(dataset)
+    except Exception as error:
+        raise ConfigError(
+            f'the schedule depends on its size, and its dataset cannot be built '
+            f'({brief(error)}). Give the size, as in --dataset-size {name}=ROWS.'
+        ) from error
+
+
+def _failure(cfg: Settings) -> Exception | None:
+    try:
+        if isinstance(source := parse_source('', cfg, MAIN, 0), IndexedSource):
+            count_pass(source, len(source.dataset))
+    except Exception as error:
+        return error
+    return None
+
+
+def _left_out(kind: str, cfg: object, source: str, error: Exception) -> str:
+    return (
+        f'Left out the {kind} {type_name(cfg)} of source {source!r}, and counted plain '
+        f'batches over its rows: {brief(error)}'
+    )

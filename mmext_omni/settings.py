@@ -1,0 +1,61 @@
+"""Reads the dicts of a config, in whichever form mmengine has left them."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+Settings = Mapping[str, Any]
+#: The keys that speak to mmengine's config reader, which may leave them behind.
+DIRECTIVES = ('_scope_', '_delete_')
+
+
+def arguments(cfg: Settings) -> dict[str, Any]:
+    """A copy of ``cfg`` without its ``DIRECTIVES``."""
+    return {key: value for key, value in cfg.items() if key not in DIRECTIVES}
+
+
+def type_name(cfg: object) -> str:
+    """The name of the class that a config, or an object, stands for.
+
+    >>> type_name(dict(type='mmext_omni.RatioMix'))  # as in a dumped config
+    'RatioMix'
+    """
+    kind = cfg.get('type') if isinstance(cfg, Mapping) else type(cfg)
+    return str(getattr(kind, '__name__', kind)).rpartition('.')[2]
+
+
+def values_of(key: str, settings: object) -> list[Any]:
+    """Every value of ``key``, at any depth of ``settings``."""
+    if isinstance(settings, Mapping):
+        own = [settings[key]] if key in settings else []
+        return own + values_of(key, list(settings.values()))
+    if isinstance(settings, (list, tuple)):
+        return [value for item in settings for value in values_of(key, item)]
+    return []
+
+
+def plain(value: object) -> Any:
+    """An array or a tensor in Python's own types, and anything else as it is."""
+    return value.tolist() if hasattr(value, 'tolist') else value
+
+
+def fingerprint(settings: object) -> str:
+    """Settings as text for a checkpoint. Objects count by their type alone."""
+
+    def encode(value: object) -> object:
+        if (converted := plain(value)) is not value:
+            return converted
+        return getattr(value, '__name__', type(value).__name__)
+
+    return json.dumps(settings, sort_keys=True, default=encode)
+
+
+def same_settings(*fingerprints: str) -> bool:
+    """Whether fingerprints are equal, but for how a dump spells their classes."""
+
+    def respell(cfg: dict[str, Any]) -> dict[str, Any]:
+        return {**arguments(cfg), 'type': type_name(cfg)}
+
+    return len({repr(json.loads(f, object_hook=respell)) for f in fingerprints}) == 1

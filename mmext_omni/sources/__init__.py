@@ -1,0 +1,1 @@
+"""From a dataloader dict, or a ready loader, to a ``Source``."""

@@ -1,0 +1,61 @@
+"""The names of a loop's ``sources``, and their order."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from mmengine.runner import Runner
+
+from ..errors import ConfigError, blame, check_keys
+from ..settings import arguments
+
+
+def name_entries(
+    entries: object, reserved: Mapping[str, str], order: Sequence[str] | None = None
+) -> dict[str, Any]:
+    """``sources`` as a dict by name, without the entries that are switched off.
+
+    Args:
+        entries: A dict by name, a list, or ``None``.
+        reserved: Names that cannot be used, each with the reason.
+        order: The names that come first.
+    """
+    if isinstance(entries, (list, tuple)):
+        entries = {f'aux{number}': entry for number, entry in enumerate(entries)}
+    if not isinstance(entries, (Mapping, type(None))):
+        raise ConfigError(
+            f'sources must be a dict by name or a list, but is {entries!r}.'
+        )
+    given = arguments(entries or {})
+    first = [order] if isinstance(order, str) else order or ()
+    with blame('source_order'):
+        check_keys('source', first, given)
+    named = {name: given[name] for name in (*first, *given) if given[name] is not None}
+    for name in named:
+        check_name(name, reserved)
+    return named
+
+
+def check_name(name: object, reserved: Mapping[str, str]) -> None:
+    """Refuse a name that is not text, or is one of ``reserved``."""
+    if not isinstance(name, str) or not name:
+        raise ConfigError(f'{name!r} cannot be a name. Use a string that is not empty.')
+    if name in reserved:
+        raise ConfigError(
+            f'{name!r} cannot be a name: {reserved[name]}. Choose another.'
+        )
+
+
+def keep_order_in_dumps(runner: Runner, section: str, names: list[str]) -> None:
+    """Write ``source_order`` into the run's config, if a dump would lose that order.
+
+    mmengine sorts the keys of every dict that it dumps.
+    """
+    cfg = runner.cfg.get(section) or {}
+    if not isinstance(cfg.get('sources'), Mapping) or names - cfg['sources'].keys():
+        return
+    if names != list(cfg.get('source_order') or sorted(names)):
+        cfg['source_order'] = names
+        runner.dump_config()
+        runner.visualizer.add_config(runner.cfg)

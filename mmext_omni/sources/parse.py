@@ -1,0 +1,164 @@
+"""The one parser of dataloader dicts and ready loaders."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+from mmengine.dataset import pseudo_collate
+from mmengine.dist import get_dist_info
+from mmengine.runner import Runner
+from torch.utils.data import DataLoader, IterableDataset
+
+from ..compat.dataloader import WORKER_KEYS, stop_persistent_workers, usable_options
+from ..errors import ConfigError, check_count, check_keys
+from ..settings import DIRECTIVES, Settings, arguments
+from .checks import check_not_empty, refuse_any
+from .parts import build_dataset, build_function, ready_loader
+from .source import IndexedSource, IterableSource, Source, SourceLoader
+
+_ORDER_KEYS = ('sampler', 'batch_sampler', 'num_batch_per_epoch')
+#: The keys that decide which rows a batch holds.
+ROW_KEYS = ('dataset', 'batch_size', *_ORDER_KEYS, 'shuffle', 'drop_last')
+_FUNCTION_KEYS = ('collate_fn', 'worker_init_fn')
+_OTHER_KEYS = ('generator', 'disable_subprocess_warning', 'max_bad_samples')
+_KEYS = (*ROW_KEYS, *_FUNCTION_KEYS, *WORKER_KEYS, *_OTHER_KEYS, *DIRECTIVES)
+
+
+class Use(NamedTuple):
+    """All that depends on what a source is for."""
+
+    #: What its dict takes from the main one, unless it sets them.
+    inherits: tuple[str, ...] = ()
+    #: Whether its dict sets up the workers. Only an iterable dataset's always does.
+    has_workers: bool = True
+    #: Whether it shuffles by default, and must have rows on every rank.
+    trains: bool = False
+    #: Whether it is scored, and so may swap no bad row.
+    scored: bool = False
+
+
+MAIN = Use(trains=True)
+BESIDE_MAIN = Use(('batch_size', 'collate_fn'), has_workers=False, trains=True)
+EVALUATION = Use(('batch_size', 'collate_fn', *WORKER_KEYS), scored=True)
+ALONE = Use()
+
+
+def is_dataloader_dict(entry: object) -> bool:
+    """Whether ``entry`` is one, and not a loader or the call that makes one."""
+    return isinstance(entry, Mapping) and 'type' not in entry
+
+
+def inherit(cfg: Settings, parent: object, keys: Iterable[str]) -> dict[str, Any]:
+    """``cfg``, with the ``keys`` it lacks from ``parent``, a config or a loader."""
+    read = parent.get if isinstance(parent, Mapping) else partial(getattr, parent)
+    given = {key: read(key, None) for key in keys}
+    if not isinstance(cfg.get('batch_sampler'), (Mapping, type(None))):
+        given.pop('batch_size', None)  # a built batch sampler has its own
+    return {**{key: value for key, value in given.items() if value is not None}, **cfg}
+
+
+def parse_source(
+    name: str, entry: Any, use: Use, seed: int, main: object = None
+) -> Source:
+    """The source that ``entry`` describes. It is not measured yet.
+
+    Args:
+        name: The source's name.
+        entry: A dataloader dict, a loader, or a function that returns one.
+        use: What it is for.
+        seed: For its sampler and its samples.
+        main: The dict, or the loader, that it inherits from.
+    """
+    if not is_dataloader_dict(entry):
+        return _from_loader(name, ready_loader(entry), use, seed)
+    cfg = inherit(entry, main, use.inherits)
+    _check(cfg, use)
+    cfg = arguments({**cfg, 'dataset': build_dataset(cfg['dataset'])})
+    cfg.update({key: build_function(cfg[key]) for key in _FUNCTION_KEYS if key in cfg})
+    if isinstance(cfg['dataset'], IterableDataset):
+        return IterableSource(name, _parts_of_stream(cfg), seed)
+
+    budget = check_count('max_bad_samples', cfg.pop('max_bad_samples', 0), minimum=0)
+    if use.trains:
+        check_not_empty(cfg['dataset'])  # before a sampler divides by its length
+    if not use.has_workers:
+        cfg = {key: value for key, value in cfg.items() if key not in WORKER_KEYS}
+        cfg.setdefault('worker_init_fn', None)  # main's already seeds the workers
+    if use.scored:
+        cfg.pop('shuffle', None)
+    if 'sampler' not in cfg:
+        shuffle = cfg.pop('shuffle', use.trains)
+        cfg['sampler'] = dict(type='DefaultSampler', shuffle=shuffle)
+        if use.trains and getattr(cfg['dataset'], 'split_huge_listfile_byrank', False):
+            cfg['sampler'].update(type='OmniSampler', presharded=True)
+    make_loader = partial(_parts_of_rows, usable_options(cfg))
+    loader = make_loader(seed)
+    if loader.batch_sampler is None:  # each index is a whole batch
+        return Source(name, loader, seed)
+    return IndexedSource(
+        name, loader, seed, max_bad_samples=budget, make_loader=make_loader
+    )
+
+
+def _check(cfg: Settings, use: Use) -> None:
+    check_keys('key', cfg, _KEYS)
+    if cfg.get('dataset') is None:
+        raise ConfigError('it has no dataset. Add dataset=dict(type=...).')
+    if cfg.get('batch_size') is not None:
+        check_count('batch_size', cfg['batch_size'])
+    if not cfg.get('in_order', True):
+        raise ConfigError(
+            'in_order=False would hand batches to the wrong steps. Remove it.'
+        )
+    if use.scored:
+        refuse_any(cfg, ['max_bad_samples'], 'evaluation, which scores every row')
+
+
+def _parts_of_rows(cfg: Settings, seed: int) -> DataLoader:
+    """The loader that mmengine makes of ``cfg``, but for the parts that are built."""
+    options = {key: value for key, value in cfg.items() if key not in _FUNCTION_KEYS}
+    # Behind a function, the dataset survives mmengine's deep copy of the config.
+    options['dataset'] = dict(type=lambda: cfg['dataset'])
+    loader = Runner.build_dataloader(options, seed=seed)
+    loader.collate_fn = cfg.get('collate_fn') or loader.collate_fn
+    loader.worker_init_fn = cfg.get('worker_init_fn', loader.worker_init_fn)
+    return loader
+
+
+def _parts_of_stream(cfg: Settings) -> DataLoader:
+    for key in _ORDER_KEYS:
+        if cfg.get(key) is not None:
+            raise ConfigError(
+                f'an iterable dataset orders itself, but {key} is {cfg[key]!r}. Set '
+                f'{key}=None.'
+            )
+    refuse_any(cfg, ['shuffle', 'max_bad_samples'], 'an iterable dataset')
+    own_collate = getattr(cfg['dataset'], 'collate_fn', None)
+    keys = ('dataset', 'drop_last', 'worker_init_fn', *WORKER_KEYS)
+    return DataLoader(
+        batch_size=check_count('batch_size', cfg.get('batch_size', 1)),
+        collate_fn=cfg.get('collate_fn') or own_collate or pseudo_collate,
+        **usable_options({key: cfg[key] for key in keys if key in cfg}),
+    )
+
+
+def _from_loader(name: str, loader: Any, use: Use, seed: int) -> Source:
+    if isinstance(loader, SourceLoader):
+        source = replace(loader.source, loader=loader)
+    elif type(loader) is DataLoader and _has_rows(loader):
+        source = IndexedSource(name, loader, seed)
+    else:
+        return Source(name, loader, seed)
+    if isinstance(source, IndexedSource) and not use.has_workers:
+        return Source(name, loader, seed)  # it keeps the workers that it was given
+    stop_persistent_workers(loader)  # ours take over
+    source = replace(source, name=name, seed=seed, ranks=get_dist_info())
+    return replace(source, max_bad_samples=0) if use.scored else source.afresh(seed)
+
+
+def _has_rows(loader: DataLoader) -> bool:
+    is_stream = isinstance(loader.dataset, IterableDataset)
+    return not is_stream and loader.batch_sampler is not None

@@ -1,0 +1,100 @@
+"""Measures a source for training, such that all ranks agree. These are collectives."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from dataclasses import replace
+from typing import Any
+
+from torch.utils.data import BatchSampler
+
+from ..compat.toolboxes import is_stock, runs_on
+from ..errors import ConfigError
+from ..ranks import across_ranks
+from ..samplers import SeekableSampler
+from ..seeding import preserve_generators
+from .checks import check_not_empty, check_sampler
+from .source import IndexedSource, Source, row_sampler
+
+
+def length_of(sized: Any) -> int | None:
+    """``len(sized)``, or ``None`` if it has no length."""
+    try:
+        return len(sized)
+    except (TypeError, NotImplementedError):
+        return None
+
+
+def is_presharded(source: Source) -> bool:
+    """Whether each rank's dataset holds only its own part."""
+    sampler = getattr(source.loader, 'sampler', None)
+    if isinstance(source, IndexedSource):
+        sampler = row_sampler(source.batch_sampler)
+    rows = len(source.dataset)
+    uneven = across_ranks(rows, 'min') != across_ranks(rows, 'max')
+    return uneven or bool(
+        getattr(sampler, 'presharded', False)
+        or getattr(source.dataset, 'split_huge_listfile_byrank', False)
+    )
+
+
+def measure(source: Source) -> Source:
+    """``source`` with its rows, and the length of its passes."""
+    if isinstance(source, IndexedSource):
+        return _measure_rows(source)
+    rows, length = (_longest(length_of(x)) for x in (source.dataset, source.loader))
+    if length == 0:
+        raise ConfigError(
+            'its loader has no batch. Check its paths and filters, and that drop_last '
+            'does not drop them all.'
+        )
+    return replace(source, rows=rows, pass_length=length)
+
+
+def _longest(length: int | None) -> int | None:
+    """Of all ranks' lengths; but ``None``, or else 0, if any rank has that."""
+    least = across_ranks(-1 if length is None else length, 'min')
+    most = across_ranks(length or 0, 'max')
+    return None if least < 0 else least and most
+
+
+def _measure_rows(source: IndexedSource) -> IndexedSource:
+    check_not_empty(source.dataset)
+    presharded, own_rows = is_presharded(source), len(source.dataset)
+    rows = across_ranks(own_rows, 'sum') if presharded else own_rows
+    check_sampler(row_sampler(source.batch_sampler), presharded, source.batch_size)
+    length, regular = count_pass(source, rows)
+    if not (longest := _longest(length)):
+        raise ConfigError(
+            f'its {rows} rows fill no batch of {source.batch_size} on each of '
+            f'{source.ranks[1]} rank(s). Lower batch_size, or set drop_last=False.'
+        )
+    source = replace(source, presharded=presharded, own_rows=own_rows)
+    return replace(source, rows=rows, pass_length=longest, regular=regular)
+
+
+def count_pass(source: IndexedSource, rows: int) -> tuple[int, bool | None]:
+    """This rank's batches in a pass over ``rows``, and ``IndexedSource.regular``."""
+    batches, sampler = source.batch_sampler, row_sampler(source.batch_sampler)
+    by_rows = source.global_batch and math.ceil(rows / source.global_batch)
+    if runs_on(sampler) or length_of(sampler) is None:
+        return by_rows or len(batches), False
+    known_rows = isinstance(sampler, SeekableSampler) or is_stock(type(sampler))
+    if known_rows and (type(batches) is BatchSampler or is_stock(type(batches))):
+        return len(batches), True
+    # An endless sampler may give the rows of all ranks as its length, as mmengine's
+    # does. Where that would change the length of a pass, it must be known now.
+    in_doubt = not known_rows and len(sampler) <= rows and by_rows != len(batches)
+    if by_rows and across_ranks(in_doubt, 'max') and _outruns_its_length(source):
+        return by_rows, False
+    return len(batches), None
+
+
+def _outruns_its_length(source: IndexedSource) -> bool:
+    """Asks a second sampler from the same config, if there is a config."""
+    with preserve_generators():
+        spare = row_sampler(source.afresh(source.seed).batch_sampler)
+        if spare is row_sampler(source.batch_sampler):
+            return False
+        return any(True for _ in itertools.islice(spare, len(spare), None))

@@ -1,0 +1,106 @@
+"""What a source is. It has no position and no process, and so never changes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+from mmengine.dist import get_dist_info
+from torch.utils.data import DataLoader
+
+from ..compat.dataloader import RestartableDataLoader
+from ..mixing import SourceShape
+from ..ranks import Ranks
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """A named supply of batches. This base is a ready loader, taken as it is."""
+
+    name: str
+    #: In the subclasses, a DataLoader that only holds the parts.
+    loader: Any
+    seed: int
+    ranks: Ranks = field(default_factory=get_dist_info)
+    #: Where its batches are to arrive, if not on the CPU.
+    device: str | torch.device | None = None
+    #: The rows of all ranks, and the batches in a pass, once measured and if known.
+    rows: int | None = None
+    pass_length: int | None = None
+    max_bad_samples: int = 0
+
+    @property
+    def dataset(self) -> Any:
+        return getattr(self.loader, 'dataset', None)
+
+    @property
+    def batch_size(self) -> int | None:
+        return getattr(self.loader, 'batch_size', None)
+
+    @property
+    def global_batch(self) -> int | None:
+        return self.batch_size and self.batch_size * self.ranks[1]
+
+    @property
+    def shape(self) -> SourceShape:
+        return SourceShape(self.name, self.rows, self.pass_length)
+
+    def afresh(self, seed: int) -> Source:
+        """This source under ``seed``, with new samplers if it can make any."""
+        return replace(self, seed=seed)
+
+
+@dataclass(frozen=True, eq=False)
+class IterableSource(Source):
+    """An iterable dataset, which picks its own rows, for workers of ours to load."""
+
+    #: Seeds each sample. With ``None``, the global generators do.
+    sample_seed: int | None = None
+    #: The ranks among which ``worker_shard`` divides it.
+    shards: Ranks = field(default_factory=get_dist_info)
+
+
+@dataclass(frozen=True, eq=False)
+class IndexedSource(Source):
+    """A map-style dataset, whose every batch can be named by its rows."""
+
+    #: Makes ``loader`` for a seed. A loader that the user made always stays the same.
+    make_loader: Callable[[int], DataLoader] | None = None
+    #: Whether each ``iter`` of the sampler is one pass; ``None`` until its first.
+    regular: bool | None = None
+    presharded: bool = False
+    #: ``len(dataset)`` on this rank, when it was measured.
+    own_rows: int | None = None
+
+    @property
+    def batch_sampler(self) -> Any:
+        return self.loader.batch_sampler
+
+    @property
+    def batch_size(self) -> int | None:
+        return getattr(self.batch_sampler, 'batch_size', None)
+
+    def afresh(self, seed: int) -> IndexedSource:
+        loader = self.make_loader(seed) if self.make_loader else self.loader
+        return replace(self, seed=seed, loader=loader)
+
+
+class SourceLoader(RestartableDataLoader):
+    """A DataLoader that was made from a source, and can become one again."""
+
+    source: Source
+
+
+def row_sampler(batch_sampler: object) -> Any:
+    """The sampler under ``batch_sampler``, or itself if it has none."""
+    return getattr(batch_sampler, 'sampler', batch_sampler)
+
+
+def set_epoch(epoch: int, *targets: object) -> None:
+    """Call ``set_epoch`` once on each of ``targets`` and its sampler, if it can."""
+    both = (part for target in targets for part in (target, row_sampler(target)))
+    for part in {id(part): part for part in both}.values():
+        if hasattr(part, 'set_epoch'):
+            part.set_epoch(epoch)

@@ -16,7 +16,7 @@ def runs_on(sampler: object) -> bool:
 
 
 def _package_of(kind: object) -> str:
-    return kind.__module__.partition('.')[0]
+    return getattr(kind, '__module__', '').partition('.')[0]
 
 
 def _descends_from(kind: type, *names: str) -> bool:

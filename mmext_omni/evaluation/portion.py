@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 import sys
 from collections.abc import Hashable, Iterator, Sequence
@@ -45,6 +46,8 @@ class Portion:
             parts = parts_of(source.loader, batch_sampler=batches)
             source = replace(source, loader=parts)
         self._source, self._passes = source, Passes()
+        # Rows are the same pass every time, even under a random pipeline.
+        self._pass_indices = itertools.count(0, step=int(self._rows is None))
         if across_ranks(len(self), 'sum') == 0:
             raise ConfigError('it is empty. Check its paths and filters.')
 
@@ -52,8 +55,7 @@ class Portion:
         return len(self._source.loader)
 
     def __iter__(self) -> Iterator[object]:
-        # Every evaluation is the same pass, even under a random pipeline.
-        return self._passes.read(self._source, pass_index=0)
+        return self._passes.read(self._source, next(self._pass_indices))
 
     def close(self) -> None:
         """End any persistent workers."""
@@ -105,6 +107,9 @@ def _key(row: object) -> Hashable:
     return row if isinstance(row, Hashable) else repr(row)
 
 
-def _one_pass(sampler: Any, rows: int) -> Iterator[Any]:
-    """All of a sampler whose ``len`` may be too low, and enough of an endless one."""
-    return itertools.islice(sampler, max(len(sampler), rows))
+def _one_pass(sampler: Any, rows: int) -> list[Any]:
+    """All of a sampler whose ``len`` may be too low; of an endless one, its ``len``."""
+    most = max(length := len(sampler), rows)
+    # Copied, since a batch sampler may fill one list again and again.
+    drawn = list(map(copy.copy, itertools.islice(sampler, most + 1)))
+    return drawn[:length] if len(drawn) > most else drawn

@@ -10,6 +10,7 @@ from mmengine.runner import Runner
 from ..checkpointing.early_stopping import EarlyStoppingState
 from ..checkpointing.format import store_state
 from ..checkpointing.run import RunState
+from ..compat.toolboxes import is_stock
 from ..loading.training import TrainingFeed
 from ..settings import Settings
 from .turn import OwedTurns
@@ -36,6 +37,7 @@ class ResumeHook(Hook):
         parts = dict(owed=self._owed, early_stopping=self._stopping)
         self.state = RunState(runner, feed, epoch_length, parts)  # type: ignore[arg-type]
         self._feed = feed
+        feed.may_save_in_hand = lambda: any(map(_acts_before_iterations, runner.hooks))
 
     def join(self, runner: Runner) -> None:
         """Take part in ``runner``'s run, and restore it if it was resumed."""
@@ -68,3 +70,10 @@ class ResumeHook(Hook):
             after_val_epoch=True,
         )
         store_state(checkpoint, 'train', self.state.state_dict())
+
+
+def _acts_before_iterations(hook: Hook) -> bool:
+    """Whether a user's code runs in its ``before_train_iter``."""
+    methods = hook.before_train_iter, hook._before_iter
+    modules = (getattr(m, '__module__', '') for m in methods if not is_stock(m))
+    return not all(module.startswith('mmext_omni.') for module in modules)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -49,6 +49,8 @@ class Feed:
         self.pool: RequestPool | None = None
         #: The iteration that has been begun, and is not committed yet.
         self.in_hand: Iteration | None = None
+        #: Whether a checkpoint may come meanwhile, and need a stream's former state.
+        self.may_save_in_hand: Callable[[], bool] = lambda: False
         self._device = device or plan.main.device
         self._ahead: Iterator[Iteration] | None = None
         self._answers: Iterator[tuple[list[object], list[Failure]]] = iter(())
@@ -137,7 +139,8 @@ class Feed:
         return Step(names, tagged)
 
     def _read_stream(self, name: str) -> object:
-        self._stream_states[name] = self.stream_state(name)
+        if self.may_save_in_hand():
+            self._stream_states[name] = self.stream_state(name)
         position = self._stream_positions.get(name, self.plan.cursor.positions[name])
         seed = self.plan.sources[name].seed
         batch, self._stream_positions[name] = self.streams[name].read(position, seed)

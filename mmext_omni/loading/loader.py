@@ -20,7 +20,7 @@ class Loader(SourceLoader):
     def __init__(self, source: Source) -> None:
         vars(self).update(vars(source.loader))
         self.source = source
-        self.epoch = 0
+        self.seed, self.device, self.epoch = source.seed, source.device, 0
         self._passes = Passes()
 
     def set_epoch(self, epoch: int) -> None:
@@ -34,7 +34,7 @@ class Loader(SourceLoader):
     def __iter__(self) -> Iterator[object]:  # type: ignore[override]
         pass_index = self._pass_index()
         # A twin, since a hold on this loader would keep a dropped one's workers alive.
-        source = replace(self.source, loader=parts_of(self))
+        source = replace(self.source, loader=parts_of(self), device=self.device)
         yield from self._passes.read(source, pass_index)
         if self._pass_index() == pass_index:
             self.set_epoch(pass_index + 1)

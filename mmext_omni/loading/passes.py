@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from ..planning.plan import SinglePass
 from ..seeding import preserve_generators
-from ..sources.source import IndexedSource, Source
+from ..sources.source import IndexedSource, IterableSource, Source
 from .bad_rows import BadRows
 from .feed import Feed
 from .stream import Stream
@@ -26,8 +26,11 @@ class Passes:
         """The batches of one pass. ``source`` must be the same at each call."""
         if isinstance(source, IndexedSource):
             return self._read_rows(source, pass_index)
-        self._stream = self._stream or Stream(source)
-        return self._stream.open(pass_index)
+        if not (self._stream and getattr(source.loader, 'persistent_workers', False)):
+            self._stream = Stream(source)
+        if isinstance(source, IterableSource):
+            return self._stream.open(pass_index)
+        return iter(source.loader)  # its epoch is its owner's affair
 
     def close(self) -> None:
         """End any persistent workers."""

@@ -14,6 +14,9 @@ from ..planning.order import Draw
 from ..seeding import seed_host
 from ..sources.source import IndexedSource
 
+#: A row, or the one that stood in for it, and what the dataset gave for it.
+_Read = tuple[object, object]
+
 
 class Failure(NamedTuple):
     """A row that could not be loaded, and was swapped for another."""
@@ -40,16 +43,15 @@ class Reader:
     def read(self, draw: Draw, failures: list[Failure]) -> list[object]:
         """The samples of ``draw``. Rows that were swapped are added to ``failures``."""
         if not self._reads_batches:
-            return self._read_rows(draw, failures)
-        seed_host(hash_at(*self._locate(draw)))
+            return [sample for _, sample in self._read_rows(draw, failures)]
         try:
-            return self._dataset.__getitems__(draw.rows)
-        except Exception as error:
+            return self._read_batch(draw)
+        except SampleError:
             known = len(failures)
-            samples = self._read_rows(draw, failures)
+            rows = [row for row, _ in self._read_rows(draw, failures)]
             if len(failures) == known:  # no row is to blame
-                raise self._error(f'indices {draw.rows}', error) from error
-            return samples
+                raise
+        return self._read_batch(draw._replace(rows=rows))
 
     def collate(self, draw: Draw, samples: list[object]) -> object:
         """Collate ``samples``, seeded by the place of ``draw``."""
@@ -64,21 +66,28 @@ class Reader:
         rank, world_size = self._ranks
         return hash_at(self._key, draw.pass_index), draw.offset * world_size + rank
 
-    def _read_rows(self, draw: Draw, failures: list[Failure]) -> list[object]:
+    def _read_batch(self, draw: Draw) -> list[object]:
+        seed_host(hash_at(*self._locate(draw)))
+        try:
+            return self._dataset.__getitems__(draw.rows)
+        except Exception as error:
+            raise self._error(f'indices {draw.rows}', error) from error
+
+    def _read_rows(self, draw: Draw, failures: list[Failure]) -> list[_Read]:
         (key, first), stride = self._locate(draw), self._ranks[1]
         return [
             self._read_row(row, hash_at(key, first + number * stride), failures)
             for number, row in enumerate(draw.rows or ())
         ]
 
-    def _read_row(self, row: object, bits: int, failures: list[Failure]) -> object:
+    def _read_row(self, row: object, bits: int, failures: list[Failure]) -> _Read:
         dataset, failed = self._dataset, []
         while True:
             seed_host(bits)
             try:
                 if self._reads_batches:
-                    return dataset.__getitems__([row])[0]
-                return dataset[row]
+                    return row, dataset.__getitems__([row])
+                return row, dataset[row]
             except Exception as error:
                 failed.append(row)
                 if len(failed) > self._budget or len(failed) >= len(dataset):

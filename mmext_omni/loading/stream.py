@@ -35,8 +35,9 @@ class Stream:
         if not can_seek or source.ranks[1] > 1:
             self._holder = None
         self._batches: Iterator[object] | None = None
-        #: The state that was loaded, until the pass that it was in is over.
+        #: The state that was loaded, until the stream has been opened.
         self._loaded: Any = None
+        self._was_opened = False
 
     def open(self, pass_index: int) -> Iterator[object]:
         """The batches of one pass."""
@@ -62,7 +63,7 @@ class Stream:
             if self._batches is None:
                 # A DataLoader draws its workers' seeds when it is opened.
                 seed_host(derive_key(seed, rank, passes))
-                self._batches, self._loaded = self.open(passes), None
+                self._batches, self._was_opened = self.open(passes), True
             seed_host(derive_key(seed, rank, passes, batches))
             return next(self._batches, _END)
         except Exception as error:
@@ -72,8 +73,8 @@ class Stream:
             ) from error
 
     def state_dict(self) -> Any:
-        """A copy of the stream's own, if it has one and is inside a pass."""
-        if self._batches is None or self._holder is None:
+        """A copy of the stream's own, if it has one and has begun."""
+        if not self._was_opened or self._holder is None:
             return self._loaded
         return copy.deepcopy(self._holder.state_dict())
 
@@ -81,7 +82,7 @@ class Stream:
         """Go on from ``state``, or else from a new pass. Returns where that is."""
         if state is not None and self._holder is not None:
             self._holder.load_state_dict(copy.deepcopy(state))
-            self._loaded = state
+            self._loaded, self._was_opened = state, False
             return position
         if position.batches not in (0, self._source.pass_length):
             log(
@@ -92,8 +93,7 @@ class Stream:
         return position.on_new_pass()
 
     def close(self) -> None:
-        """End its workers. What was read last stays in its state."""
-        self._loaded = self.state_dict()
+        """End its workers."""
         batches, self._batches = self._batches, None
         if batches is not self._loader:
             stop_iterator(batches)

@@ -2,24 +2,20 @@
 
 from __future__ import annotations
 
-import copy
-import io
 import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from mmengine.dataset import InfiniteSampler
-
 from ..compat.dataloader import RestartableDataLoader, parts_of
-from ..errors import blame
+from ..errors import ConfigError
 from ..sources.source import (
     IndexedSource,
     IterableSource,
     Source,
-    row_sampler,
     set_epoch,
 )
+from ..sources.spares import spare_loader
 from .passes import Passes
 from .tagging import tag_batch
 from .training import TrainingFeed
@@ -93,24 +89,12 @@ class MainView(LoaderView, RestartableDataLoader):  # type: ignore[override]
 
 
 def _spare_loader(source: Source) -> Any:
-    """The parts of ``source``, with samplers that training does not read."""
-    spare = source.afresh(source.seed).loader
-    names = [key for key in ('sampler', 'batch_sampler') if hasattr(spare, key)]
-    rows = row_sampler(getattr(spare, 'batch_sampler', None))
-    if rows is not row_sampler(getattr(source.loader, 'batch_sampler', None)):
-        return spare
-    # The user made these samplers, so there is no config to build them from.
-    files = [
-        v for v in getattr(rows, '__dict__', {}).values() if isinstance(v, io.IOBase)
-    ]
-    shared = {id(part): part for part in (source.dataset, *files)}
-    if type(rows) is InfiniteSampler:  # holds a generator
-        shared[id(rows)] = InfiniteSampler(rows.dataset, rows.shuffle, rows.seed)
-    with blame("to copy main's sampler for a hook, give train_dataloader as a dict"):
-        copies = {key: copy.deepcopy(getattr(spare, key), shared) for key in names}
-    twin = copy.copy(spare)
-    vars(twin).update(copies)
-    return twin
+    if (spare := spare_loader(source)) is None:
+        raise ConfigError(
+            'a hook iterates over train_dataloader, whose sampler cannot be copied, '
+            'and that would move training. Give train_dataloader as a dict.'
+        )
+    return spare
 
 
 class _SamplerView:
@@ -144,9 +128,7 @@ class _SamplerView:
         return len(self._sampler)
 
     def __iter__(self) -> Iterator[Any]:
-        spare = self._find(_spare_loader(self._source))
-        set_epoch(getattr(row_sampler(self._sampler), 'epoch', 0), spare)
-        return iter(spare)
+        return iter(self._find(_spare_loader(self._source)))
 
     def __getattr__(self, name: str) -> Any:
         value = getattr(self._sampler, name)

@@ -12,6 +12,7 @@ from torch.utils.data import BatchSampler
 from ..errors import SampleError, log
 from ..hashing import derive_key, hash_at
 from ..seeding import seed_host
+from ..sources.sizes import length_of
 from ..sources.source import IndexedSource, row_sampler, set_epoch
 
 Rows = Sequence[Any]
@@ -35,6 +36,7 @@ class Order:
         self._source, self._length = source, source.pass_length or 0
         self._batch_sampler = source.batch_sampler
         self._sampler = sampler = row_sampler(source.batch_sampler)
+        self._own_length = length_of(source.batch_sampler)
         self._key = derive_key(source.seed, 'sampler')
         self._seek = getattr(sampler, 'iter_from', None)
         # These use no global generator, and so can skip rows in bulk.
@@ -67,21 +69,10 @@ class Order:
     # These three yield batches with their place in the run, from `first` or before.
 
     def _regular(self, first: int) -> Iterator[tuple[int, Rows]]:
-        """Each epoch of the sampler is a pass. A rank that has fewer goes round."""
-        length, own_length = self._length, len(self._batch_sampler)
-        first_pass, skip = divmod(first, length)
-        count = skip if self._can_skip and skip < own_length else 0
-        for epoch in itertools.count(first_pass):
-            batches = self._open(epoch, count)
-            for rows in itertools.islice(batches, length - count):
-                yield epoch * length + count, rows
-                count += 1
-            # This also lets a sampler run its clean-up, as at the end of a stock epoch.
-            if next(batches, None) is not None or count != own_length:
-                self._warn_of_length('This pass is cut or padded to that length.')
-            again = self._epochs(itertools.repeat(epoch))
-            yield from zip(range(epoch * length + count, (epoch + 1) * length), again)
-            count = 0
+        """Each epoch of the sampler is a pass."""
+        for epoch in itertools.count(first // self._length):
+            start = self._start_in(epoch, first)
+            yield from self._pass(epoch, self._open(epoch, start), start)
 
     def _running_on(self, first: int) -> Iterator[tuple[int, Rows]]:
         """The sampler's epochs follow each other, wherever the passes end."""
@@ -90,16 +81,43 @@ class Order:
         return enumerate(itertools.chain(self._open(0, start), later), start)
 
     def _untried(self, first: int) -> Iterator[tuple[int, Rows]]:
-        """Regular if its first epoch is as long as it says, and else running on."""
-        count, own_length = 0, len(self._batch_sampler)
+        """Regular if its first epoch is as long as it said, and while it says that."""
+        count = 0
         for count, rows in enumerate(self._open(0), 1):
             yield count - 1, rows
-        if count == own_length:
-            again = self._epochs(itertools.repeat(0))
-            yield from zip(range(count, self._length), again)
-            yield from self._regular(max(first, self._length))
+        epochs = itertools.count(1)
+        batches: Iterator[Rows] = iter(())
+        if count == self._own_length:
+            yield from self._pass(0, batches, count)
+            for epoch in epochs:
+                batches = self._open(epoch, start := self._start_in(epoch, first))
+                if len(self._batch_sampler) != self._own_length:
+                    batches = self._open(epoch) if start else batches
+                    count = epoch * self._length
+                    break
+                if epoch >= first // self._length:
+                    yield from self._pass(epoch, batches, start)
         self._warn_of_length('It runs on across passes, and a resume replays them all.')
-        yield from enumerate(self._epochs(itertools.count(1)), count)
+        yield from enumerate(itertools.chain(batches, self._epochs(epochs)), count)
+
+    def _start_in(self, epoch: int, first: int) -> int:
+        """The batches of a regular pass that need not be made, to get to ``first``."""
+        skip = first - epoch * self._length
+        return skip if self._can_skip and 0 < skip < (self._own_length or 0) else 0
+
+    def _pass(
+        self, epoch: int, batches: Iterator[Rows], count: int
+    ) -> Iterator[tuple[int, Rows]]:
+        """The rest of a pass after ``count`` batches. A rank with fewer goes round."""
+        begin, length = epoch * self._length, self._length
+        for rows in itertools.islice(batches, length - count):
+            yield begin + count, rows
+            count += 1
+        # This also lets a sampler run its clean-up, as at the end of a stock epoch.
+        if next(batches, None) is not None or count != self._own_length:
+            self._warn_of_length('This pass is cut or padded to that length.')
+        again = self._epochs(itertools.repeat(epoch))
+        yield from zip(range(begin + count, begin + length), again)
 
     def _epochs(self, epochs: Iterable[int]) -> Iterator[Rows]:
         for epoch in epochs:
@@ -138,5 +156,5 @@ class Order:
     def _warn_of_length(self, consequence: str) -> None:
         log(
             f'The batch sampler of source {self._source.name!r} does not yield the '
-            f'{len(self._batch_sampler)} batches that its len() says. {consequence}'
+            f'{self._own_length} batches that its len() said. {consequence}'
         )

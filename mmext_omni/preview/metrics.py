@@ -25,7 +25,7 @@ def read_metrics(
     if not Path(path).is_file():
         raise ConfigError(f'there is no metrics file at {os.fspath(path)!r}.')
     data = Path(path).read_bytes()
-    text = data.decode(json.detect_encoding(data), errors='replace')
+    text = data.decode(json.detect_encoding(data), errors='surrogateescape')
     monitors = list(dict.fromkeys(monitors))
     with blame(os.fspath(path)):
         if text.lstrip().startswith('['):

@@ -23,8 +23,9 @@ def read_run_log(
     lines: Sequence[Settings], monitors: Sequence[str], cfg: Config
 ) -> list[dict[str, Any]]:
     """The lines of the validation loop of the run that ``cfg`` describes."""
+    level = 'val/' * bool((cfg.get('log_processor') or {}).get('log_with_hierarchy'))
     rows = [
-        {key.removeprefix('val/'): value for key, value in line.items()}
+        {key.removeprefix(level): value for key, value in line.items()}
         for line in lines
         if 'iter' not in line  # training lines, whose `loss` is another one
     ]
@@ -57,8 +58,8 @@ def _undo_smoothing(rows: list[dict[str, Any]], key: str, cfg: Config) -> None:
     results: list[float] = []
     for row in rows:
         earlier = results[max(len(results) - window + 1, 0) :]
-        row[key] = row[key] * (len(earlier) + 1) - sum(earlier)
-        results.append(row[key])
+        results.append(row[key] * (len(earlier) + 1) - sum(earlier))
+        row[key] = float(f'{results[-1]:.11g}')  # so that equal results stay equal
 
 
 def _refuse_resumed(cfg: Config, trouble: str) -> None:

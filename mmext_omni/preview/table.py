@@ -48,7 +48,7 @@ def _find_table(lines: list[Line], wanted: set[str]) -> tuple[list[str], list[Ro
     """The column names, and the rows below them. Titles may stand above."""
     tables = []
     for place, (_, line) in enumerate(lines[:-1]):
-        if not any(map(_is_number, re.split(r'[\t;|,]', line))):
+        if not any(map(_is_number, re.split(r'[\t;|,"]', line))):
             (_, names), (_, first) = _split(lines[place : place + 2])
             names = _names(names)
             numeric = [name for name, cell in zip(names, first) if _is_number(cell)]
@@ -72,16 +72,20 @@ def _split(lines: list[Line]) -> list[Row]:
     """The cells of ``lines``, in the dialect of the first."""
     sniffer = csv.Sniffer()
     sniffer.preferred = list(_DELIMITERS)
-    used = [mark for mark in _DELIMITERS if mark in lines[0][1]]
-    used = [mark for mark in used if mark != ' ' or mark in lines[1][1]]
-    delimiter = sniffer.sniff(lines[0][1], ''.join(used)).delimiter if used else '\t'
+    head = lines[0][1].rstrip(_DELIMITERS).lstrip('\t')
+    used = [mark for mark in _DELIMITERS if mark in head]
+    used = [m for m in used if m in lines[1][1]] or [m for m in used if m != ' ']
+    if not used:
+        return [(number, [line.strip(f'{_DELIMITERS}"')]) for number, line in lines]
+    delimiter = sniffer.sniff(head, ''.join(used)).delimiter
     texts = (line.rstrip(f'{delimiter} ') for _, line in lines)
     rows = csv.reader(texts, delimiter=delimiter, skipinitialspace=True)
     return [(n, [cell.strip() for cell in row]) for (n, _), row in zip(lines, rows)]
 
 
 def _without_header(lines: list[Line]) -> list[Line]:
-    if not any(_is_number(line.strip('"')) for _, line in lines):
+    lines = [(number, line.strip(f'{_DELIMITERS}"')) for number, line in lines]
+    if not any(_is_number(line) for _, line in lines):
         raise ConfigError('it holds no numbers. Give a row for each validation.')
     heads = [re.match(r'(\d+),', line) for _, line in lines]
     counts = [int(head[1]) for head in heads if head]
@@ -123,7 +127,8 @@ def _names(cells: Sequence[str]) -> list[str]:
 
 
 def _number(cell: str) -> float:
-    text = re.sub(r"[\s']", '', cell).replace('\N{MINUS SIGN}', '-').removesuffix('%')
+    text = re.sub(r"[\s'\udca0]", '', cell)  # the last is Windows' no-break space
+    text = text.replace('\N{MINUS SIGN}', '-').removesuffix('%')
     if grouped := re.fullmatch(r'([-+]?\d{1,3}(?:([.,])\d{3})+)(?!\2)[.,](\d+)', text):
         text = f'{grouped[1].replace(grouped[2], "")}.{grouped[3]}'
     return float(text.replace(',', '.'))

@@ -16,6 +16,9 @@ from ..samplers import SeekableSampler
 from ..seeding import preserve_generators
 from .checks import check_not_empty, check_sampler
 from .source import IndexedSource, Source, row_sampler
+from .spares import spare_loader
+
+_AS_GOOD_AS_ENDLESS = 10**10
 
 
 def length_of(sized: Any) -> int | None:
@@ -83,18 +86,18 @@ def count_pass(source: IndexedSource, rows: int) -> tuple[int, bool | None]:
     known_rows = isinstance(sampler, SeekableSampler) or is_stock(type(sampler))
     if known_rows and (type(batches) is BatchSampler or is_stock(type(batches))):
         return len(batches), True
-    # An endless sampler may give the rows of all ranks as its length, as mmengine's
-    # does. Where that would change the length of a pass, it must be known now.
-    in_doubt = not known_rows and len(sampler) <= rows and by_rows != len(batches)
+    # An endless sampler's length means nothing. Where taking it for a pass would make
+    # a difference, a spare one is read to its end.
+    in_doubt = not known_rows and by_rows != len(batches)
     if by_rows and across_ranks(in_doubt, 'max') and _outruns_its_length(source):
         return by_rows, False
     return len(batches), None
 
 
 def _outruns_its_length(source: IndexedSource) -> bool:
-    """Asks a second sampler from the same config, if there is a config."""
     with preserve_generators():
-        spare = row_sampler(source.afresh(source.seed).batch_sampler)
-        if spare is row_sampler(source.batch_sampler):
+        if (spare := spare_loader(source)) is None:
             return False
-        return any(True for _ in itertools.islice(spare, len(spare), None))
+        rows = row_sampler(spare.batch_sampler)
+        beyond = itertools.islice(rows, len(rows), None)
+        return len(rows) > _AS_GOOD_AS_ENDLESS or any(True for _ in beyond)

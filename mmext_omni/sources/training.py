@@ -44,6 +44,8 @@ def build_sources(entries: Mapping[str, object], run_seed: int) -> list[Source]:
         # Preserved, so that adding a source leaves the initial weights alone.
         with blame(f'source {name!r}'), preserve_generators():
             seed = seed_beside_main(run_seed, name)
+            if isinstance(entry, Mapping) and entry.get('batch_size', 1) is None:
+                seed = seed if entry.get('batch_sampler') else run_seed  # a stream's
             sources.append(measure(parse_source(name, entry, BESIDE_MAIN, seed, main)))
         if isinstance(sources[-1], IndexedSource) and isinstance(entry, Mapping):
             unused += [f'{key} of {name!r}' for key in WORKER_KEYS if key in entry]

@@ -87,3 +87,18 @@ def test_a_row_that_spoils_getitems_is_found_and_swapped():
     )
     with pytest.raises(SampleError, match="source 'web', index 4: OSError"):
         run(0)
+
+
+class Columns(Rows):
+    def __getitems__(self, indices):
+        return dict(rows=[self[row]['rows'] for row in indices])
+
+
+def test_getitems_may_give_columns():
+    def first(budget):
+        options = dict(shuffle=False, max_bad_samples=budget, collate_fn=dict, seed=0)
+        return next(iter(build_dataloader(Columns(4, broken=[1]), 2, **options)))
+
+    assert first(1)['rows'] in ([0, 0], [0, 2], [0, 3])
+    with pytest.raises(SampleError, match='index 1: OSError'):
+        first(0)

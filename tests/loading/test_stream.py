@@ -175,3 +175,13 @@ def test_a_stream_that_ends_earlier_on_one_rank_hangs_no_other():
     first, second = on_ranks(train_uneven_streams)
     assert first == second
     assert first[0] == 6
+
+
+class Secretive(Table):
+    def state_dict(self):
+        raise NotImplementedError
+
+
+def test_a_state_is_not_asked_for_while_nothing_could_save_it():
+    runner = train(by_iter(4, sources=dict(web=dict(dataset=dict(type=Secretive)))))
+    assert rows(runner, 'web') == [1, 2, 3, 4, 5, 6, 1, 2]

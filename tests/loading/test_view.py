@@ -120,3 +120,9 @@ def test_iterating_the_loader_does_not_move_training(workers, sampler, built):
 
     assert run(Do(after_train_epoch=peek)) == run()
     assert peeked == ['main'] * 4
+
+
+def test_the_sampler_shows_what_a_hook_has_set():
+    view = make_runner(by_epoch()).train_dataloader
+    view.sampler.shuffle = False
+    assert list(view.sampler) == list(range(10))

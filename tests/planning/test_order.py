@@ -18,7 +18,18 @@ from mmext_omni import OmniEvalHook, build_dataloader, eval_history
 from ..evaluation.test_distributed import RowsByBatch
 from ..processes import on_ranks
 from ..resuming import assert_resumes_exactly
-from ..toys import Do, Rows, by_epoch, by_iter, loader, log_of, rows, seen, train
+from ..toys import (
+    Do,
+    Rows,
+    by_epoch,
+    by_iter,
+    loader,
+    log_of,
+    make_runner,
+    rows,
+    seen,
+    train,
+)
 
 
 class Few:
@@ -197,3 +208,32 @@ def test_an_index_need_not_be_a_number(form):
         by_epoch(1), frames(), [OmniEvalHook(frames(), dict(type=RowsByBatch))]
     )
     assert rows(runner) == eval_history(runner)[0]['metrics']['rows'] == [1, 11, 21, 31]
+
+
+class Growing(Few):
+    def __len__(self):
+        return 4 + 2 * max(self.epoch - 1, 0)
+
+    def __iter__(self):
+        return iter(range(len(self)))
+
+
+def test_a_sampler_that_says_it_grows_runs_on_as_in_the_stock_loop():
+    whole = assert_resumes_exactly(by_iter(11), as_dict(Growing, BatchSampler))
+    assert (
+        rows(whole) == [*range(4), *range(4), *range(6), *range(8)][: len(rows(whole))]
+    )
+    assert rows(whole)[8:14] == list(range(6))
+
+
+@pytest.mark.parametrize('length', [8, 140, 2**62])
+@pytest.mark.parametrize('make', [as_dict, as_plain])
+def test_an_endless_samplers_pass_is_the_rows_whatever_its_length(length, make):
+    kind = type('Long', (Endless,), dict(__len__=lambda self: length))
+    assert len(make_runner(by_epoch(), make(kind, BatchSampler)).train_dataloader) == 50
+
+
+def test_an_endless_sampler_is_scored_on_as_many_rows_as_it_says():
+    hook = OmniEvalHook(as_dict(Endless, BatchSampler), dict(type=RowsByBatch))
+    (record,) = eval_history(train(by_epoch(1), hooks=[hook]))
+    assert record['metrics']['rows'] == list(range(8))

@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import pytest
@@ -20,6 +21,12 @@ SAVED = dict(
     tensorboard=b'Wall time,Step,Value\n9.5,1,0.75\n9.6,2,0.5\n9.7,3,0.0625\n',
     one_column=b'loss\n0,75\n0,5\n0,0625\n',
     no_header=b'0,75\n0,5\n0,0625',
+    quoted_no_header=b'"0,75"\n"0,5"\n"0,0625"\n',
+    trailing_empty_column=b'loss\n0.75,\n0.5,\n0.0625,\n',
+    leading_empty_column=b';0,75\n;0,5\n;0,0625\n',
+    leading_tab=b'\tloss\n\t0.75\n\t0.5\n\t0.0625\n',
+    bar_in_a_name=b'epoch,a|b,loss\n1,7,0.75\n2,7,0.5\n3,7,0.0625\n',
+    no_break_space='epoch;loss\n1;0,75\xa0%\n2;0,5\xa0%\n3;0,0625'.encode('cp1252'),
     spaces=b'epoch   loss\n1   0.75\n2   0.5\n3   0.0625\n',
 )
 
@@ -68,3 +75,14 @@ def test_a_resumed_runs_smoothed_log_is_refused():
     Path('config.py').write_text('resume = True')
     with pytest.raises(ConfigError, match="resumed run, and averages 'loss'.*history"):
         read(b'{"loss": 2, "data_time": 0, "step": 3}')
+
+
+def test_equal_results_are_equal_again_and_a_key_may_begin_with_val():
+    results = [0.9, 0.7, 0.7, 0.71, 0.7]
+    lines = [
+        {'val/loss': sum(results[:n]) / n, 'data_time': 0, 'step': n}
+        for n in range(1, 6)
+    ]
+    Path('scalars.json').write_text('\n'.join(map(json.dumps, lines)))
+    rows = read_metrics('scalars.json', ['val/loss'])
+    assert [row['val/loss'] for row in rows] == results

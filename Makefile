@@ -38,13 +38,19 @@ soak: $(VENV)/.demo
 TEST_TOOLS := pytest pytest-timeout pytest-xdist hypothesis psutil tensorboard \
 	seaborn scikit-learn mlxtend
 
-test-toolboxes: OTHER ?= .venv-toolboxes
-test-toolboxes:
-	$(PYTHON) -m venv $(OTHER)
-	$(OTHER)/bin/pip install --quiet torch==2.14.1 torchvision==0.29.1 mmengine==0.10.7 \
-		mmcv-lite==2.1.0 mmpretrain==1.2.0 'setuptools<81' $(TEST_TOOLS)
-	$(call mend_opencv,$(OTHER)/bin)
-	$(OTHER)/bin/python -m pytest -q tests/toolboxes
+# mmdet, mmseg and mmpose need mmcv's compiled ops, which conda-forge has for the CPU.
+TOOLBOXES ?= .venv-toolboxes
+test-toolboxes: $(TOOLBOXES)/.ready
+	$(TOOLBOXES)/bin/python -m pytest -q $(PARALLEL) tests/toolboxes
+
+$(TOOLBOXES)/.ready: tests/toolboxes/requirements.txt
+	@command -v micromamba >/dev/null || { echo 'This needs micromamba on PATH.'; exit 1; }
+	micromamba create --yes --quiet --prefix $(abspath $(TOOLBOXES)) --channel conda-forge \
+		'mmcv=2.1.0=cpu*' torchvision pip
+	$(TOOLBOXES)/bin/python -m pip install --quiet -r $<
+	$(TOOLBOXES)/bin/python -m pip install --quiet --no-deps mmdet==3.3.0 \
+		mmsegmentation==1.2.2 mmpose==1.3.2 mmpretrain==1.2.0
+	touch $@
 
 test-fork: OTHER ?= .venv-fork
 test-fork:

@@ -34,16 +34,17 @@ class StopVote:
         if not self._alone:
             self._store = default_store()
             self._key = _new_key('stop')
-            self._store.compare_set(self._key, '', '0')
 
     def poll(self, wants_to_stop: bool) -> bool:
         """Whether to stop now."""
         if self._alone:
             return wants_to_stop
         self._polls += 1
-        # The next poll, since other ranks may have passed this one.
-        proposal = self._polls + 1 if wants_to_stop else 0
-        agreed = int(self._store.compare_set(self._key, '0', str(proposal)))
+        # Only `add`: in conda-forge's torch 2.1, `compare_set` is a segfault.
+        if wants_to_stop and self._store.add(f'{self._key}/wishes', 1) == 1:
+            # The next poll, since other ranks may have passed this one.
+            self._store.add(self._key, self._polls + 1)
+        agreed = self._store.add(self._key, 0)
         return 0 < agreed <= self._polls
 
 

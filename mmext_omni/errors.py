@@ -44,6 +44,14 @@ def blame(subject: str) -> Iterator[None]:
         raise ConfigError(f'{subject}: {describe(error)}') from error
 
 
+def add_note(error: Exception, note: str) -> None:
+    """Put ``note`` into the message of ``error``, and leave its class alone."""
+    is_text = len(error.args) == 1 and str(error) == error.args[0]
+    error.args = (f'{error}\n{note}',) if is_text else (*error.args, note)
+    if note not in str(error):  # its class words its own message
+        log(note, logging.ERROR)
+
+
 def is_number(value: object) -> bool:
     """Whether ``value`` is a finite real number, and not a bool."""
     return (

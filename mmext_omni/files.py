@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -35,3 +36,8 @@ def flush(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def safe_name(text: str) -> str:
+    """``text`` as one file name, which leads into no other folder."""
+    return re.sub(r'[^\w.-]+', '_', text).lstrip('.')[-150:]

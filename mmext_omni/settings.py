@@ -59,3 +59,12 @@ def same_settings(*fingerprints: str) -> bool:
         return {**arguments(cfg), 'type': type_name(cfg)}
 
     return len({repr(json.loads(f, object_hook=respell)) for f in fingerprints}) == 1
+
+
+def keys_in(settings: object) -> set[str]:
+    """Every key, at any depth of ``settings``."""
+    if isinstance(settings, Mapping):
+        return {*map(str, settings), *keys_in(list(settings.values()))}
+    if isinstance(settings, (list, tuple)):
+        return {key for item in settings for key in keys_in(item)}
+    return set()

@@ -19,8 +19,14 @@ from .toys import ROOT
 
 # Forked from a clean server that has done the slow imports once.
 _context = multiprocessing.get_context('forkserver')
-_context.set_forkserver_preload(['tests.processes', 'torch._dynamo'])
 ENV = dict(os.environ, PYTHONPATH=str(ROOT), OMP_NUM_THREADS='1')
+
+
+def preload(*modules):
+    _context.set_forkserver_preload(['tests.processes', 'torch._dynamo', *modules])
+
+
+preload()
 
 
 def _be_rank(function, args, rank, world_size, folder, cwd):

@@ -5,7 +5,9 @@ import re
 from pathlib import Path
 
 import pytest
+import torch
 from mmengine.registry import DATASETS, METRICS
+from mmengine.structures import BaseDataElement
 
 import mmext_omni
 from mmext_omni.cli import test as test_command
@@ -21,6 +23,7 @@ _base_ = {CONFIG!r}
 train_pipeline = []
 train_cfg = dict(_delete_=True, by_epoch=True, max_epochs=3)
 train_dataloader = dict(dataset=dict(_delete_=True, type='CustomDataset', data_root=''))
+val_dataloader = train_dataloader
 val_evaluator = dict(type='Accuracy')
 """
 
@@ -29,9 +32,15 @@ val_evaluator = dict(type='Accuracy')
 class CustomDataset(Rows):
     """Stands for the reader's image folder."""
 
-    def __init__(self, data_root, pipeline=()):
+    def __init__(self, data_root, pipeline=(), ann_file=''):
         super().__init__(8, data_root)
         self.labels = [0, 1] * 4
+        names = ['tree', 'automobile'] if 'street' in data_root else ['car', 'person']
+        self.metainfo = dict(classes=names)
+
+    def __getitem__(self, row):
+        label = BaseDataElement(gt_label=torch.tensor([self.labels[row]]))
+        return dict(super().__getitem__(row), data_samples=label)
 
 
 @METRICS.register_module(force=True)
@@ -47,6 +56,7 @@ def snippets(page):
 @pytest.mark.parametrize('page', filter(snippets, PAGES), ids=lambda page: page.name)
 def test_snippets_run(page, capsys):
     Path('my_config.py').write_text(READERS_CONFIG)
+    Path('seg.py').write_text(READERS_CONFIG)
     Path('multi.py').write_text(snippets(ROOT / 'docs/getting-started.md')[0])
     given = dict(any_loader=[], read_row=lambda row: sample('table', row, noisy=False))
     for number, snippet in enumerate(snippets(page)):

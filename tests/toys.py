@@ -262,4 +262,5 @@ def forget_runners():
     MMLogger._instance_dict.clear()
     MessageHub._instance_dict.clear()
     DefaultScope._instance_dict.clear()
-    Visualizer._instance_dict.clear()
+    for kind in (Visualizer, *Visualizer.__subclasses__()):
+        kind._instance_dict.clear()

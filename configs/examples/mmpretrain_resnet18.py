@@ -1,6 +1,6 @@
 """A stock mmpretrain config, with a second image folder.
 
-Expects data/{train,val,web}/<class>/<image>, with the same class folders in each.
+Expects data/{train,val,web}/<class>/<image>. web's classes are among train's.
 """
 
 _base_ = 'mmpretrain::resnet/resnet18_8xb32_in1k.py'
@@ -22,7 +22,7 @@ train_set = dict(
 val_set = dict(
     type='CustomDataset', data_root='data/val', pipeline=_base_.test_pipeline
 )
-web_set = dict(train_set, data_root='data/web')
+web_set = dict(data_root='data/web')
 
 # mmpretrain's own script supplies this collate_fn; other scripts do not.
 train_dataloader = dict(
@@ -37,22 +37,19 @@ train_cfg = dict(
     _delete_=True,
     type='OmniEpochTrainLoop',
     max_epochs=100,
-    sources=dict(web=dict(dataset=web_set)),
+    sources=dict(web=dict(like='main', dataset=web_set, labels='by_name')),
     mix=dict(type='RatioMix', ratio=dict(main=2, web=1)),
 )
-val_cfg = dict(
-    type='OmniValLoop',
-    sources=dict(
-        web=dict(dataloader=dict(dataset=dict(val_set, data_root='data/web')))
-    ),
-)
+sets = dict(web=dict(like='main', dataloader=dict(dataset=web_set), labels='by_name'))
+val_cfg = dict(type='OmniValLoop', sources=sets)
+test_cfg = dict(type='OmniTestLoop', sources=sets)
 
 default_hooks = dict(
     eval=dict(type='OmniEvalHook', initial=True),
     checkpoint=dict(type='OmniCheckpointHook', interval=1),
 )
 custom_hooks = [
-    # The last ten epochs see main's images whole, and without Mixup.
+    # The last ten epochs see both sources' images whole, and without Mixup.
     dict(
         type='SwitchRecipeHook',
         schedule=[

@@ -11,8 +11,8 @@ from typing import Any
 from ..settings import Settings
 
 
-def _owe_nothing(state: Settings) -> dict[str, Any]:
-    return dict(state, owed=dict(stages={}, metrics=None))
+def _add_parts(state: Settings) -> dict[str, Any]:
+    return dict(state, owed=dict(stages={}, metrics=None), input_sizes={})
 
 
 def _know_hooks_by_name(state: Settings) -> dict[str, Any]:
@@ -30,6 +30,6 @@ def _know_hooks_by_name(state: Settings) -> dict[str, Any]:
 
 #: By format and section. Any other section stayed as it was.
 MIGRATIONS: dict[tuple[int, str], Callable[[Settings], dict[str, Any]]] = {
-    (1, 'train'): _owe_nothing,
+    (1, 'train'): _add_parts,
     (1, 'evaluation'): _know_hooks_by_name,
 }

@@ -76,8 +76,8 @@ class RunState:
         for key, part in self._parts.items():
             part.load_state_dict(state[key])
 
-    def restore(self) -> None:
-        """Bring the run to where the resumed checkpoint was, if there is one."""
+    def restore(self) -> bool:
+        """Bring the run to where the resumed checkpoint was, and say if one was."""
         runner = self._runner
         if found_nothing_to_resume(runner):
             check_nothing_to_resume(work_dir := runner.work_dir)
@@ -86,6 +86,9 @@ class RunState:
             self.load_state_dict(state)
         elif runner.iter != self._feed.plan.cursor.iteration:
             self._restore_stock()
+        else:
+            return False
+        return True
 
     def _restore_stock(self) -> None:
         runner, info = self._runner, self._runner.message_hub.get_info

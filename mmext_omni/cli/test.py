@@ -12,6 +12,8 @@ from ..settings import type_name
 from .common import add_run_arguments, load_run_config
 from .launch import launch
 
+_OMNI_LOOP = 'mmext_omni.loops.evaluate.ValidationAsTestLoop'
+
 
 def make_parser() -> argparse.ArgumentParser:
     """The command's flags."""
@@ -42,7 +44,7 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 def _test_on_validation_sets(cfg: Config) -> None:
     # Not `runner.val()`, which would also run `save_best` and the schedulers.
-    loops = dict(ValLoop='TestLoop', OmniValLoop='OmniTestLoop')
+    loops = dict(ValLoop='TestLoop', OmniValLoop=_OMNI_LOOP)
     if cfg.get('val_cfg') is None:
         raise ConfigError(f'--val needs a val_cfg, and {cfg.filename} has none.')
     name = type_name({'type': 'ValLoop', **cfg.val_cfg})

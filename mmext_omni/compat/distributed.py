@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -13,24 +13,19 @@ from mmengine.dist import get_world_size, is_distributed
 from mmengine.utils import digit_version
 
 from ..errors import ConfigError
+from .patching import overriding
 
 NO_SYNC_FORGETS_HEADS = digit_version(torch.__version__)[:2] < (2, 4)
 
 
-@contextmanager
-def reducing_every_head(model: Any) -> Iterator[None]:
+def reducing_every_head(model: object) -> AbstractContextManager[None]:
     """Switch ``no_sync`` off inside, where it would let the ranks drift apart.
 
     Before torch 2.4, DDP never reduces a parameter that was used only under it.
     """
-    if not (NO_SYNC_FORGETS_HEADS and getattr(model, 'find_unused_parameters', False)):
-        yield
-        return
-    model.no_sync = nullcontext
-    try:
-        yield
-    finally:
-        del model.no_sync
+    if NO_SYNC_FORGETS_HEADS and getattr(model, 'find_unused_parameters', False):
+        return overriding(model, 'no_sync', nullcontext)
+    return nullcontext()
 
 
 def default_store() -> Any:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from mmengine.optim import OptimWrapper, OptimWrapperDict
+from mmengine.runner import Runner
 from torch import Tensor
 
 
@@ -26,3 +28,11 @@ def optimizers_of(wrapper: OptimWrapper) -> dict[str, OptimWrapper]:
     """The single wrappers in ``wrapper`` by name; ``''`` if it is one itself."""
     is_dict = isinstance(wrapper, OptimWrapperDict)
     return dict(wrapper.items()) if is_dict else {'': wrapper}
+
+
+def schedulers_of(runner: Runner) -> list[Any]:
+    """The built schedulers of all optimizers."""
+    schedulers = runner.param_schedulers or []
+    if isinstance(schedulers, dict):
+        return [one for part in schedulers.values() for one in part]
+    return schedulers

@@ -7,64 +7,80 @@ from mmengine.runner import Runner
 
 from ..compat.runner import given_dataloader, given_val_evaluator
 from ..errors import ConfigError, blame
-from ..settings import Settings
+from ..settings import Settings, type_name
+from .entries import SetBuilder
+from .places import write_apart
 from .sets import (
     EvalSet,
     SetsLoop,
     build_evaluator,
     build_source,
-    find_method,
     key_families,
     title_of,
 )
+from .truth import follow_dataset
 
 
 def own_set(
     runner: Runner,
     name: str | None,
-    dataloader: object,
-    evaluator: object,
+    entry: Settings,
     eval_kwargs: Settings,
     predicts: bool,
 ) -> EvalSet:
-    """The set of a hook's ``dataloader``. ``val_evaluator`` fits only predictions."""
-    parent = given_dataloader(runner, 'val') or given_dataloader(runner, 'train')
-    with blame(title_of(name)):
-        source = build_source(name, dataloader, parent)
-        fallback = given_val_evaluator(runner)
-        if evaluator is not None:
-            evaluator = build_evaluator(runner, evaluator)
-        elif predicts and fallback is not None and not find_method(source, 'evaluate'):
-            evaluator = build_evaluator(runner, fallback, fresh=True)
-    return EvalSet(name, source, evaluator, eval_kwargs)
+    """The set of a hook's ``entry``. ``val_evaluator`` fits only predictions."""
+    loop, evaluator = runner.val_loop, given_val_evaluator(runner) if predicts else None
+    main = dict(dataloader=given_dataloader(runner, 'val'), evaluator=evaluator)
+    others = loop.entries if isinstance(loop, SetsLoop) else {}
+    trained_on = getattr(runner.train_dataloader, 'dataset', None)
+    builder = SetBuilder(runner, 'val', main, others, trained_on)
+    built = builder.build(name, entry, eval_kwargs, for_hook=True)
+    if built.evaluator is not None and _is_plain(loop):
+        write_apart(loop.evaluator, built.evaluator, name or 'hook', serve=False)
+    return built
 
 
 def validation_sets(
-    runner: Runner, evaluator: object, eval_kwargs: Settings
+    runner: Runner, evaluator: object = None, eval_kwargs: Settings | None = None
 ) -> list[EvalSet]:
     """The Runner's validation sets, scored by ``evaluator`` if one is given."""
-    loop = runner.val_loop
-    if loop is None:
+    if (loop := runner.val_loop) is None:
         raise ConfigError(
             'the Runner has no validation set. Give the hook a dataloader.'
         )
-    sets = list(loop.sets) if isinstance(loop, SetsLoop) else []
-    if sets and evaluator is None and not eval_kwargs:
-        return sets
+    if not _is_plain(loop):
+        raise ConfigError(
+            f'{type_name(loop)} has not one dataloader and one evaluator to borrow. '
+            'Give the hook its own.'
+        )
+    if isinstance(loop, SetsLoop):
+        if evaluator is None and not eval_kwargs:
+            return list(loop.sets)
+        parts = [(one.name, one.source, one.labels) for one in loop.sets]
+    else:
+        parts = [(None, build_source(None, loop.dataloader), None)]
 
-    def scorer() -> Evaluator:
-        if evaluator is None:
-            return loop.evaluator
-        return build_evaluator(runner, evaluator, fresh=True)
-
-    if not sets:
-        main = build_source(None, loop.dataloader)
-        return [EvalSet(None, main, scorer(), eval_kwargs)]
-    return [EvalSet(one.name, one.source, scorer(), eval_kwargs) for one in sets]
+    sets, main = [], parts[0][1].dataset
+    for name, source, labels in parts:
+        with blame(title_of(name)):
+            scorer = loop.evaluator
+            if evaluator is not None:  # which was written with the main set in mind
+                followed = follow_dataset(evaluator, main, source.dataset)
+                scorer = build_evaluator(runner, followed, fresh=True)
+        sets.append(EvalSet(name, source, scorer, eval_kwargs, labels))
+        if name is not None:
+            write_apart(sets[0].evaluator, scorer, name, serve=False)
+    return sets
 
 
 def validation_key_families(runner: Runner) -> set[tuple[str, str]]:
     """``EvalSet.key_families`` of everything that the validation loop reports."""
     if isinstance(loop := runner.val_loop, SetsLoop):
         return {family for one in loop.sets for family in one.key_families()}
-    return set() if loop is None else key_families(runner.val_evaluator)
+    return key_families(loop.evaluator) if _is_plain(loop) else set()
+
+
+def _is_plain(loop: object) -> bool:
+    """Whether a loop has one dataloader and one evaluator, as the stock one has."""
+    has_evaluator = isinstance(getattr(loop, 'evaluator', None), Evaluator)
+    return has_evaluator and hasattr(loop, 'dataloader')

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 from mmengine.visualization import Visualizer
 
 from ..errors import ConfigError
+from ..files import safe_name
 
 
 def show_pictures(
@@ -18,8 +18,7 @@ def show_pictures(
     """Add ``pictures``: a dict by name, a list, or ``dict(images, img_metas)``."""
     used: set[str] = set()
     for number, (name, picture) in enumerate(_by_name(pictures)):
-        # The local backend makes a file name of it.
-        safe = re.sub(r'[^\w.-]+', '_', f'{prefix}{name}').lstrip('.')[-150:]
+        safe = safe_name(f'{prefix}{name}')  # the local backend makes a file of it
         safe = f'{safe}_{number}' if safe in used else safe
         used.add(safe)
         visualizer.add_image(safe, _as_rgb(picture, name), step)

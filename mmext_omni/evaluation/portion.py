@@ -37,10 +37,11 @@ class Portion:
         self._presharded = rows is None or is_presharded(source)
         #: This rank's rows in the order of its batches, if they are known.
         self._rows: list[Any] | None = None
+        self._batches: list[list[Any]] | None = None
         #: What ``Evaluator.evaluate`` is to cut the results to.
         self.size = sys.maxsize if self._presharded else rows
         if isinstance(source, IndexedSource):
-            batches = _own_batches(source, self._presharded)
+            self._batches = batches = _own_batches(source, self._presharded)
             self._rows = [row for batch in batches for row in batch]
             self.size = across_ranks(len(self._rows), 'sum')
             parts = parts_of(source.loader, batch_sampler=batches)
@@ -56,6 +57,10 @@ class Portion:
 
     def __iter__(self) -> Iterator[object]:
         return self._passes.read(self._source, next(self._pass_indices))
+
+    def describe(self, number: int) -> str:
+        """A batch, for a message."""
+        return f'rows {self._batches[number]}' if self._batches else f'batch {number}'
 
     def close(self) -> None:
         """End any persistent workers."""

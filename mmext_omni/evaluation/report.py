@@ -15,6 +15,10 @@ from .routine import Metrics, Watcher
 from .sets import EvalSet, find_method
 
 
+class HookResults(dict):
+    """A line for the vis backends that is from neither training nor validation."""
+
+
 class Reporter:
     """Logs results at once or, without ``flush_buffer``, with a training line."""
 
@@ -79,7 +83,7 @@ class Reporter:
         if runner.log_processor.log_with_hierarchy:
             scalars = {f'val/{key}': value for key, value in scalars.items()}
         runner.visualizer.add_scalars(
-            scalars, step=step, file_path=f'{runner.timestamp}.json'
+            HookResults(scalars), step=step, file_path=f'{runner.timestamp}.json'
         )
 
 

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-import copy
 import itertools
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from mmengine import dist
-from mmengine.model import BaseModel, is_model_wrapper
+from mmengine.model import BaseModel
 from mmengine.runner import autocast
 
+from ..compat.toolboxes.metrics import is_no_score
+from ..compat.toolboxes.models import branches_of, default_branch, predicting_on
 from ..context import using_source
-from ..errors import ConfigError, blame, check_choice
+from ..errors import ConfigError, add_note, blame, check_choice
+from .losses import Losses, forward_in_mode
 from .model_state import first_ranks_statistics
 from .outputs import LossMeans, as_scalar, per_sample, split_off_losses, to_keep
 from .sets import EvalSet, title_of
@@ -25,8 +28,9 @@ Metrics = dict[str, Any]
 class Watcher:
     """Is told how an evaluation proceeds. This one does nothing about it."""
 
-    def begin_set(self, eval_set: EvalSet) -> None:
-        """Before a set's first batch."""
+    def watching(self, eval_set: EvalSet) -> AbstractContextManager[None]:
+        """Is in effect while a set is evaluated."""
+        return nullcontext()
 
     def before_batch(self, batch: object) -> None:
         """Before the model sees ``batch``."""
@@ -66,6 +70,18 @@ class Routine:
     def __post_init__(self) -> None:
         check_choice('collect_device', self.collect_device, (None, 'cpu', 'gpu'))
 
+    def check(self, model: BaseModel, sets: Sequence[EvalSet]) -> None:
+        """Refuse, before training, a set whose loss cannot be right."""
+        for eval_set in sets if self.compute_loss else ():
+            with blame(title_of(eval_set.name)):
+                Losses(model, eval_set.source.dataset)
+
+    def branches(self, model: BaseModel) -> Sequence[str]:
+        """Those of the model that are scored one by one."""
+        return (
+            branches_of(model) if (self.stage, self.mode) == ('val', 'predict') else ()
+        )
+
     def run(
         self, model: BaseModel, sets: Sequence[EvalSet], watcher: Watcher
     ) -> Metrics:
@@ -76,14 +92,27 @@ class Routine:
             first_ranks_statistics(model, self.broadcast_bn_buffer),
         ):
             for eval_set in sets:
-                with using_source(eval_set.name):
-                    scores.append(self._run_set(model, eval_set, watcher))
+                with using_source(eval_set.name), watcher.watching(eval_set):
+                    scores.append(self._run_branches(model, eval_set, watcher))
         metrics: Metrics = {}
         for eval_set, own in zip(sets, scores):
             _merge(metrics, own, eval_set.prefix, title_of(eval_set.name))
         if len(sets) > 1:
             _merge(metrics, _means(scores), 'mean/', 'the mean over the sets')
         return metrics
+
+    def _run_branches(
+        self, model: BaseModel, eval_set: EvalSet, watcher: Watcher
+    ) -> Metrics:
+        """A model with branches reports each, and its usual one under plain keys."""
+        if not self.branches(model):
+            return self._run_set(model, eval_set, watcher)
+        scores = {}
+        for branch in self.branches(model):
+            with predicting_on(model, branch):
+                scores[branch] = self._run_set(model, eval_set, watcher)
+        named = {f'{b}/{k}': v for b, own in scores.items() for k, v in own.items()}
+        return {**scores[default_branch(model)], **named}
 
     def _run_set(
         self, model: BaseModel, eval_set: EvalSet, watcher: Watcher
@@ -95,13 +124,18 @@ class Routine:
                 metric.collect_device = self.collect_device
         results: list[Any] = []
         computed, returned = LossMeans(), LossMeans()
+        loss = Losses(model, eval_set.source.dataset) if self.compute_loss else None
 
-        watcher.begin_set(eval_set)
-        for batch in eval_set.portion:
+        for number, batch in enumerate(map(eval_set.for_model, eval_set.portion)):
             watcher.before_batch(batch)
-            with autocast(enabled=self.fp16):
-                losses = _losses(model, batch) if self.compute_loss else {}
-                outputs, own_losses = split_off_losses(self._forward(model, batch))
+            try:
+                with autocast(enabled=self.fp16):
+                    losses = loss.of(batch) if loss else {}
+                    outputs, own_losses = self._forward(model, batch, eval_set)
+            except Exception as error:
+                rows = eval_set.portion.describe(number)
+                add_note(error, f'This happened in {title_of(eval_set.name)}, {rows}.')
+                raise
             if losses or own_losses:
                 computed.add(losses, samples := len(per_sample(outputs)))
                 returned.add(own_losses, samples)
@@ -110,6 +144,9 @@ class Routine:
             if evaluator is None or shown:
                 results += to_keep(outputs)
             watcher.after_batch(batch, outputs)
+        if loss:
+            with autocast(enabled=self.fp16):
+                loss.help_the_others()
 
         if evaluator is None or shown:
             results = self._collect(eval_set, results)
@@ -123,10 +160,16 @@ class Routine:
         _merge(metrics, own, '', f'the loss of {title_of(eval_set.name)}')
         return metrics
 
-    def _forward(self, model: BaseModel, batch: object) -> Any:
-        if self.mode == 'predict':
-            return getattr(model, f'{self.stage}_step')(batch)
-        return per_sample(_forward_in_mode(model, batch, self.mode))
+    def _forward(
+        self, model: BaseModel, batch: object, eval_set: EvalSet
+    ) -> tuple[Any, Mapping[str, Any]]:
+        """The outputs, and any losses that the model returns with them."""
+        if self.mode != 'predict':
+            return split_off_losses(
+                per_sample(forward_in_mode(model, batch, self.mode))
+            )
+        outputs, losses = split_off_losses(getattr(model, f'{self.stage}_step')(batch))
+        return eval_set.for_metric(outputs), losses
 
     def _collect(self, eval_set: EvalSet, results: list[Any]) -> list[Any]:
         with blame(title_of(eval_set.name)):
@@ -135,24 +178,6 @@ class Routine:
         parts = dist.collect_results([keyed], dist.get_world_size(), device) or []
         ordered = sorted(itertools.chain(*parts), key=lambda pair: pair[0])
         return [result for _, result in ordered[: eval_set.portion.size]]
-
-
-def _unwrap(model: BaseModel) -> Any:
-    # DDP's own forward is a collective, and the ranks' shares differ in length.
-    return model.module if is_model_wrapper(model) else model
-
-
-def _forward_in_mode(model: BaseModel, batch: object, mode: str) -> Any:
-    model = _unwrap(model)
-    data = model.data_preprocessor(batch, False)
-    if isinstance(data, Mapping):
-        return model(**data, mode=mode)
-    return model(*data, mode=mode)
-
-
-def _losses(model: BaseModel, batch: object) -> Mapping[str, Any]:
-    batch = copy.deepcopy(batch)  # models write into their data samples
-    return _unwrap(model).parse_losses(_forward_in_mode(model, batch, 'loss'))[1]
 
 
 def _score(eval_set: EvalSet, results: list[Any]) -> Metrics:
@@ -169,12 +194,13 @@ def _score(eval_set: EvalSet, results: list[Any]) -> Metrics:
 
 
 def _means(scores: Sequence[Metrics]) -> Metrics:
-    columns = {key: [as_scalar(own.get(key)) for own in scores] for key in scores[0]}
-    return {
-        key: sum(filter(None, values)) / len(values)
-        for key, values in columns.items()
-        if None not in values
-    }
+    means = {}
+    for key in scores[0]:
+        values = [as_scalar(own.get(key)) for own in scores]
+        if None not in values:
+            counted = [one for one in values if not is_no_score(key, one)] or values
+            means[key] = sum(filter(None, counted)) / len(counted)
+    return means
 
 
 def _merge(metrics: Metrics, more: Metrics, prefix: str, origin: str) -> None:

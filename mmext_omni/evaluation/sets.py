@@ -12,9 +12,12 @@ from mmengine.evaluator import Evaluator
 from mmengine.logging import MMLogger
 from mmengine.runner import BaseLoop, Runner
 
+from ..compat.toolboxes.classes import ignore_index, with_classes
+from ..compat.toolboxes.datasets import announce_annotations, leaves
 from ..errors import ConfigError, blame
 from ..loading.prefetch import DevicePrefetcher
 from ..settings import Settings
+from ..sources.labels import LabelMap, renumber
 from ..sources.parse import EVALUATION, parse_source
 from ..sources.source import IndexedSource, Source
 from .portion import Portion
@@ -70,6 +73,7 @@ class EvalSet:
         source: Its samples.
         evaluator: A built evaluator, or ``None``.
         eval_kwargs: Arguments of the dataset's ``evaluate``.
+        labels: From its classes to the model's, if they differ.
     """
 
     def __init__(
@@ -78,13 +82,18 @@ class EvalSet:
         source: Source,
         evaluator: Evaluator | None,
         eval_kwargs: Settings | None = None,
+        labels: LabelMap | None = None,
     ) -> None:
         self.name = name
         self.source = source
         self.evaluator = evaluator
+        self.labels = labels
         self.metainfo = getattr(source.dataset, 'metainfo', None)
         with blame(title_of(name)):
             self.portion = Portion(source)
+            if labels is not None:
+                self._back = labels.back(ignore_index(leaves(source.dataset)[0]))
+                self.metainfo = with_classes(self.metainfo, labels.kept)
             if evaluator is None:
                 self._bind_own_method(dict(eval_kwargs or {}))
             elif eval_kwargs:
@@ -93,6 +102,7 @@ class EvalSet:
                     'an evaluator scores this set. Remove it, or check its spelling.'
                 )
             elif self.metainfo is not None:
+                announce_annotations(source.dataset)
                 evaluator.dataset_meta = self.metainfo
 
     def _bind_own_method(self, eval_kwargs: dict[str, Any]) -> None:
@@ -107,6 +117,16 @@ class EvalSet:
             eval_kwargs.setdefault('logger', MMLogger.get_current_instance())
         signature.bind([], **eval_kwargs)  # fail now, and not after the first epoch
         self.score = lambda results: method(results, **eval_kwargs)
+
+    def for_model(self, batch: object) -> object:
+        """``batch`` with the labels that the model was trained on."""
+        return batch if self.labels is None else self.labels(batch, required=False)
+
+    def for_metric(self, outputs: object) -> Any:
+        """The model's predictions, and the truth beside them, in this set's classes."""
+        return (
+            outputs if self.labels is None else renumber(outputs, self._back, 'pred_')
+        )
 
     @property
     def prefix(self) -> str:
@@ -124,6 +144,8 @@ class SetsLoop(BaseLoop):
     """A validation or test loop of this package."""
 
     sets: Sequence[EvalSet]
+    #: Its ``sources``, by name.
+    entries: Settings
 
 
 def key_families(evaluator: Evaluator, prefix: str = '') -> set[tuple[str, str]]:

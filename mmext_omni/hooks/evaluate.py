@@ -40,6 +40,8 @@ class OmniEvalHook(Hook):
         by_epoch: What ``interval`` counts. Defaults to what the train loop counts.
         mode: The model's forward mode.
         weights: ``'ema'``, ``'raw'`` or ``'both'``. Defaults to the EMA, if any.
+        like: Start from a copy of a validation set, or of a config file's.
+        labels: How the set's classes map to those that the model is trained in.
         flush_buffer: Log at once. If ``False``, with the next training line.
         visualization_config: Arguments of the dataset's, or loader's, ``visualize``.
         compute_loss: Report the loss too, from a second forward pass.
@@ -64,6 +66,8 @@ class OmniEvalHook(Hook):
         mode: str = 'predict',
         weights: str | None = None,
         *,
+        like: str | None = None,
+        labels: object = None,
         flush_buffer: bool = True,
         visualization_config: Mapping[str, Any] | None = None,
         compute_loss: bool = False,
@@ -86,9 +90,14 @@ class OmniEvalHook(Hook):
         self.initial, self.interval, self.by_epoch = initial, interval, by_epoch
         self.weights = weights
         self.eval_kwargs = {**(eval_kwargs or {}), **more_eval_kwargs}
-        self._periodic = not initial or any(
-            x is not None for x in (dataloader, interval, weights)
+        if not isinstance(labels, (str, Mapping, type(None))):
+            self.eval_kwargs['labels'], labels = labels, None  # which `evaluate` takes
+        given = dict(
+            like=like, dataloader=dataloader, evaluator=evaluator, labels=labels
         )
+        self._entry = {key: value for key, value in given.items() if value is not None}
+        self._has_own_set = bool(self._entry.keys() - {'evaluator'})
+        self._periodic = not initial or self._has_own_set or bool(interval or weights)
         self._reporter = Reporter(flush_buffer, visualization_config)
         self._sets: list[EvalSet] = []
 
@@ -143,8 +152,8 @@ class OmniEvalHook(Hook):
             )
         predicts = self._routine.mode == 'predict'
         self._origin, self._prefix = self._id, ''
-        if self.dataloader is not None:
-            settings = self.name, self.dataloader, self.evaluator, self.eval_kwargs
+        if self._has_own_set:
+            settings = self.name, self._entry, self.eval_kwargs
             self._sets = [own_set(runner, *settings, predicts)]
         else:
             self._sets = validation_sets(runner, self.evaluator, self.eval_kwargs)
@@ -153,6 +162,7 @@ class OmniEvalHook(Hook):
             elif predicts and not (self.weights == 'raw' and self._ema):
                 self._origin = VALIDATION  # the same results, so the same keys are fine
         self._reporter.check(self._sets)
+        self._routine.check(runner.model, self._sets)
 
         self._recorder.claims.claim(VALIDATION, validation_key_families(runner))
         for eval_set in self._sets:

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from typing import Any
 
-from mmengine.hooks import EMAHook, Hook, ParamSchedulerHook
+from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
 from ..checkpointing.early_stopping import EarlyStoppingState
 from ..checkpointing.format import store_state
-from ..checkpointing.run import RunState
+from ..checkpointing.run import RunState, Stateful
 from ..compat.toolboxes import is_stock
+from ..compat.toolboxes.models import InputSizes
+from ..compat.toolboxes.pipelines import remembers, transforms_of
 from ..loading.training import TrainingFeed
-from ..settings import Settings
+from ..settings import Settings, type_name
 from .turn import OwedTurns
 
 
@@ -34,8 +36,13 @@ class ResumeHook(Hook):
         self._has_epochs = epoch_length is not None
         self._owed = OwedTurns(runner)
         self._stopping = EarlyStoppingState(runner)
-        parts = dict(owed=self._owed, early_stopping=self._stopping)
-        self.state = RunState(runner, feed, epoch_length, parts)  # type: ignore[arg-type]
+        parts: dict[str, Stateful] = dict(
+            owed=self._owed,
+            early_stopping=self._stopping,
+            input_sizes=InputSizes(runner),
+        )
+        self.state = RunState(runner, feed, epoch_length, parts)
+        self._just_resumed = False
         self._feed = feed
         feed.may_save_in_hand = lambda: any(map(_acts_before_iterations, runner.hooks))
 
@@ -43,11 +50,27 @@ class ResumeHook(Hook):
         """Take part in ``runner``'s run, and restore it if it was resumed."""
         if self not in runner.hooks:
             runner.register_hook(self)
-            self._owed.watch(ParamSchedulerHook, EMAHook)
-        self.state.restore()
+            self._owed.watch()
+        self._just_resumed = self.state.restore()
 
     def before_train_iter(self, runner: Runner, *args: object, **kw: object) -> None:
         self._stopping.note(None)
+        if self._just_resumed:  # only now, since hooks may have switched pipelines
+            self._just_resumed = False
+            self._warn_of_caches(runner)
+
+    def _warn_of_caches(self, runner: Runner) -> None:
+        names: dict[str, dict[str, None]] = {}
+        for source in self._feed.plan.sources.values():
+            for transform in filter(remembers, transforms_of(source.dataset)):
+                names.setdefault(type_name(transform), {})[repr(source.name)] = None
+        if names:
+            listed = ' and '.join(f'{k} (of {", ".join(v)})' for k, v in names.items())
+            runner.logger.warning(
+                'This resume is not exact, since no checkpoint holds the earlier '
+                f'samples that are kept by {listed}. The rows and the schedule go on '
+                'as they would have.'
+            )
 
     def after_train_epoch(self, runner: Runner) -> None:
         if self._has_epochs:

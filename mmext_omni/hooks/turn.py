@@ -12,6 +12,7 @@ from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
 from ..compat.loops import set_progress
+from ..compat.toolboxes.models import follows_training
 from ..evaluation.outputs import scalars_of
 from ..settings import Settings, type_name
 
@@ -47,10 +48,10 @@ class OwedTurns:
         #: Those of the validation under way, once it has any.
         self.metrics: Settings | None = None
 
-    def watch(self, *kinds: type[Hook]) -> None:
-        """Follow the Runner's hooks of these ``kinds``."""
+    def watch(self) -> None:
+        """Stand a ``TurnHook`` behind each hook that follows training."""
         hooks = self._runner.hooks
-        self._turns = [TurnHook(hook) for hook in hooks if isinstance(hook, kinds)]
+        self._turns = [TurnHook(hook) for hook in hooks if follows_training(hook)]
         for turn in self._turns:
             hooks.insert(hooks.index(turn.hook) + 1, turn)
 

@@ -130,13 +130,14 @@ class Feed:
         for number, name in enumerate(names):
             if name in self.streams:
                 batches[number] = self._read_stream(name)
+        rows = [draw.rows for draw in draws]
         if self.source_key is None:
-            return Step(names, batches)
+            return Step(names, rows, batches)
         tags: Sequence[str | list[str]] = names
         if self.plan.combination.collates_together:
             tags = [[draw.source for draw in draws for _ in draw.rows or ()]]
         tagged = [tag_batch(b, self.source_key, tag) for b, tag in zip(batches, tags)]
-        return Step(names, tagged)
+        return Step(names, rows, tagged)
 
     def _read_stream(self, name: str) -> object:
         if self.may_save_in_hand():

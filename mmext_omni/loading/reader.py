@@ -33,7 +33,7 @@ class Reader:
         # Not the source itself, whose sampler a spawned worker could not unpickle.
         self._name, self._ranks = source.name, source.ranks
         self._dataset, self._collate_fn = source.dataset, source.loader.collate_fn
-        self._budget = source.max_bad_samples
+        self._budget, self._labels = source.max_bad_samples, source.labels
         self._key = derive_key(source.seed, 'samples')
         inner = source.dataset
         while isinstance(inner, Subset):  # its `__getitems__` is only a loop
@@ -42,6 +42,13 @@ class Reader:
 
     def read(self, draw: Draw, failures: list[Failure]) -> list[object]:
         """The samples of ``draw``. Rows that were swapped are added to ``failures``."""
+        samples = self._read(draw, failures)
+        try:
+            return samples if self._labels is None else self._labels(samples)
+        except Exception as error:
+            raise self._error(f'labelling indices {draw.rows}', error) from error
+
+    def _read(self, draw: Draw, failures: list[Failure]) -> list[object]:
         if not self._reads_batches:
             return [sample for _, sample in self._read_rows(draw, failures)]
         try:

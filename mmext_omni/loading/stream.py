@@ -55,6 +55,7 @@ class Stream:
                     f'rank {source.ranks[0]}. It must yield a batch after every iter().'
                 )
             self._batches, position = None, position.on_new_pass()
+        batch = batch if source.labels is None else source.labels(batch)
         return batch, position.after(source.global_batch or 0)
 
     def _next(self, position: Position, seed: int) -> object:

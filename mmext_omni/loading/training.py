@@ -15,6 +15,7 @@ from ..planning.plan import Plan
 from ..planning.state import PlanState
 from ..ranks import on_any_rank
 from ..settings import Settings
+from ..sources.recipes import Followers
 from ..sources.sizes import measure
 from ..sources.source import IndexedSource, Source
 from .bad_rows import BadRows
@@ -28,17 +29,19 @@ class TrainingFeed(Feed):
     Args:
         plan, source_key, device: As for ``Feed``.
         state: Saves and restores ``plan``.
+        followers: Those of its sources that have main's recipe.
     """
 
     def __init__(
         self,
         plan: Plan,
         state: PlanState,
+        followers: Followers,
         source_key: str | None,
         device: str | torch.device | None,
     ) -> None:
         super().__init__(plan, source_key, device)
-        self.state = state
+        self.state, self._followers = state, followers
         self._new_main: Source | None = None
         self._new_shares: list[float] | None = None
         self._must_restart = False
@@ -72,6 +75,7 @@ class TrainingFeed(Feed):
     def begin(self, horizon: int) -> Iterator[Step]:
         if self._new_main is not None:
             self._swap_main(self._new_main)
+        self._followers.follow(self.plan.main)
         if self._must_restart:
             self._restart()
         if self.pool is None or self._has_own_parts:

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from mmengine.registry import LOOPS
 from mmengine.runner import Runner, TestLoop, ValLoop
 
 from ..compat.history import Gauge
-from ..errors import ConfigError, blame, check_keys
+from ..errors import blame
 from ..evaluation.claims import KeyClaims
+from ..evaluation.entries import SetBuilder
 from ..evaluation.outputs import scalars_of
+from ..evaluation.places import drawing_apart, write_apart
 from ..evaluation.routine import Metrics, Routine, Watcher
 from ..evaluation.sets import (
     RESERVED_NAMES,
@@ -22,9 +25,10 @@ from ..evaluation.sets import (
     title_of,
 )
 from ..hooks.history import EvalHistoryHook
+from ..hooks.monitors import MonitorCheckHook
 from ..loading.view import LoaderView
 from ..seeding import preserve_generators
-from ..settings import Settings, arguments
+from ..settings import Settings
 from ..sources.names import keep_order_in_dumps, name_entries
 
 
@@ -32,6 +36,8 @@ class _OmniEvalLoop(SetsLoop, Watcher):
     """Scores the stock set and more, and reports them all at once."""
 
     _stage: str
+    #: Whose dataloader and evaluator ``like`` takes from a config file.
+    _config_stage: str
 
     def __init__(
         self,
@@ -48,23 +54,27 @@ class _OmniEvalLoop(SetsLoop, Watcher):
     ) -> None:
         options = fp16, compute_loss, broadcast_bn_buffer, collect_device
         self._routine = Routine(self._stage, 'predict', *options)
-        entries = name_entries(sources, RESERVED_NAMES, source_order)
+        self.entries = entries = name_entries(sources, RESERVED_NAMES, source_order)
         with blame(title_of(None)):
-            main = build_source(None, dataloader)
+            source = build_source(None, dataloader)
             built = build_evaluator(runner, evaluator)
+        main = dict(dataloader=dataloader, evaluator=evaluator)
+        builder = SetBuilder(runner, self._config_stage, main, entries, source.dataset)
         # Preserved, so that adding a set leaves the initial weights alone.
         with preserve_generators():
-            self.sets = [EvalSet(None, main, built)] + [
-                _build_set(runner, name, entry, dataloader, evaluator)
-                for name, entry in entries.items()
-            ]
+            self.sets = [EvalSet(None, source, built)]
+            self.sets += [builder.build(name, entry) for name, entry in entries.items()]
+        self._routine.check(runner.model, self.sets)
         keep_order_in_dumps(runner, f'{self._stage}_cfg', list(entries))
         claims = KeyClaims()
         for eval_set in self.sets:
             claims.claim(title_of(eval_set.name), eval_set.key_families())
-        self._all_sets = _AllSets(self.sets)
+        self._all_sets = _AllSets(
+            self.sets * (len(self._routine.branches(runner.model)) or 1)
+        )
         super().__init__(runner, self._all_sets, built, fp16)
         EvalHistoryHook.of(runner)
+        MonitorCheckHook.join(runner)
 
     def run(self) -> Metrics:
         """Evaluate every set."""
@@ -73,16 +83,28 @@ class _OmniEvalLoop(SetsLoop, Watcher):
         runner.call_hook(f'before_{stage}_epoch')
         runner.model.eval()
         self._batch_idx = 0
-        try:
-            metrics = self._routine.run(runner.model, self.sets, watcher=self)
-        finally:
-            self.begin_set(self.sets[0])
+        main, *others = self.sets
+        # Only now, since a test script adds to the main evaluator once it is built.
+        for other in others:
+            write_apart(
+                main.evaluator, other.evaluator, other.name or '', stage == 'test'
+            )
+        metrics = self._routine.run(runner.model, self.sets, watcher=self)
         self._exempt_from_smoothing(metrics)
         runner.call_hook(f'after_{stage}_epoch', metrics=metrics)
         runner.call_hook(f'after_{stage}')
         return metrics
 
-    def begin_set(self, eval_set: EvalSet) -> None:
+    @contextmanager
+    def watching(self, eval_set: EvalSet) -> Iterator[None]:
+        self._show(eval_set)
+        try:
+            with drawing_apart(self.runner, eval_set.name):
+                yield
+        finally:
+            self._show(self.sets[0])
+
+    def _show(self, eval_set: EvalSet) -> None:
         self._all_sets.source = eval_set.source
         self.evaluator = eval_set.evaluator
         if eval_set.metainfo is not None:
@@ -105,26 +127,6 @@ class _OmniEvalLoop(SetsLoop, Watcher):
         for key, number in scalars_of(metrics).items():
             if re.search(self.runner.log_processor.mean_pattern, key):
                 scalars[f'{self._stage}/{key}'] = Gauge(number)
-
-
-def _build_set(
-    runner: Runner,
-    name: str,
-    entry: object,
-    main_loader: object,
-    main_evaluator: object,
-) -> EvalSet:
-    with blame(title_of(name)):
-        if not isinstance(entry, Mapping) or entry.get('dataloader') is None:
-            raise ConfigError(
-                f'give dict(dataloader=..., evaluator=...), not {entry!r}.'
-            )
-        check_keys('key', arguments(entry), ('dataloader', 'evaluator'))
-        source = build_source(name, entry['dataloader'], main_loader)
-        evaluator = build_evaluator(
-            runner, entry.get('evaluator') or main_evaluator, fresh=True
-        )
-    return EvalSet(name, source, evaluator)
 
 
 class _AllSets(LoaderView):
@@ -155,15 +157,16 @@ class OmniValLoop(_OmniEvalLoop, ValLoop):
         dataloader: ``val_dataloader``, which is the main set.
         evaluator: ``val_evaluator``.
         fp16: Run under autocast.
-        sources: ``dict(dataloader=..., evaluator=...)`` for each further set, by name.
-            Without an evaluator, a set gets a fresh one like the main set's.
+        sources: Further sets by name, each with ``like``, ``dataloader``,
+            ``evaluator`` and ``labels``. Without an evaluator, a set gets a copy of
+            the main set's, which follows the set's own annotations.
         source_order: Their names, if not in the order of ``sources``.
         compute_loss: Report each set's loss too, from a second forward pass.
         broadcast_bn_buffer: Use rank 0's BatchNorm statistics on every rank.
         collect_device: ``'cpu'`` or ``'gpu'``, in place of each metric's own choice.
     """
 
-    _stage = 'val'
+    _stage = _config_stage = 'val'
 
 
 @LOOPS.register_module()
@@ -178,4 +181,10 @@ class OmniTestLoop(_OmniEvalLoop, TestLoop):
             collect_device: As for ``OmniValLoop``.
     """
 
-    _stage = 'test'
+    _stage = _config_stage = 'test'
+
+
+class ValidationAsTestLoop(OmniTestLoop):
+    """For ``omni-test --val``, whose sets are those of a ``val_cfg``."""
+
+    _config_stage = 'val'

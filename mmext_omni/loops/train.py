@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import itertools
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from mmengine.device import get_device
@@ -22,6 +23,7 @@ from ..context import using_source
 from ..errors import blame, check_count, check_keys
 from ..hashing import derive_key, hash_at
 from ..hooks.history import EvalHistoryHook
+from ..hooks.monitors import MonitorCheckHook
 from ..hooks.resume import ResumeHook
 from ..loading.training import TrainingFeed
 from ..loading.view import MainView
@@ -29,12 +31,16 @@ from ..mixing import MIXES, Mix
 from ..mixing.amounts import Amounts
 from ..planning.plan import Plan
 from ..planning.state import PlanState
-from ..planning.summary import format_table, summarize
+from ..planning.summary import format_origins, format_table, summarize
 from ..seeding import preserve_generators, seed_everything
 from ..settings import Settings
+from ..sources.config_files import read_for
 from ..sources.names import keep_order_in_dumps
+from ..sources.origins import origins_of
+from ..sources.recipes import Followers
 from ..sources.training import build_main, build_sources, training_entries
 from .base import DEFAULT_MIX, BaseTrainLoop, loader_length
+from .log_lines import LogLines
 from .logs import TrainLogs
 
 # Where in an iteration the generators are seeded. Its steps count up from 0.
@@ -64,17 +70,24 @@ class _OmniTrainLoop(BaseTrainLoop):
         source_key: str | None = None,
         strict_resume: bool = True,
         device_prefetch: bool = False,
+        flat_log_keys: bool = False,
         **stock_args: Any,
     ) -> None:
         self._check_stock_args(stock_args)
         mix = DEFAULT_MIX if mix is None else mix
         built_mix = MIXES.build(mix)  # first, since datasets take time
-        entries = training_entries(main_name, dataloader, sources, source_order)
+        entries = training_entries(
+            main_name, dataloader, sources, source_order, partial(read_for, runner)
+        )
         built = build_sources(entries, shared_seed(runner))
         self._plan = plan = Plan(built, built_mix, epoch_length)
         state = PlanState(plan, mix, strict_resume, source_order is not None)
         device = get_device() if device_prefetch else None
-        self._feed = TrainingFeed(plan, state, source_key, device)
+        self._feed = TrainingFeed(
+            plan, state, Followers(entries, plan.sources), source_key, device
+        )
+        self._origins = origins_of(entries)
+        self._log_lines = LogLines(runner, plan.sources, flat_log_keys)
         length = loader_length(plan, runner, stock_args.get('max_iters'))
         self._view = MainView(self._feed, length)
         super().__init__(runner, self._view, **stock_args)
@@ -105,6 +118,12 @@ class _OmniTrainLoop(BaseTrainLoop):
                 self._feed.replace_main(build_main(name, loader, seed))
 
     @property
+    def datasets(self) -> dict[str, Any]:
+        """Each source's dataset by name; ``None`` for a ready loader that has none."""
+        sources = {**self._plan.sources, self._plan.main.name: self._feed.main}
+        return {name: source.dataset for name, source in sources.items()}
+
+    @property
     def steps(self) -> int:
         return self._plan.cursor.steps
 
@@ -128,6 +147,7 @@ class _OmniTrainLoop(BaseTrainLoop):
     def run(self) -> nn.Module:
         """Train, from the start or from the resumed checkpoint."""
         with self.cleanup, reducing_every_head(self.runner.model):
+            self.cleanup.enter_context(self._log_lines.shaping())
             self.cleanup.callback(self._stop_workers)
             self._start()
             self._call_hooks('before_train')
@@ -141,6 +161,7 @@ class _OmniTrainLoop(BaseTrainLoop):
         plan.combination.check_optimizer(wrapper)
         self._resume.join(runner)
         EvalHistoryHook.of(runner)
+        MonitorCheckHook.join(runner)
         keep_order_in_dumps(runner, 'train_cfg', list(plan.sources)[1:])
         self._validates = runner.val_loop is not None
 
@@ -159,7 +180,7 @@ class _OmniTrainLoop(BaseTrainLoop):
 
         self._logs = TrainLogs(runner.message_hub, self._feed)
         self._logs.count(plan.sources)
-        table = format_table(summarize(plan, stop))
+        table = format_table(summarize(plan, stop)) + format_origins(self._origins)
         runner.logger.info(
             f'{type(plan.mix).__name__}: {self.max_iters:,} iterations, {total:,} '
             f'steps, on {runner.world_size} rank(s)\n{table}'
@@ -209,8 +230,12 @@ class _OmniTrainLoop(BaseTrainLoop):
 
     def _stop_workers(self) -> None:
         self._feed.close()
-        if self.runner.val_loop is not None:
-            stop_persistent_workers(self.runner.val_loop.dataloader)
+        loop = self.runner.val_loop  # any loop: mmagic's has several `dataloaders`
+        for loader in (
+            getattr(loop, 'dataloader', None),
+            *getattr(loop, 'dataloaders', ()),
+        ):
+            stop_persistent_workers(loader)
 
 
 @LOOPS.register_module()
@@ -221,7 +246,8 @@ class OmniEpochTrainLoop(_OmniTrainLoop, EpochBasedTrainLoop):
         runner: The Runner.
         dataloader: ``train_dataloader``, which is the main source.
         max_epochs: The length of the run.
-        sources: Further dataloader dicts, by name or as a list.
+        sources: Further dataloader dicts, by name or as a list. Each may have
+            ``like``, ``labels`` and ``max_bad_samples``.
         source_order: Their names, if not in the order of ``sources``.
         mix: A config from ``MIXES``. Defaults to ``RatioMix`` with all ones.
         main_name: The name of the main source.
@@ -230,6 +256,7 @@ class OmniEpochTrainLoop(_OmniTrainLoop, EpochBasedTrainLoop):
         strict_resume: Refuse to resume a source whose size or global batch has
             changed. If ``False``, it starts a new pass.
         device_prefetch: Copy the next batch to the GPU while this one trains.
+        flat_log_keys: Send this package's keys to the vis backends without a slash.
         val_begin, val_interval, dynamic_intervals: As for the stock loop.
     """
 

@@ -12,19 +12,42 @@ from torch import Tensor
 
 from ..compat.optim import backward_without_counting
 from ..context import using_source
-from ..errors import ConfigError, check_choice
+from ..errors import ConfigError, add_note, check_choice
 from .amounts import read_amounts
 from .base import Mix
 
 T = TypeVar('T')
 LogVars = Mapping[str, Any]
+#: By the words of DDP's error.
+_DDP_ADVICE = {
+    'Expected to have finished reduction': (
+        'some parameters got no gradient in the last step, as happens with a head per '
+        'source. Set find_unused_parameters=True at the top of the config or, if the '
+        'config has a model_wrapper_cfg, inside that. It needs with_cp=False.'
+    ),
+    'Expected to mark a variable ready only once': (
+        'a parameter got its gradient twice in one step. With a head per source and '
+        'find_unused_parameters, that comes from reentrant activation checkpointing. '
+        'Set with_cp=False, or let the model call torch.utils.checkpoint with '
+        'use_reentrant=False. static_graph=True does not work with a head per source.'
+    ),
+}
 
 
 class Step(NamedTuple):
     """A step's sources, with a batch for each, or one for all if collated together."""
 
     sources: Sequence[str]
+    #: Of each source; ``None`` for a stream.
+    rows: Sequence[Sequence[object] | None]
     batches: Sequence[object]
+
+    def describe(self) -> str:
+        """Its sources and rows, for a message."""
+        return ' and '.join(
+            f'source {name!r}' + ('' if rows is None else f', rows {list(rows)}')
+            for name, rows in zip(self.sources, self.rows)
+        )
 
 
 class StepLogs(NamedTuple):
@@ -59,7 +82,7 @@ class Combination:
     def train(self, step: Step, model: BaseModel, wrapper: OptimWrapper) -> StepLogs:
         """Train on ``step``."""
         source, batch = self.present(step)
-        log_vars = _train_step(source, batch, model, wrapper)
+        log_vars = _train_step(step, source, batch, model, wrapper)
         return StepLogs(log_vars, [] if source is None else [(source, log_vars)])
 
 
@@ -108,10 +131,11 @@ class _Sum(Combination):
     def train(self, step: Step, model: BaseModel, wrapper: OptimWrapper) -> StepLogs:
         plain: dict[str, Any] = {}
         by_source = []
-        for number, (source, batch) in enumerate(zip(*step), 1):
+        for number, (source, rows, batch) in enumerate(zip(*step), 1):
             factor = self._factors[source]
             part = _PartOfStep(wrapper, factor, is_last=number == len(step.batches))
-            log_vars = _train_step(source, batch, model, part) or {}
+            alone = Step([source], [rows], [batch])
+            log_vars = _train_step(alone, source, batch, model, part) or {}
             log_vars = {key: detach(value) for key, value in log_vars.items()}
             by_source.append((source, log_vars))
             for key, value in log_vars.items():
@@ -144,19 +168,17 @@ def detach(value: T) -> T | Tensor:
 
 
 def _train_step(
-    source: str | None, batch: object, model: BaseModel, wrapper: object
+    step: Step, source: str | None, batch: object, model: BaseModel, wrapper: object
 ) -> LogVars | None:
     try:
         with using_source(source):
             return model.train_step(batch, optim_wrapper=wrapper)
-    except RuntimeError as error:
-        if 'Expected to have finished reduction' not in str(error):
-            raise
-        raise ConfigError(
-            'some parameters got no gradient in the last step, as happens with a head '
-            'per source. Set find_unused_parameters=True at the top of the config or, '
-            'if the config has a model_wrapper_cfg, inside that.'
-        ) from error
+    except Exception as error:
+        for symptom, advice in _DDP_ADVICE.items():
+            if symptom in str(error):
+                raise ConfigError(advice) from error
+        add_note(error, f'This happened on a batch of {step.describe()}.')
+        raise
 
 
 class _PartOfStep:

@@ -37,6 +37,8 @@ class Order:
         self._batch_sampler = source.batch_sampler
         self._sampler = sampler = row_sampler(source.batch_sampler)
         self._own_length = length_of(source.batch_sampler)
+        if source.fills:
+            self._own_length = self._own_length or 1
         self._key = derive_key(source.seed, 'sampler')
         self._seek = getattr(sampler, 'iter_from', None)
         # These use no global generator, and so can skip rows in bulk.
@@ -134,13 +136,21 @@ class Order:
         seed_host(hash_at(self._key, epoch))
         set_epoch(epoch, self._batch_sampler)
         if not self._can_skip:
-            return self._seeded(self._batch_sampler, epoch)
-        size, drop_last = self._batch_sampler.batch_size, self._batch_sampler.drop_last
-        if self._seek is not None:
-            rows = self._seek(start * size)
+            batches = self._seeded(self._batch_sampler, epoch)
         else:
-            rows = itertools.islice(self._sampler, start * size, None)
-        return iter(BatchSampler(rows, size, drop_last))
+            size, seek = self._batch_sampler.batch_size, self._seek
+            first = start * size
+            rows = seek(first) if seek else itertools.islice(self._sampler, first, None)
+            batches = iter(BatchSampler(rows, size, self._batch_sampler.drop_last))
+        return self._filled(batches) if self._source.fills else batches
+
+    def _filled(self, batches: Iterator[Rows]) -> Iterator[Rows]:
+        # Even if `drop_last` leaves no batch, since there are fewer rows than one has.
+        for rows in itertools.chain([next(batches, [])], batches):
+            if (lacking := (self._source.batch_size or 0) - len(rows)) > 0:
+                first = itertools.islice(itertools.cycle(self._sampler), lacking)
+                rows = [*rows, *first]
+            yield rows
 
     def _seeded(self, batch_sampler: Iterable[Rows], epoch: int) -> Iterator[Rows]:
         """Make a sampler that draws from the global generators repeatable."""

@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
+from ..sources.origins import Origin
 from .plan import Plan
 
 _COLUMNS = {'rows': ',', 'batch size': '', 'share of steps': '.1%', 'passes': ',.2f'}
@@ -45,7 +46,19 @@ def format_table(summaries: Sequence[SourceSummary]) -> str:
         pairs = zip(values, _COLUMNS.values())
         cells = ('?' if value is None else format(value, form) for value, form in pairs)
         table.add_row(Text(name), *cells)
+    return _as_text(table)
+
+
+def format_origins(origins: Sequence[Origin]) -> str:
+    """The table's second half, which a run with one source does without."""
+    table = Table(*Origin._fields, box=None, pad_edge=False)
+    for origin in origins:
+        table.add_row(*map(Text, origin))
+    return f'\n\n{_as_text(table)}' if len(origins) > 1 else ''
+
+
+def _as_text(table: Table) -> str:
     console = Console(width=10_000, color_system=None, force_jupyter=False)
     with console.capture() as captured:
         console.print(table)
-    return captured.get().rstrip()
+    return '\n'.join(map(str.rstrip, captured.get().splitlines()))

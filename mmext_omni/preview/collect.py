@@ -55,6 +55,7 @@ def collect_schedule(
         sources=summarize(loop.plan, loop.iter),
         shares=_shares(loop.plan, loop.iter),
         notes=[*notes, *loop.notes],
+        origins=loop.origins,
     )
 
 

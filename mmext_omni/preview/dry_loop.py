@@ -14,7 +14,7 @@ from mmengine.registry import LOOPS
 from mmengine.runner import EpochBasedTrainLoop, IterBasedTrainLoop, Runner
 from torch import nn
 
-from ..compat.optim import accumulation, optimizers_of
+from ..compat.optim import accumulation, optimizers_of, schedulers_of
 from ..compat.runner import given_dataloader, pretend_world_size, shared_seed
 from ..errors import ConfigError, check_choice, check_count
 from ..loops.base import BaseTrainLoop, loader_length, schedules_by_epoch
@@ -30,7 +30,7 @@ PARAMETERS: dict[str, Callable[[Group], float]] = dict(
     wd=lambda group: group.get('weight_decay', 0),
 )
 _PLAN_KEYS = ('sources', 'source_order', 'mix', 'main_name', 'epoch_length')
-_LOADING_KEYS = ('source_key', 'strict_resume', 'device_prefetch')
+_LOADING_KEYS = ('source_key', 'strict_resume', 'device_prefetch', 'flat_log_keys')
 _PROGRESS_EVERY = 1024
 
 
@@ -89,7 +89,7 @@ class DryLRLoop(BaseTrainLoop):
         self.notes: list[str] = []
         epochs = 'max_epochs' in stock_args
         epochs |= schedules_by_epoch(runner.param_schedulers)
-        self.plan = build_dry_plan(
+        self.plan, self.origins = build_dry_plan(
             runner, dataloader, self.notes, dataset_size, epochs, **plan_args
         )
         main = self.plan.main
@@ -112,6 +112,11 @@ class DryLRLoop(BaseTrainLoop):
             self._steps += len(self.plan.combination.split(next(self._choices)))
         self._counted = self._done
         return self._steps
+
+    @property
+    def datasets(self) -> dict[str, Any]:
+        """Each source's dataset by name, which may be no more than a length."""
+        return {name: source.dataset for name, source in self.plan.sources.items()}
 
     def set_weights(self, weights: object) -> None:
         """Accepted, so that hooks can call it, and noted as left out."""
@@ -145,9 +150,7 @@ class DryLRLoop(BaseTrainLoop):
         # Other hooks may read the iteration from the message hub, which takes time.
         built_in = (ParamSchedulerHook, *[RuntimeInfoHook] * bool(named))
         self._hooks = [h for h in runner.hooks if h in named or isinstance(h, built_in)]
-        schedulers = runner.param_schedulers or []
-        if isinstance(schedulers, dict):
-            schedulers = [one for part in schedulers.values() for one in part]
+        schedulers = schedulers_of(runner)
         watched = (getattr(one, 'monitor', None) for one in (*schedulers, *named))
         monitors = list(dict.fromkeys(filter(None, watched)))
         self._results = PretendMetrics(self._metrics, monitors, self.by_epoch)

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
+from mmengine.registry import DefaultScope
 from mmengine.runner import Runner
 
 from ..compat.distributed import pretend_ranks
@@ -16,8 +18,11 @@ from ..loops.base import DEFAULT_MIX
 from ..mixing import MIXES, Mix, RunShape, SourceShape
 from ..planning.plan import Plan
 from ..settings import Settings, type_name
+from ..sources.config_files import read_for
+from ..sources.labels import build_labelled_dataset
+from ..sources.like import LIKE
+from ..sources.origins import Origin, origins_of
 from ..sources.parse import MAIN, ROW_KEYS, inherit, is_dataloader_dict, parse_source
-from ..sources.parts import build_dataset
 from ..sources.sizes import count_pass
 from ..sources.source import IndexedSource
 from ..sources.training import build_sources, training_entries
@@ -49,14 +54,16 @@ def build_dry_plan(
     mix: object = None,
     main_name: str = 'main',
     epoch_length: int | None = None,
-) -> Plan:
-    """The plan as rank 0 of ``runner.world_size`` has it.
+) -> tuple[Plan, list[Origin]]:
+    """The plan as rank 0 of ``runner.world_size`` has it, and its sources' origins.
 
     A dataset is built only if the run depends on its length and ``dataset_size`` does
     not give it. What had to be left out is added to ``notes``.
     """
     built_mix = MIXES.build(DEFAULT_MIX if mix is None else mix)
-    entries = training_entries(main_name, dataloader, sources, source_order)
+    read = partial(read_for, runner)
+    entries = training_entries(main_name, dataloader, sources, source_order, read)
+    origins = origins_of(entries)
     sizes = _read_sizes(dataset_size, list(entries))
     for name, entry in entries.items():
         if isinstance(entry, Mapping) and entry.get('num_batch_per_epoch'):
@@ -73,7 +80,7 @@ def build_dry_plan(
         built = build_sources(entries, shared_seed(runner))
     unsized = {s.name: replace(s, rows=None, pass_length=None) for s in built}
     built = [s if s.name in known else unsized[s.name] for s in built]
-    return Plan(built, built_mix, epoch_length)
+    return Plan(built, built_mix, epoch_length), origins
 
 
 def _read_sizes(dataset_size: object, names: list[str]) -> dict[str, int]:
@@ -116,8 +123,8 @@ def _for_planning(
             return entry
         entry = inherit({}, entry, ('batch_size', 'drop_last'))
     cfg = inherit(entry, main, ('batch_size',))
-    cfg = {key: cfg[key] for key in ROW_KEYS if key in cfg}
-    cfg['dataset'] = _Rows(size) if size else _real_dataset(name, cfg['dataset'])
+    cfg = {key: cfg[key] for key in (*ROW_KEYS, LIKE, '_scope_') if key in cfg}
+    cfg['dataset'] = _Rows(size) if size else _real_dataset(name, entry)
     if size == _ANY_SIZE and not cfg.get('num_batch_per_epoch'):
         return dict(dataset=cfg['dataset'], batch_size=cfg.get('batch_size') or 1)
 
@@ -135,9 +142,10 @@ def _for_planning(
     return cfg
 
 
-def _real_dataset(name: str, dataset: object) -> object:
+def _real_dataset(name: str, entry: Settings) -> object:
     try:
-        return build_dataset(dataset)
+        with DefaultScope.overwrite_default_scope(entry.get('_scope_')):
+            return build_labelled_dataset(entry)
     except Exception as error:
         raise ConfigError(
             f'the schedule depends on its size, and its dataset cannot be built '

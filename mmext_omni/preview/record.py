@@ -98,7 +98,7 @@ def _record(
         metrics = read_metrics(metrics, values_of('monitor', [schedulers, hooks]), cfg)
     every_group = tells_groups_apart(schedulers, own_hooks)
     wrapper, names = build_optimizer(cfg, parameter, every_group, toolbox, notes)
-    train_cfg = dict(dry_train_cfg(cfg.train_cfg, toolbox, notes), **dry_args)
+    train_cfg = dict(dry_train_cfg(cfg, toolbox, notes), **dry_args)
     validates = cfg.get('val_cfg') is not None
     idle = ('timer', 'sampler_seed', 'logger', 'checkpoint', 'param_scheduler')
     start_method = multiprocessing.get_start_method(allow_none=True) or 'fork'

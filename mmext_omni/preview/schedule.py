@@ -13,7 +13,8 @@ import numpy as np
 
 from ..errors import check_choice
 from ..files import replacing
-from ..planning.summary import SourceSummary, format_table
+from ..planning.summary import SourceSummary, format_origins, format_table
+from ..sources.origins import Origin
 
 EXPORT_SUFFIXES = ('.csv', '.json')
 
@@ -44,6 +45,7 @@ class Schedule:
         sources: Each source's rows, batch size, share of steps and passes.
         shares: The sources' shares over time, if there are several.
         notes: What was left out or assumed.
+        origins: Each source's dataset, recipe and labels.
     """
 
     name: str
@@ -57,6 +59,7 @@ class Schedule:
     sources: Sequence[SourceSummary]
     shares: Shares | None
     notes: Sequence[str]
+    origins: Sequence[Origin] = ()
 
     def __len__(self) -> int:
         return len(next(iter(self.curves.values())))
@@ -106,6 +109,7 @@ class Schedule:
             f'final {self.parameter}': f'{top[-1]:.6g}',
         }
         lines = [f'{key:22}{value}' for key, value in facts.items() if value]
-        lines += ['', *format_table(self.sources).splitlines()]
+        table = format_table(self.sources) + format_origins(self.origins)
+        lines += ['', *table.splitlines()]
         lines += [''] * bool(self.notes) + [f'note: {note}' for note in self.notes]
         return '\n'.join([self.name, *(f'  {line}'.rstrip() for line in lines)])

@@ -10,9 +10,9 @@ from mmengine.registry import DATA_SAMPLERS, HOOKS, PARAM_SCHEDULERS
 
 from ..compat.toolboxes import is_stock
 from ..errors import blame, check_keys
-from ..settings import Settings, arguments, type_name, values_of
-from ..sources.names import name_entries
+from ..settings import arguments, type_name, values_of
 from ..sources.parse import is_dataloader_dict
+from ..sources.training import training_entries
 from .dry_loop import DryLRLoop
 from .toolbox import Toolbox
 
@@ -80,6 +80,8 @@ def scoped_loader(loader: Any, toolbox: Toolbox) -> Any:
     """A dataloader dict whose parts will find their toolbox if they are built."""
     if not is_dataloader_dict(loader) or 'dataset' not in loader:
         return loader
+    if '_scope_' in loader:  # it names its own toolbox
+        return loader
     samplers = {
         key: toolbox.resolve(loader[key], DATA_SAMPLERS)
         for key in ('sampler', 'batch_sampler')
@@ -88,16 +90,19 @@ def scoped_loader(loader: Any, toolbox: Toolbox) -> Any:
     return {**loader, **samplers, 'dataset': toolbox.in_scope(loader['dataset'])}
 
 
-def dry_train_cfg(
-    train_cfg: Settings, toolbox: Toolbox, notes: list[str]
-) -> dict[str, Any]:
+def dry_train_cfg(cfg: Config, toolbox: Toolbox, notes: list[str]) -> dict[str, Any]:
     """``train_cfg``, for the ``DryLRLoop`` that stands in for its loop."""
-    kind = type_name(train_cfg)
-    settings = arguments(train_cfg)
+    kind = type_name(cfg.train_cfg)
+    settings = arguments(cfg.train_cfg)
     settings.pop('by_epoch', None)
     if kind in _OMNI_LOOPS:
         order = settings.pop('source_order', None)
-        entries = name_entries(settings.get('sources'), {}, order).items()
+        given = (
+            settings.get('main_name', 'main'),
+            cfg.train_dataloader,
+            settings.get('sources'),
+        )
+        _, *entries = training_entries(*given, order, toolbox.read_config).items()
         settings['sources'] = {name: scoped_loader(e, toolbox) for name, e in entries}
     elif kind not in _STOCK_LOOPS:
         notes.append(f'Left out the train loop {kind}, and took it for a stock loop.')

@@ -13,7 +13,7 @@ from mmengine.registry import Registry
 
 from ..errors import ConfigError, blame, brief
 from ..settings import arguments
-from ..sources.config_files import find_config
+from ..sources.config_files import find_beside, find_config
 
 
 def load_config(
@@ -34,14 +34,25 @@ class Toolbox:
 
     def __init__(self, cfg: Config, notes: list[str]) -> None:
         self._scope = cfg.get('default_scope') or 'mmengine'
+        self._cfg, self._notes = cfg, notes
         self._failed_imports: list[str] = []
+        self._import_modules_of(cfg)
+
+    def read_config(self, name: str) -> Config:
+        """The config file that a ``like`` names."""
+        self._import_modules_of(cfg := load_config(find_beside(self._cfg, name), {}))
+        return cfg
+
+    def _import_modules_of(self, cfg: Config) -> None:
         modules = (cfg.get('custom_imports') or {}).get('imports') or []
         for module in [modules] if isinstance(modules, str) else modules:
             try:
                 importlib.import_module(module)
             except Exception as error:
                 self._failed_imports.append(module)
-                notes.append(f'Left out the custom import {module!r}: {brief(error)}')
+                self._notes.append(
+                    f'Left out the custom import {module!r}: {brief(error)}'
+                )
 
     def in_scope(self, cfg: object) -> Any:
         """``cfg``, to be built among the toolbox's names."""

@@ -1,10 +1,15 @@
-"""Finds config files, those that ship with the package included."""
+"""Finds config files, those that ship with the package or a toolbox included."""
 
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
+from mmengine.config import Config
+from mmengine.runner import Runner
+
+from ..compat.config import toolbox_config
 from ..errors import ConfigError
 
 _PREFIX = 'mmext_omni::'
@@ -19,6 +24,43 @@ def find_config(name: str | os.PathLike[str]) -> str:
         installed = package / 'configs'
         root = installed if installed.is_dir() else package.parent / 'configs'
         path = root / name[len(_PREFIX) :]
+    elif '::' in name:
+        path = Path(toolbox_config(name))
     if not path.is_file():
         raise ConfigError(f'there is no config file at {str(path)!r}.')
     return str(path)
+
+
+def is_config_file(name: str) -> bool:
+    """Whether ``name`` is spelled as one."""
+    return '::' in name or name.endswith(('.py', '.json', '.yaml', '.yml'))
+
+
+def find_beside(cfg: Config, name: str) -> str:
+    """The path of a config that ``cfg`` names: beside its file, or else from here."""
+    beside = Path(cfg.filename or '').parent / name
+    return find_config(beside if beside.is_file() else name)
+
+
+def read_for(runner: Runner, name: str) -> Config:
+    """The config that a ``like`` of ``runner`` names, with its ``custom_imports``."""
+    path = find_beside(runner.cfg, name)
+    if '::' not in name and not (os.path.isfile(name) and os.path.samefile(name, path)):
+        # A dump lies in another folder, so it needs the way from the working one.
+        _respell_like(dict(runner.cfg), name, os.path.relpath(path))
+        dump_again(runner)
+    return Config.fromfile(path)
+
+
+def dump_again(runner: Runner) -> None:
+    """Write ``runner.cfg`` over the dumps that the Runner made of it."""
+    runner.dump_config()
+    runner.visualizer.add_config(runner.cfg)
+
+
+def _respell_like(cfg: object, name: str, path: str) -> None:
+    if isinstance(cfg, dict) and cfg.get('like') == name:
+        cfg['like'] = path
+    if isinstance(cfg, (Mapping, list, tuple)):
+        for value in cfg.values() if isinstance(cfg, Mapping) else cfg:
+            _respell_like(value, name, path)

@@ -9,6 +9,7 @@ from mmengine.runner import Runner
 
 from ..errors import ConfigError, blame, check_keys
 from ..settings import arguments
+from .config_files import dump_again
 
 
 def name_entries(
@@ -57,5 +58,4 @@ def keep_order_in_dumps(runner: Runner, section: str, names: list[str]) -> None:
         return
     if names != list(cfg.get('source_order') or sorted(names)):
         cfg['source_order'] = names
-        runner.dump_config()
-        runner.visualizer.add_config(runner.cfg)
+        dump_again(runner)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from mmengine.dataset import pseudo_collate
 from mmengine.dist import get_dist_info
+from mmengine.registry import DefaultScope
 from mmengine.runner import Runner
 from torch.utils.data import DataLoader, IterableDataset
 
@@ -16,7 +17,9 @@ from ..compat.dataloader import WORKER_KEYS, stop_persistent_workers, usable_opt
 from ..errors import ConfigError, check_count, check_keys
 from ..settings import DIRECTIVES, Settings, arguments
 from .checks import check_not_empty, refuse_any
-from .parts import build_dataset, build_function, ready_loader
+from .labels import build_labelled_dataset
+from .like import LIKE
+from .parts import build_function, ready_loader
 from .source import IndexedSource, IterableSource, Source, SourceLoader
 
 _ORDER_KEYS = ('sampler', 'batch_sampler', 'num_batch_per_epoch')
@@ -24,6 +27,8 @@ _ORDER_KEYS = ('sampler', 'batch_sampler', 'num_batch_per_epoch')
 ROW_KEYS = ('dataset', 'batch_size', *_ORDER_KEYS, 'shuffle', 'drop_last')
 _FUNCTION_KEYS = ('collate_fn', 'worker_init_fn')
 _OTHER_KEYS = ('generator', 'disable_subprocess_warning', 'max_bad_samples')
+#: What only a source or a set beside the main one may have. ``Likes`` takes ``like``.
+_BESIDE_KEYS = ('like', 'labels', LIKE)
 _KEYS = (*ROW_KEYS, *_FUNCTION_KEYS, *WORKER_KEYS, *_OTHER_KEYS, *DIRECTIVES)
 
 
@@ -76,8 +81,11 @@ def parse_source(
         return _from_loader(name, ready_loader(entry), use, seed)
     cfg = inherit(entry, main, use.inherits)
     _check(cfg, use)
-    cfg = arguments({**cfg, 'dataset': build_dataset(cfg['dataset'])})
-    cfg.update({key: build_function(cfg[key]) for key in _FUNCTION_KEYS if key in cfg})
+    scope = cfg.get('_scope_')
+    with DefaultScope.overwrite_default_scope(scope):
+        cfg['dataset'] = build_labelled_dataset(cfg)
+        cfg.update({k: build_function(cfg[k]) for k in _FUNCTION_KEYS if k in cfg})
+    cfg = {k: v for k, v in arguments(cfg).items() if k not in _BESIDE_KEYS}
     if isinstance(cfg['dataset'], IterableDataset):
         return IterableSource(name, _parts_of_stream(cfg), seed)
 
@@ -94,7 +102,7 @@ def parse_source(
         cfg['sampler'] = dict(type='DefaultSampler', shuffle=shuffle)
         if use.trains and getattr(cfg['dataset'], 'split_huge_listfile_byrank', False):
             cfg['sampler'].update(type='OmniSampler', presharded=True)
-    make_loader = partial(_parts_of_rows, usable_options(cfg))
+    make_loader = partial(_parts_of_rows, usable_options(cfg), scope)
     loader = make_loader(seed)
     if loader.batch_sampler is None:  # each index is a whole batch
         return Source(name, loader, seed)
@@ -104,7 +112,10 @@ def parse_source(
 
 
 def _check(cfg: Settings, use: Use) -> None:
-    check_keys('key', cfg, _KEYS)
+    known = (*_KEYS, *_BESIDE_KEYS[:2]) if use.inherits else _KEYS
+    check_keys('key', [key for key in cfg if key != LIKE], known)
+    if 'like' in cfg:
+        raise ConfigError("like belongs beside a set's dataloader, not inside it.")
     if cfg.get('dataset') is None:
         raise ConfigError('it has no dataset. Add dataset=dict(type=...).')
     if cfg.get('batch_size') is not None:
@@ -117,12 +128,13 @@ def _check(cfg: Settings, use: Use) -> None:
         refuse_any(cfg, ['max_bad_samples'], 'evaluation, which scores every row')
 
 
-def _parts_of_rows(cfg: Settings, seed: int) -> DataLoader:
+def _parts_of_rows(cfg: Settings, scope: str | None, seed: int) -> DataLoader:
     """The loader that mmengine makes of ``cfg``, but for the parts that are built."""
     options = {key: value for key, value in cfg.items() if key not in _FUNCTION_KEYS}
     # Behind a function, the dataset survives mmengine's deep copy of the config.
     options['dataset'] = dict(type=lambda: cfg['dataset'])
-    loader = Runner.build_dataloader(options, seed=seed)
+    with DefaultScope.overwrite_default_scope(scope):
+        loader = Runner.build_dataloader(options, seed=seed)
     loader.collate_fn = cfg.get('collate_fn') or loader.collate_fn
     loader.worker_init_fn = cfg.get('worker_init_fn', loader.worker_init_fn)
     return loader

@@ -68,7 +68,7 @@ def _measure_rows(source: IndexedSource) -> IndexedSource:
     rows = across_ranks(own_rows, 'sum') if presharded else own_rows
     check_sampler(row_sampler(source.batch_sampler), presharded, source.batch_size)
     length, regular = count_pass(source, rows)
-    if not (longest := _longest(length)):
+    if not (longest := _longest(max(length, source.fills))):
         raise ConfigError(
             f'its {rows} rows fill no batch of {source.batch_size} on each of '
             f'{source.ranks[1]} rank(s). Lower batch_size, or set drop_last=False.'

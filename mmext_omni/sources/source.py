@@ -30,6 +30,8 @@ class Source:
     rows: int | None = None
     pass_length: int | None = None
     max_bad_samples: int = 0
+    #: Gives a training sample main's labels.
+    labels: Callable[[object], Any] | None = None
 
     @property
     def dataset(self) -> Any:
@@ -71,6 +73,8 @@ class IndexedSource(Source):
     #: Whether each ``iter`` of the sampler is one pass; ``None`` until its first.
     regular: bool | None = None
     presharded: bool = False
+    #: Whether a short batch is filled up with the first rows of its pass.
+    fills: bool = False
     #: ``len(dataset)`` on this rank, when it was measured.
     own_rows: int | None = None
 

@@ -2,16 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+from mmengine.config import Config
 
 from ..compat.dataloader import WORKER_KEYS
+from ..compat.toolboxes import runs_on
 from ..errors import blame, log
 from ..hashing import derive_key
 from ..seeding import preserve_generators
+from ..settings import Settings
+from .labels import MainClasses
+from .like import LIKE, Likes
 from .names import check_name, name_entries
-from .parse import BESIDE_MAIN, MAIN, parse_source
+from .parse import BESIDE_MAIN, MAIN, is_dataloader_dict, parse_source
 from .sizes import measure
-from .source import IndexedSource, Source
+from .source import IndexedSource, Source, row_sampler
 
 
 def seed_beside_main(run_seed: int, name: str) -> int:
@@ -21,12 +30,21 @@ def seed_beside_main(run_seed: int, name: str) -> int:
 
 
 def training_entries(
-    main_name: str, main: object, sources: object, order: Sequence[str] | None
-) -> dict[str, object]:
-    """``train_dataloader``, and then the ``sources`` beside it, by name."""
+    main_name: str,
+    main: object,
+    sources: object,
+    order: Sequence[str] | None,
+    read_config: Callable[[str], Config],
+) -> dict[str, Any]:
+    """``train_dataloader`` and the ``sources`` beside it, by name and in full."""
     check_name(main_name, {})
     reserved = {main_name: 'train_dataloader has it; see main_name'}
-    return {main_name: main, **name_entries(sources, reserved, order)}
+    others = name_entries(sources, reserved, order)
+    likes, entries = Likes({main_name: main, **others}, read_config), {main_name: main}
+    for name, entry in others.items():
+        with blame(f'source {name!r}'), preserve_generators():
+            entries[name] = likes.resolve(entry, (name,))
+    return entries
 
 
 def build_main(name: str, entry: object, run_seed: int) -> Source:
@@ -35,20 +53,38 @@ def build_main(name: str, entry: object, run_seed: int) -> Source:
         return measure(parse_source(name, entry, MAIN, run_seed))
 
 
-def build_sources(entries: Mapping[str, object], run_seed: int) -> list[Source]:
+def build_sources(entries: Mapping[str, Any], run_seed: int) -> list[Source]:
     """The sources of ``entries``, of which the first is main."""
-    (main_name, main), *others = entries.items()
-    sources = [build_main(main_name, main, run_seed)]
+    (main_name, main_entry), *others = entries.items()
+    sources = [main := build_main(main_name, main_entry, run_seed)]
+    classes = cache(lambda: MainClasses(main.dataset))  # which may read a large file
     unused = []
     for name, entry in others:
         # Preserved, so that adding a source leaves the initial weights alone.
-        with blame(f'source {name!r}'), preserve_generators():
+        with blame(subject := f'source {name!r}'), preserve_generators():
             seed = seed_beside_main(run_seed, name)
-            if isinstance(entry, Mapping) and entry.get('batch_size', 1) is None:
-                seed = seed if entry.get('batch_sampler') else run_seed  # a stream's
-            sources.append(measure(parse_source(name, entry, BESIDE_MAIN, seed, main)))
-        if isinstance(sources[-1], IndexedSource) and isinstance(entry, Mapping):
-            unused += [f'{key} of {name!r}' for key in WORKER_KEYS if key in entry]
+            settings = entry if is_dataloader_dict(entry) else {}
+            if settings.get('batch_size', 1) is None and not entry.get('batch_sampler'):
+                seed = run_seed  # it is a stream, whose sampler has always had this one
+            source = parse_source(name, entry, BESIDE_MAIN, seed, main_entry)
+            labels = classes().match(subject, source.dataset, settings.get('labels'))
+            source = replace(source, labels=labels)
+            if isinstance(source, IndexedSource):
+                source = replace(source, fills=_must_fill(settings, source, main))
+                unused += [f'{key} of {name!r}' for key in WORKER_KEYS if key in entry]
+            sources.append(measure(source))
     if unused:
         log(f'Unused, as train_dataloader sets up the one pool: {", ".join(unused)}.')
     return sources
+
+
+def _must_fill(entry: Settings, source: Source, main: Source) -> bool:
+    """Whether a source says nothing of its batches, where they are meant to be full."""
+    wrote, model = (entry[LIKE]['wrote'], source) if LIKE in entry else (entry, main)
+    if {'sampler', 'batch_sampler', 'drop_last'} & set(wrote):
+        return False
+    batch_sampler = getattr(model.loader, 'batch_sampler', None)
+    is_endless = runs_on(row_sampler(batch_sampler)) or (
+        isinstance(model, IndexedSource) and model.regular is False
+    )
+    return is_endless or bool(getattr(batch_sampler, 'drop_last', False))

@@ -10,14 +10,17 @@ def is_stock(kind: object) -> bool:
     return _package_of(kind) in ('mmengine', *_TOOLBOXES)
 
 
+def is_a(thing: object, *names: str) -> bool:
+    """Whether a class or an object descends from ``'package.Class'``, of ``names``."""
+    kind = thing if isinstance(thing, type) else type(thing)
+    return any(f'{_package_of(base)}.{base.__name__}' in names for base in kind.__mro__)
+
+
 def runs_on(sampler: object) -> bool:
     """Whether ``sampler`` keeps one running generator, and ignores ``set_epoch``."""
-    return _descends_from(type(sampler), 'InfiniteSampler', 'MultiSourceSampler')
+    multi_source = 'mmdet.MultiSourceSampler', 'mmpose.MultiSourceSampler'
+    return is_a(sampler, 'mmengine.InfiniteSampler', *multi_source)
 
 
 def _package_of(kind: object) -> str:
     return getattr(kind, '__module__', '').partition('.')[0]
-
-
-def _descends_from(kind: type, *names: str) -> bool:
-    return any(base.__name__ in names and is_stock(base) for base in kind.__mro__)

@@ -1,0 +1,83 @@
+"""What a dataset's labels really stand for, which its ``metainfo`` may not say."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from mmengine import fileio
+
+from . import is_a
+from .datasets import paths_of, setting
+
+_COCO = 'mmdet.CocoDataset'
+
+
+def class_names(leaf: Any) -> list[str] | None:
+    """The name of each label, or ``None`` if the dataset names none."""
+    names = _metainfo(leaf).get('classes')
+    if is_a(leaf, _COCO) and hasattr(leaf, 'cat_ids'):
+        # It numbers them in the order of its file, whatever the order in `metainfo`.
+        by_id = _categories(leaf)
+        return (
+            [by_id[number] for number in leaf.cat_ids] if by_id else list(names or ())
+        )
+    # mmpretrain numbers the sorted folders, whatever the order in `classes`.
+    folders = list(getattr(leaf, 'folder_to_idx', ()))
+    if names is not None and set(folders) & set(names):
+        return folders
+    return None if names is None or isinstance(names, str) else list(names)
+
+
+def keypoint_names(dataset: object) -> list[str] | None:
+    """The name of each keypoint of an mmpose dataset."""
+    by_id = _metainfo(dataset).get('keypoint_id2name')
+    return by_id and [by_id[number] for number in sorted(by_id)]
+
+
+def with_classes_of_files(leaf: Mapping[str, Any], kind: object) -> Mapping[str, Any]:
+    """A config of the class ``kind`` that loads every class which its files name."""
+    metainfo = dict(leaf.get('metainfo') or {})
+    if is_a(kind, _COCO) and (by_id := _categories(leaf)):
+        metainfo.update(classes=tuple(by_id.values()), palette=None)
+    elif is_a(kind, 'mmpretrain.CustomDataset') and not leaf.get('ann_file'):
+        metainfo.update({} if leaf.get('split') else dict(classes=None))
+    else:
+        return leaf
+    return {**leaf, 'metainfo': metainfo}
+
+
+def with_classes(metainfo: Any, names: tuple[str, ...]) -> dict[str, Any]:
+    """A dataset's ``metainfo`` for these of its classes, in this order."""
+    changed = dict(metainfo, classes=names)
+    if isinstance(palette := metainfo.get('palette'), (list, tuple)):
+        colours = dict(zip(metainfo['classes'], palette))
+        changed['palette'] = [colours.get(name, (0, 0, 0)) for name in names]
+    return changed
+
+
+def labels_pixels(leaf: object) -> bool:
+    """Whether its semantic maps use its classes. Those beside COCO's boxes do not."""
+    return not is_a(leaf, _COCO) or 'stuff_classes' in _metainfo(leaf)
+
+
+def ignore_index(leaf: object) -> int:
+    """The label of pixels that count for nothing."""
+    return getattr(leaf, 'ignore_index', 255)
+
+
+def _metainfo(dataset: object) -> Mapping[str, Any]:
+    metainfo = getattr(dataset, 'metainfo', None)
+    return metainfo if isinstance(metainfo, Mapping) else {}
+
+
+def _categories(leaf: object) -> dict[int, str]:
+    """Names by id. Found by search, since parsing all of COCO takes ten seconds."""
+    data = fileio.get(paths_of(leaf)['ann_file'], setting(leaf, 'backend_args'))
+    for match in re.finditer(rb'"categories"\s*:\s*(?=\[\s*\{)', data):
+        found, _ = json.JSONDecoder().raw_decode(data[match.end() :].decode())
+        if all({'id', 'name'} <= set(category) for category in found):
+            return {category['id']: category['name'] for category in found}
+    return {}

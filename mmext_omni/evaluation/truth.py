@@ -1,0 +1,85 @@
+"""Points a copied evaluator at the annotations of the set that it is to score."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from mmengine.evaluator import Evaluator
+
+from ..compat.toolboxes.datasets import leaves, paths_of
+from ..compat.toolboxes.metrics import holds_annotations, names_annotations
+from ..errors import ConfigError
+from ..settings import type_name
+
+
+def follow_dataset(
+    evaluator: Any, old: object, new: object, written: Collection[str] = ()
+) -> Any:
+    """``evaluator``, which was written for the dataset ``old``, for ``new``.
+
+    Each path of ``old`` in it becomes that of ``new``. Annotations that cannot be
+    traced like that are refused. The datasets may be configs or objects.
+
+    Args:
+        evaluator: A config or an object, or a list of either.
+        old, new: The datasets.
+        written: The keys that the set gives itself.
+    """
+    before, after = ([paths_of(leaf) for leaf in leaves(one)] for one in (old, new))
+    if old is new or (any(before) and _spelled_alike(before, after)):
+        return evaluator
+    if isinstance(evaluator, (list, tuple)):
+        return [follow_dataset(one, old, new, written) for one in evaluator]
+    if not isinstance(evaluator, Mapping):
+        metrics = evaluator.metrics if isinstance(evaluator, Evaluator) else [evaluator]
+        for metric in filter(holds_annotations, metrics):
+            _refuse(metric, 'the annotations that it was built with', 'ann_file')
+        return evaluator
+
+    followed = dict(evaluator)
+    for key, value in evaluator.items():
+        if key == 'metrics':
+            followed[key] = follow_dataset(value, old, new, written)
+        elif isinstance(value, (str, os.PathLike)) and key not in ('type', *written):
+            followed[key] = _follow_path(evaluator, key, before, after)
+    return followed
+
+
+def _follow_path(
+    metric: Mapping[str, Any],
+    key: str,
+    before: list[dict[str, str]],
+    after: list[dict[str, str]],
+) -> object:
+    place = os.path.realpath(metric[key])
+    roles = [r for one in before for r in one if os.path.realpath(one[r]) == place]
+    if roles and len(before) == len(after) == 1 and roles[0] in after[0]:
+        return after[0][roles[0]]
+    if roles or (names_annotations(key) and _looks_like_a_path(metric[key], key)):
+        _refuse(metric, f'{key}={metric[key]!r}', key)
+    return metric[key]
+
+
+def _looks_like_a_path(value: str, key: str) -> bool:
+    return key.endswith(('file', 'path', 'dir', 'prefix')) or os.path.exists(value)
+
+
+def _spelled_alike(*datasets: list[dict[str, str]]) -> bool:
+    first, second = (
+        [
+            {role: os.path.realpath(path) for role, path in paths.items()}
+            for paths in one
+        ]
+        for one in datasets
+    )
+    return first == second
+
+
+def _refuse(metric: object, what: str, key: str) -> None:
+    name = type_name(metric)
+    raise ConfigError(
+        f"its copy of {name} would score it against {what}, which is another set's. "
+        f'Give it evaluator=dict(type={name!r}, {key}=...).'
+    )

@@ -1,0 +1,23 @@
+"""Checks, before training, the keys that will steer it."""
+
+from __future__ import annotations
+
+from mmengine.hooks import Hook
+from mmengine.runner import Runner
+
+from ..evaluation.monitors import check_monitors
+
+
+class MonitorCheckHook(Hook):
+    """Registered by the Omni loops, once for a Runner."""
+
+    priority = 'HIGHEST'
+
+    @classmethod
+    def join(cls, runner: Runner) -> None:
+        """Register one, unless ``runner`` has one."""
+        if not any(isinstance(hook, cls) for hook in runner.hooks):
+            runner.register_hook(cls())
+
+    def before_train(self, runner: Runner) -> None:
+        check_monitors(runner)

@@ -1,0 +1,208 @@
+"""``labels``: makes a source's classes agree with main's."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from mmengine.dataset import BaseDataset
+from mmengine.registry import DefaultScope
+from mmengine.structures import BaseDataElement
+from mmengine.utils import apply_to
+
+from ..compat.config import dataset_class
+from ..compat.toolboxes import classes as known
+from ..compat.toolboxes.datasets import leaves, setting, with_leaves
+from ..compat.toolboxes.samples import DROPPED, Renumbering
+from ..errors import ConfigError, blame, check_choice, check_keys, log
+from ..settings import Settings, arguments, keys_in, plain
+from .like import LIKE
+from .parts import build_dataset
+
+_CHOICES = (
+    "Set labels='by_name' to match them by name, labels=dict(old='new', unwanted=None) "
+    "to also rename or drop some, or labels='own' if the difference is meant."
+)
+_MOST_LISTED = 20
+
+
+@dataclass(frozen=True)
+class LabelMap:
+    """Renumbers the labels in data samples.
+
+    Args:
+        to_main: From the source's labels to main's.
+        kept: The source's classes that are not dropped, in its own order.
+    """
+
+    to_main: Renumbering
+    kept: tuple[str, ...]
+
+    def __call__(self, sample: object, required: bool = True) -> Any:
+        """A copy of a sample, or of a batch, with main's labels."""
+        return renumber(sample, self.to_main, 'gt_' if required else None)
+
+    def back(self, ignored: int) -> Renumbering:
+        """From main's labels to the ``kept`` classes, in which a set is scored."""
+        targets = [label for label in self.to_main.table if label != DROPPED]
+        table = [DROPPED] * self.to_main.size
+        for own, label in enumerate(targets):
+            if table[label] != DROPPED:
+                raise ConfigError(
+                    f'labels gives {self.kept[table[label]]!r} and {self.kept[own]!r} '
+                    'one class of main, so no prediction could tell them apart. Drop '
+                    "one, or merge them in the set's annotations."
+                )
+            table[label] = own
+        maps_pixels = self.to_main.ignored is not None
+        return Renumbering(tuple(table), len(targets), ignored if maps_pixels else None)
+
+
+def renumber(data: object, renumbering: Renumbering, required: str | None) -> Any:
+    """A copy of ``data``, in which some field must begin with ``required``."""
+    changed: list[str] = []
+
+    def change(sample: BaseDataElement) -> BaseDataElement:
+        changed.extend(fields := renumbering.changes(sample))
+        copy = sample.new()
+        copy.set_metainfo(renumbering.metainfo_changes(sample))
+        copy.set_data(fields)
+        return copy
+
+    data = apply_to(data, lambda item: isinstance(item, BaseDataElement), change)
+    if required and not any(field.startswith(required) for field in changed):
+        fields = ', '.join(required + x for x in ('label', 'instances', 'sem_seg'))
+        raise ConfigError(
+            f'labels found no data sample with one of {fields}. Map them in the '
+            "pipeline, and set labels='own'."
+        )
+    return data
+
+
+def read_renames(labels: object) -> dict[str, str | None] | None:
+    """What ``labels`` renames or drops; ``None`` if it maps nothing."""
+    if not isinstance(labels, Mapping):
+        check_choice('labels, unless a dict,', labels, ('by_name', 'own', None))
+        return {} if labels == 'by_name' else None
+    for old, new in (renames := arguments(labels)).items():
+        if not isinstance(new, (str, type(None))):
+            raise ConfigError(f'labels has {new!r} for {old!r}. Give a name, or None.')
+    return renames
+
+
+def build_labelled_dataset(entry: Settings) -> Any:
+    """The dataset of a dataloader dict, without the rows that its ``labels`` drop."""
+    dataset, renames = entry['dataset'], read_renames(entry.get('labels'))
+    if renames is None:
+        return build_dataset(dataset)
+    wrote = entry[LIKE]['wrote'] if LIKE in entry else keys_in(entry['dataset'])
+    dropped = {old for old, new in renames.items() if new is None}
+
+    def prepare(leaf: Any) -> Any:
+        kind = dataset_class(leaf)
+        if kind and 'classes' not in wrote:  # then its files know better than main
+            leaf = known.with_classes_of_files(leaf, kind)
+        if dropped and hasattr(kind or leaf, 'get_gt_labels'):
+            return _without_rows_of(dropped, build_dataset(leaf))
+        return leaf
+
+    with DefaultScope.overwrite_default_scope(setting(dataset, '_scope_')):
+        return build_dataset(with_leaves(dataset, prepare))
+
+
+def _without_rows_of(dropped: set[str], dataset: Any) -> Any:
+    if not isinstance(dataset, BaseDataset):
+        raise ConfigError(
+            f'labels cannot drop rows of a {type(dataset).__name__}, which is not a '
+            'BaseDataset. Give it as a config, or leave those rows out yourself.'
+        )
+    names = known.class_names(dataset) or ()
+    gone = {label for label, name in enumerate(names) if name in dropped}
+
+    def stays(row: int) -> bool:
+        label = plain(dataset.get_data_info(row).get('gt_label', []))
+        labels = set(label) if isinstance(label, (list, tuple)) else {label}
+        return not labels or not labels <= gone
+
+    return dataset.get_subset(list(filter(stays, range(len(dataset)))))
+
+
+class MainClasses:
+    """The classes that the model is trained in: those of main's dataset."""
+
+    def __init__(self, dataset: object) -> None:
+        self._dataset, self._leaf = dataset, leaves(dataset)[0]
+        self.names = known.class_names(self._leaf)
+
+    def match(self, subject: str, dataset: object, labels: object) -> LabelMap | None:
+        """The map that ``labels`` asks for. Unasked, a difference gets a warning."""
+        if labels == 'own':
+            return None
+        lists = [known.class_names(leaf) for leaf in leaves(dataset)]
+        if (renames := read_renames(labels)) is None:
+            self._warn_of_difference(subject, dataset, lists)
+            return None
+        if self.names is None or (names := lists[0]) is None:
+            raise ConfigError(
+                f'labels={labels!r} needs class names, but the dataset of '
+                f'{"this one" if self.names else "main"} has none. Give it '
+                'metainfo=dict(classes=...). For keypoints, use a KeypointConverter.'
+            )
+        if any(other != names for other in lists):
+            raise ConfigError(
+                'the datasets inside it number their classes differently, so labels '
+                'cannot serve them all. Make each a source of its own.'
+            )
+        with blame('labels'):
+            check_keys('class', renames, names)
+        table = self._table(self.names, [renames.get(name, name) for name in names])
+        if table == tuple(range(len(self.names))):
+            return None
+        pixels = known.labels_pixels(leaves(dataset)[0])
+        ignored = known.ignore_index(self._leaf) if pixels else None
+        kept = tuple(name for name, new in zip(names, table) if new != DROPPED)
+        return LabelMap(Renumbering(table, len(self.names), ignored), kept)
+
+    @staticmethod
+    def _table(
+        main: Sequence[str | None], targets: Sequence[str | None]
+    ) -> tuple[int, ...]:
+        numbers = {name: label for label, name in enumerate(main)} | {None: DROPPED}
+        if missing := [name for name in dict.fromkeys(targets) if name not in numbers]:
+            raise ConfigError(
+                f'main has no class {_listed(missing)}. Rename or drop each, as in '
+                f'labels={{{missing[0]!r}: None}}, or load fewer with '
+                f'metainfo=dict(classes=...). Main has {_listed(main)}.'
+            )
+        if set(targets) == {None}:
+            raise ConfigError('labels drops every class. Keep at least one.')
+        if targets == main:  # ImageNet has two classes of one name
+            return tuple(range(len(main)))
+        if twice := [name for name in targets if main.count(name) > 1]:
+            raise ConfigError(
+                f'main has several classes named {twice[0]!r}, so labels cannot go by '
+                'name. Give them distinct names in its metainfo.'
+            )
+        return tuple(numbers[name] for name in targets)
+
+    def _warn_of_difference(
+        self, subject: str, dataset: object, lists: Sequence[list[str] | None]
+    ) -> None:
+        pairs = [('class', names, self.names, _CHOICES) for names in lists]
+        points = map(known.keypoint_names, (dataset, self._dataset))
+        advice = "Match them with a KeypointConverter, and then set labels='own'."
+        for kind, own, main, choices in [*pairs, ('keypoint', *points, advice)]:
+            if own is not None and main is not None and own != main:
+                rows = enumerate(itertools.zip_longest(own, main))
+                label, names = next((n, pair) for n, pair in rows if pair[0] != pair[1])
+                here, there = ('missing' if x is None else repr(x) for x in names)
+                difference = f'{kind} {label} is {here}; in main, {there}'
+                log(f'In {subject}, {difference}. {choices}')
+                return
+
+
+def _listed(names: Sequence[str | None]) -> str:
+    more = f' and {len(names) - _MOST_LISTED} more' * (len(names) > _MOST_LISTED)
+    return ', '.join(map(repr, names[:_MOST_LISTED])) + more

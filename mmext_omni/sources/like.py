@@ -1,0 +1,146 @@
+"""``like``: an entry that starts as a copy of another, or of a config file's."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from mmengine.config import Config
+
+from ..compat.config import dataset_class, merged
+from ..compat.dataloader import WORKER_KEYS
+from ..compat.toolboxes.datasets import OF_ONE_DATASET, inside, with_inside
+from ..errors import ConfigError, blame, check_keys
+from ..settings import Settings, arguments, keys_in, type_name
+from .config_files import is_config_file
+
+#: Under this key a copy notes what it is ``like``, and the keys that it ``wrote``.
+LIKE = '_like_'
+_WHERE = {'data_root', 'ann_file', 'data_prefix'}
+
+
+class Likes:
+    """Makes the copies among training sources. ``SetLikes`` does so among sets.
+
+    Args:
+        entries: By name, with main first.
+        read_config: Loads a config file by the name that ``like`` gives.
+    """
+
+    def __init__(
+        self, entries: Mapping[str, Any], read_config: Callable[[str], Config]
+    ) -> None:
+        self._entries = entries
+        self._read_config = read_config
+
+    def resolve(self, entry: Any, asking: tuple[str, ...] = ()) -> Any:
+        """``entry`` in full. ``asking`` are the entries that wait for it."""
+        if not isinstance(entry, Mapping) or 'like' not in entry or 'type' in entry:
+            return entry
+        own = {key: value for key, value in entry.items() if key != 'like'}
+        own.pop('_delete_', None)  # which only a config file's base could mean
+        base = dict(self._find(name := entry['like'], asking))
+        if 'labels' in own:  # a whole, whether it is a word or a dict
+            base.pop('labels', None)
+        note = dict(like=name, wrote=sorted(keys_in(own)))
+        return {**self._merge(own, base), LIKE: note}
+
+    def _find(self, name: object, asking: tuple[str, ...]) -> Settings:
+        if isinstance(name, str) and name not in self._entries and is_config_file(name):
+            with blame(f'like={name!r}'):
+                cfg = self._read_config(name)
+                scope = cfg.get('default_scope') or 'mmengine'
+                return {**self._from_file(cfg), '_scope_': scope}
+        if name == 'main' and name not in self._entries:
+            name = next(iter(self._entries))
+        with blame('like names neither an entry nor a config file'):
+            check_keys('name', [name], list(self._entries))
+        if name in asking:
+            circle = ' -> '.join(map(repr, [*asking, name]))
+            raise ConfigError(f"like goes round: {circle}. Start one from 'main'.")
+        return self._to_copy(
+            self.resolve(self._entries[str(name)], (*asking, str(name)))
+        )
+
+    def _from_file(self, cfg: Config) -> Settings:
+        return self._to_copy(loader_of(cfg, 'train'))
+
+    def _to_copy(self, entry: object) -> Settings:
+        return {k: v for k, v in as_dict(entry).items() if k not in WORKER_KEYS}
+
+    def _merge(self, own: Settings, base: Settings) -> dict[str, Any]:
+        return merge_loaders(own, base)
+
+
+def loader_of(cfg: Config, stage: str) -> Settings:
+    """A config file's dataloader dict, with the defaults that main's must not fill."""
+    if not cfg.get(key := f'{stage}_dataloader'):
+        raise ConfigError(f'it has no {key} to copy. Name a config that has.')
+    return {'batch_size': 1, 'collate_fn': dict(type='pseudo_collate'), **cfg[key]}
+
+
+def as_dict(loader: object) -> Settings:
+    """Refuse to copy a loader that is not a dataloader dict."""
+    if not isinstance(loader, Mapping) or 'type' in loader:
+        raise ConfigError(
+            'like can only copy a dataloader dict, and names a ready loader. Write '
+            'this entry out in full.'
+        )
+    return loader
+
+
+def merge_loaders(own: Settings, base: Settings) -> dict[str, Any]:
+    """The dataloader dict ``own`` over ``base``."""
+    result = merged({key: own[key] for key in own if key != 'dataset'}, base)
+    if 'dataset' in own:
+        result['dataset'] = _merge_datasets(own['dataset'], base.get('dataset'))
+    return result
+
+
+def _merge_datasets(own: Any, base: Any) -> Any:
+    if not isinstance(own, Mapping):
+        return own
+    if base is None or own.get('_delete_'):
+        return {key: value for key, value in own.items() if key != '_delete_'}
+    if not isinstance(base, Mapping):
+        raise ConfigError(
+            f'like cannot change a {type_name(base)} that is already built. Give the '
+            'whole dataset, with _delete_=True.'
+        )
+    parts = inside(base)
+    if len(parts) == 1 and 'dataset' in own and 'dataset' in base:  # spelled out
+        outer = merged({key: own[key] for key in own if key != 'dataset'}, base)
+        return with_inside(outer, [_merge_datasets(own['dataset'], parts[0])])
+    if not parts or 'datasets' in own:
+        _check_files_follow(own, base)
+        return merged(own, base)
+
+    taken = _keys_of_wrapper(base, own)
+    inner = {key: value for key, value in own.items() if key not in taken}
+    outer = merged({key: own[key] for key in own if key in taken}, base)
+    if len(parts) > 1 and inner:
+        one = (
+            'dict(type=..., ' + ', '.join(f'{k}={v!r}' for k, v in inner.items()) + ')'
+        )
+        raise ConfigError(
+            f'{type_name(base)} holds {len(parts)} datasets, so like cannot tell which '
+            f'takes {", ".join(inner)}. Write dataset=dict(datasets=[{one}, ...]) with '
+            'each in full, or dataset=dict(_delete_=True, type=..., ...) for just one.'
+        )
+    return with_inside(outer, [_merge_datasets(inner, part) for part in parts])
+
+
+def _keys_of_wrapper(wrapper: Settings, own: Settings) -> set[str]:
+    kind = dataset_class(wrapper)
+    keys = {*arguments(wrapper), *(inspect.signature(kind).parameters if kind else ())}
+    return keys if type_name(own) == type_name(wrapper) else keys - {'type'}
+
+
+def _check_files_follow(own: Settings, base: Settings) -> None:
+    for key in OF_ONE_DATASET:
+        if base.get(key) and key not in own and _WHERE & set(own):
+            raise ConfigError(
+                f'like would keep {key}={base[key]!r}, which belongs to other images. '
+                f'Give its dataset a {key} of its own, or {key}=None.'
+            )

@@ -1,6 +1,7 @@
 """A stock mmpretrain config, with a second image folder.
 
-Expects data/{train,val,web}/<class>/<image>. web's classes are among train's.
+Expects <class>/<image> under data/{train,val} and data/web/{train,val}. web's classes
+are among train's.
 """
 
 _base_ = 'mmpretrain::resnet/resnet18_8xb32_in1k.py'
@@ -22,7 +23,7 @@ train_set = dict(
 val_set = dict(
     type='CustomDataset', data_root='data/val', pipeline=_base_.test_pipeline
 )
-web_set = dict(data_root='data/web')
+web_train, web_val = dict(data_root='data/web/train'), dict(data_root='data/web/val')
 
 # mmpretrain's own script supplies this collate_fn; other scripts do not.
 train_dataloader = dict(
@@ -37,10 +38,17 @@ train_cfg = dict(
     _delete_=True,
     type='OmniEpochTrainLoop',
     max_epochs=100,
-    sources=dict(web=dict(like='main', dataset=web_set, labels='by_name')),
+    sources=dict(web=dict(like='main', dataset=web_train, labels='by_name')),
     mix=dict(type='RatioMix', ratio=dict(main=2, web=1)),
 )
-sets = dict(web=dict(like='main', dataloader=dict(dataset=web_set), labels='by_name'))
+sets = dict(
+    web=dict(
+        like='main',
+        dataloader=dict(dataset=web_val),
+        evaluator=dict(topk=(1,)),  # it may have fewer than five classes
+        labels='by_name',
+    )
+)
 val_cfg = dict(type='OmniValLoop', sources=sets)
 test_cfg = dict(type='OmniTestLoop', sources=sets)
 

@@ -27,6 +27,11 @@ def given_dataloader(runner: Runner, stage: str) -> Any:
     return getattr(runner, f'_{stage}_dataloader')
 
 
+def dataset_in_training(runner: Runner) -> object:
+    """That of the train loop, if it is built. ``runner.train_loop`` would build it."""
+    return getattr(getattr(runner._train_loop, 'dataloader', None), 'dataset', None)
+
+
 def given_val_evaluator(runner: Runner) -> Any:
     """``val_evaluator``, as the user gave it."""
     return runner._val_evaluator

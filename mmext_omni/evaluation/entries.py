@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -19,6 +19,7 @@ from ..compat.toolboxes.pipelines import augments_at_test_time
 from ..errors import ConfigError, blame, check_keys
 from ..settings import Settings, arguments, keys_in
 from ..sources.config_files import read_for
+from ..sources.labelled import check_copied_classes
 from ..sources.labels import MainClasses
 from ..sources.like import LIKE, Likes, as_dict, loader_of, merge_loaders
 from ..sources.parse import is_dataloader_dict
@@ -68,7 +69,7 @@ class SetBuilder:
         stage: ``'val'`` or ``'test'``: what ``like`` takes from a config file.
         main: The main set's ``dataloader`` and ``evaluator``, as they were given.
         others: The entries that ``like`` may name.
-        model_dataset: The dataset whose classes the model predicts.
+        model_datasets: The first that names classes names those of the model.
     """
 
     def __init__(
@@ -77,15 +78,18 @@ class SetBuilder:
         stage: str,
         main: Settings,
         others: Settings,
-        model_dataset: object,
+        model_datasets: Sequence[object],
     ) -> None:
         self._runner, self._main = runner, main
-        self._likes = SetLikes({**others, 'main': main}, runner, stage)
-        self._model_dataset = model_dataset
+        self._likes = SetLikes({'main': main, **others}, runner, stage)
+        self._model_datasets = model_datasets
 
     @cached_property
     def _classes(self) -> MainClasses:
-        return MainClasses(self._model_dataset)
+        for dataset in self._model_datasets:
+            if (classes := MainClasses(dataset)).names:
+                break
+        return classes
 
     def build(
         self,
@@ -111,6 +115,7 @@ class SetBuilder:
                 main = setting(self._main['dataloader'], 'dataset')
                 copied = follow_dataset(self._main['evaluator'], main, source.dataset)
                 evaluator = build_evaluator(self._runner, copied, fresh=True)
+            check_copied_classes(title, entry, source.dataset)
             labels = self._classes.match(title, source.dataset, entry.get('labels'))
         return EvalSet(name, source, evaluator or None, eval_kwargs, labels)
 

@@ -33,7 +33,7 @@ def own_set(
     main = dict(dataloader=given_dataloader(runner, 'val'), evaluator=evaluator)
     others = loop.entries if isinstance(loop, SetsLoop) else {}
     trained_on = getattr(runner.train_dataloader, 'dataset', None)
-    builder = SetBuilder(runner, 'val', main, others, trained_on)
+    builder = SetBuilder(runner, 'val', main, others, [trained_on])
     built = builder.build(name, entry, eval_kwargs, for_hook=True)
     if built.evaluator is not None and _is_plain(loop):
         write_apart(loop.evaluator, built.evaluator, name or 'hook', serve=False)

@@ -150,7 +150,11 @@ class Routine:
 
         if evaluator is None or shown:
             results = self._collect(eval_set, results)
-        metrics = _score(eval_set, results)
+        try:
+            metrics = _score(eval_set, results)
+        except Exception as error:
+            add_note(error, f'This happened in scoring {title_of(eval_set.name)}.')
+            raise
         if shown and dist.is_main_process():
             watcher.take_results(eval_set, results)
         own = returned.gather()

@@ -12,8 +12,9 @@ from mmengine.evaluator import Evaluator
 from mmengine.logging import MMLogger
 from mmengine.runner import BaseLoop, Runner
 
-from ..compat.toolboxes.classes import ignore_index, with_classes
+from ..compat.toolboxes.classes import with_classes
 from ..compat.toolboxes.datasets import announce_annotations, leaves
+from ..compat.toolboxes.metrics import check_fit_for_classes
 from ..errors import ConfigError, blame
 from ..loading.prefetch import DevicePrefetcher
 from ..settings import Settings
@@ -92,8 +93,10 @@ class EvalSet:
         with blame(title_of(name)):
             self.portion = Portion(source)
             if labels is not None:
-                self._back = labels.back(ignore_index(leaves(source.dataset)[0]))
-                self.metainfo = with_classes(self.metainfo, labels.kept)
+                self._back = labels.back(leaves(source.dataset)[0])
+                self.metainfo = with_classes(self.metainfo, self._back.names)
+                for metric in evaluator.metrics if evaluator else ():
+                    check_fit_for_classes(metric, self._back.names, labels.names)
             if evaluator is None:
                 self._bind_own_method(dict(eval_kwargs or {}))
             elif eval_kwargs:

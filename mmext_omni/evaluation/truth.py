@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Mapping
+from pathlib import Path
 from typing import Any
 
 from mmengine.evaluator import Evaluator
 
-from ..compat.toolboxes.datasets import leaves, paths_of
+from ..compat.toolboxes.datasets import chosen_rows, leaves, paths_of
 from ..compat.toolboxes.metrics import holds_annotations, names_annotations
 from ..errors import ConfigError
 from ..settings import type_name
@@ -28,14 +29,15 @@ def follow_dataset(
         written: The keys that the set gives itself.
     """
     before, after = ([paths_of(leaf) for leaf in leaves(one)] for one in (old, new))
-    if old is new or (any(before) and _spelled_alike(before, after)):
+    is_part = chosen_rows(new) not in ([], chosen_rows(old))
+    if old is new or (any(before) and _spelled_alike(before, after) and not is_part):
         return evaluator
     if isinstance(evaluator, (list, tuple)):
         return [follow_dataset(one, old, new, written) for one in evaluator]
     if not isinstance(evaluator, Mapping):
         metrics = evaluator.metrics if isinstance(evaluator, Evaluator) else [evaluator]
         for metric in filter(holds_annotations, metrics):
-            _refuse(metric, 'the annotations that it was built with', 'ann_file')
+            _refuse(metric, "another set's annotations, which it holds", 'ann_file')
         return evaluator
 
     followed = dict(evaluator)
@@ -44,6 +46,8 @@ def follow_dataset(
             followed[key] = follow_dataset(value, old, new, written)
         elif isinstance(value, (str, os.PathLike)) and key not in ('type', *written):
             followed[key] = _follow_path(evaluator, key, before, after)
+            if is_part and names_annotations(key) and _looks_like_a_path(value, key):
+                _refuse(evaluator, f'all of {key}, though indices picks a part', key)
     return followed
 
 
@@ -56,13 +60,16 @@ def _follow_path(
     place = os.path.realpath(metric[key])
     roles = [r for one in before for r in one if os.path.realpath(one[r]) == place]
     if roles and len(before) == len(after) == 1 and roles[0] in after[0]:
-        return after[0][roles[0]]
+        path = after[0][roles[0]]
+        if roles[0] == 'ann_file' and Path(path).suffix != Path(metric[key]).suffix:
+            _refuse(metric, f'{path!r}, which is another kind of file', key)
+        return path
     if roles or (names_annotations(key) and _looks_like_a_path(metric[key], key)):
-        _refuse(metric, f'{key}={metric[key]!r}', key)
+        _refuse(metric, f"{key}={metric[key]!r}, which is another set's", key)
     return metric[key]
 
 
-def _looks_like_a_path(value: str, key: str) -> bool:
+def _looks_like_a_path(value: str | os.PathLike[str], key: str) -> bool:
     return key.endswith(('file', 'path', 'dir', 'prefix')) or os.path.exists(value)
 
 
@@ -80,6 +87,6 @@ def _spelled_alike(*datasets: list[dict[str, str]]) -> bool:
 def _refuse(metric: object, what: str, key: str) -> None:
     name = type_name(metric)
     raise ConfigError(
-        f"its copy of {name} would score it against {what}, which is another set's. "
-        f'Give it evaluator=dict(type={name!r}, {key}=...).'
+        f'its copy of {name} would score it against {what}. Give it an evaluator of '
+        f'its own, such as evaluator=dict(type={name!r}, {key}=...).'
     )

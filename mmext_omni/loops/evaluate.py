@@ -10,6 +10,7 @@ from mmengine.registry import LOOPS
 from mmengine.runner import Runner, TestLoop, ValLoop
 
 from ..compat.history import Gauge
+from ..compat.runner import dataset_in_training
 from ..errors import blame
 from ..evaluation.claims import KeyClaims
 from ..evaluation.entries import SetBuilder
@@ -59,7 +60,8 @@ class _OmniEvalLoop(SetsLoop, Watcher):
             source = build_source(None, dataloader)
             built = build_evaluator(runner, evaluator)
         main = dict(dataloader=dataloader, evaluator=evaluator)
-        builder = SetBuilder(runner, self._config_stage, main, entries, source.dataset)
+        known = dataset_in_training(runner), source.dataset
+        builder = SetBuilder(runner, self._config_stage, main, entries, known)
         # Preserved, so that adding a set leaves the initial weights alone.
         with preserve_generators():
             self.sets = [EvalSet(None, source, built)]

@@ -19,7 +19,7 @@ from ..mixing import MIXES, Mix, RunShape, SourceShape
 from ..planning.plan import Plan
 from ..settings import Settings, type_name
 from ..sources.config_files import read_for
-from ..sources.labels import build_labelled_dataset
+from ..sources.labelled import build_labelled_dataset
 from ..sources.like import LIKE
 from ..sources.origins import Origin, origins_of
 from ..sources.parse import MAIN, ROW_KEYS, inherit, is_dataloader_dict, parse_source

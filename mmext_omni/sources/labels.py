@@ -7,19 +7,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from mmengine.dataset import BaseDataset
-from mmengine.registry import DefaultScope
 from mmengine.structures import BaseDataElement
 from mmengine.utils import apply_to
 
-from ..compat.config import dataset_class
 from ..compat.toolboxes import classes as known
-from ..compat.toolboxes.datasets import leaves, setting, with_leaves
+from ..compat.toolboxes.datasets import leaves
 from ..compat.toolboxes.samples import DROPPED, Renumbering
 from ..errors import ConfigError, blame, check_choice, check_keys, log
-from ..settings import Settings, arguments, keys_in, plain
-from .like import LIKE
-from .parts import build_dataset
+from ..settings import arguments
 
 _CHOICES = (
     "Set labels='by_name' to match them by name, labels=dict(old='new', unwanted=None) "
@@ -34,30 +29,33 @@ class LabelMap:
 
     Args:
         to_main: From the source's labels to main's.
-        kept: The source's classes that are not dropped, in its own order.
+        names: The source's own classes.
     """
 
     to_main: Renumbering
-    kept: tuple[str, ...]
+    names: tuple[str, ...]
 
     def __call__(self, sample: object, required: bool = True) -> Any:
         """A copy of a sample, or of a batch, with main's labels."""
         return renumber(sample, self.to_main, 'gt_' if required else None)
 
-    def back(self, ignored: int) -> Renumbering:
-        """From main's labels to the ``kept`` classes, in which a set is scored."""
-        targets = [label for label in self.to_main.table if label != DROPPED]
-        table = [DROPPED] * self.to_main.size
-        for own, label in enumerate(targets):
-            if table[label] != DROPPED:
+    def back(self, leaf: object) -> Renumbering:
+        """From main's labels to those in which a set of this dataset is scored."""
+        keeps_all = known.scores_only_present_classes(leaf)
+        pairs = zip(self.names, self.to_main.table)
+        scored = [(name, new) for name, new in pairs if keeps_all or new != DROPPED]
+        names, table = tuple(n for n, _ in scored), [DROPPED] * len(self.to_main.names)
+        for own, (name, label) in enumerate(scored):
+            if label != DROPPED and table[label] != DROPPED:
                 raise ConfigError(
-                    f'labels gives {self.kept[table[label]]!r} and {self.kept[own]!r} '
-                    'one class of main, so no prediction could tell them apart. Drop '
-                    "one, or merge them in the set's annotations."
+                    f'labels gives {names[table[label]]!r} and {name!r} one class of '
+                    'main, so no prediction could tell them apart. Merge them in the '
+                    "set's annotations, or drop one, under a name of its own."
                 )
-            table[label] = own
-        maps_pixels = self.to_main.ignored is not None
-        return Renumbering(tuple(table), len(targets), ignored if maps_pixels else None)
+            if label != DROPPED:
+                table[label] = own
+        ignored = None if self.to_main.ignored is None else known.ignore_index(leaf)
+        return Renumbering(tuple(table), names, ignored)
 
 
 def renumber(data: object, renumbering: Renumbering, required: str | None) -> Any:
@@ -90,43 +88,6 @@ def read_renames(labels: object) -> dict[str, str | None] | None:
         if not isinstance(new, (str, type(None))):
             raise ConfigError(f'labels has {new!r} for {old!r}. Give a name, or None.')
     return renames
-
-
-def build_labelled_dataset(entry: Settings) -> Any:
-    """The dataset of a dataloader dict, without the rows that its ``labels`` drop."""
-    dataset, renames = entry['dataset'], read_renames(entry.get('labels'))
-    if renames is None:
-        return build_dataset(dataset)
-    wrote = entry[LIKE]['wrote'] if LIKE in entry else keys_in(entry['dataset'])
-    dropped = {old for old, new in renames.items() if new is None}
-
-    def prepare(leaf: Any) -> Any:
-        kind = dataset_class(leaf)
-        if kind and 'classes' not in wrote:  # then its files know better than main
-            leaf = known.with_classes_of_files(leaf, kind)
-        if dropped and hasattr(kind or leaf, 'get_gt_labels'):
-            return _without_rows_of(dropped, build_dataset(leaf))
-        return leaf
-
-    with DefaultScope.overwrite_default_scope(setting(dataset, '_scope_')):
-        return build_dataset(with_leaves(dataset, prepare))
-
-
-def _without_rows_of(dropped: set[str], dataset: Any) -> Any:
-    if not isinstance(dataset, BaseDataset):
-        raise ConfigError(
-            f'labels cannot drop rows of a {type(dataset).__name__}, which is not a '
-            'BaseDataset. Give it as a config, or leave those rows out yourself.'
-        )
-    names = known.class_names(dataset) or ()
-    gone = {label for label, name in enumerate(names) if name in dropped}
-
-    def stays(row: int) -> bool:
-        label = plain(dataset.get_data_info(row).get('gt_label', []))
-        labels = set(label) if isinstance(label, (list, tuple)) else {label}
-        return not labels or not labels <= gone
-
-    return dataset.get_subset(list(filter(stays, range(len(dataset)))))
 
 
 class MainClasses:
@@ -162,8 +123,7 @@ class MainClasses:
             return None
         pixels = known.labels_pixels(leaves(dataset)[0])
         ignored = known.ignore_index(self._leaf) if pixels else None
-        kept = tuple(name for name, new in zip(names, table) if new != DROPPED)
-        return LabelMap(Renumbering(table, len(self.names), ignored), kept)
+        return LabelMap(Renumbering(table, tuple(self.names), ignored), tuple(names))
 
     @staticmethod
     def _table(
@@ -173,8 +133,7 @@ class MainClasses:
         if missing := [name for name in dict.fromkeys(targets) if name not in numbers]:
             raise ConfigError(
                 f'main has no class {_listed(missing)}. Rename or drop each, as in '
-                f'labels={{{missing[0]!r}: None}}, or load fewer with '
-                f'metainfo=dict(classes=...). Main has {_listed(main)}.'
+                f'labels={{{missing[0]!r}: None}}. Main has {_listed(main)}.'
             )
         if set(targets) == {None}:
             raise ConfigError('labels drops every class. Keep at least one.')

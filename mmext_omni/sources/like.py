@@ -10,14 +10,18 @@ from mmengine.config import Config
 
 from ..compat.config import dataset_class, merged
 from ..compat.dataloader import WORKER_KEYS
+from ..compat.toolboxes.classes import without_copied_classes
 from ..compat.toolboxes.datasets import OF_ONE_DATASET, inside, with_inside
 from ..errors import ConfigError, blame, check_keys
-from ..settings import Settings, arguments, keys_in, type_name
+from ..settings import Settings, arguments, type_name
 from .config_files import is_config_file
 
-#: Under this key a copy notes what it is ``like``, and the keys that it ``wrote``.
+#: Under this key a copy notes what it is ``like``, and the keys that it ``wrote``, or
+#: that the entries between it and main did.
 LIKE = '_like_'
-_WHERE = {'data_root', 'ann_file', 'data_prefix'}
+#: The keys that point a dataset at other files.
+WHERE = {'data_root', 'ann_file', 'data_prefix'}
+_NESTED = ('dataloader', 'dataset', 'datasets', 'metainfo')
 
 
 class Likes:
@@ -43,7 +47,9 @@ class Likes:
         base = dict(self._find(name := entry['like'], asking))
         if 'labels' in own:  # a whole, whether it is a word or a dict
             base.pop('labels', None)
-        note = dict(like=name, wrote=sorted(keys_in(own)))
+        earlier = base[LIKE]['wrote'] if LIKE in base else ()
+        wrote = {*written_keys(own), *(key for key in earlier if key != 'pipeline')}
+        note = dict(like=name, wrote=sorted(wrote))
         return {**self._merge(own, base), LIKE: note}
 
     def _find(self, name: object, asking: tuple[str, ...]) -> Settings:
@@ -51,7 +57,7 @@ class Likes:
             with blame(f'like={name!r}'):
                 cfg = self._read_config(name)
                 scope = cfg.get('default_scope') or 'mmengine'
-                return {**self._from_file(cfg), '_scope_': scope}
+                return _with_own_classes({**self._from_file(cfg), '_scope_': scope})
         if name == 'main' and name not in self._entries:
             name = next(iter(self._entries))
         with blame('like names neither an entry nor a config file'):
@@ -59,8 +65,10 @@ class Likes:
         if name in asking:
             circle = ' -> '.join(map(repr, [*asking, name]))
             raise ConfigError(f"like goes round: {circle}. Start one from 'main'.")
-        return self._to_copy(
-            self.resolve(self._entries[str(name)], (*asking, str(name)))
+        entry = self.resolve(self._entries[str(name)], (*asking, str(name)))
+        is_main = name == next(iter(self._entries))
+        return (
+            self._to_copy(entry) if is_main else _with_own_classes(self._to_copy(entry))
         )
 
     def _from_file(self, cfg: Config) -> Settings:
@@ -71,6 +79,19 @@ class Likes:
 
     def _merge(self, own: Settings, base: Settings) -> dict[str, Any]:
         return merge_loaders(own, base)
+
+
+def written_keys(entry: object) -> set[str]:
+    """The keys of an entry, of its loader, of its datasets and of their metainfo."""
+    if isinstance(entry, Mapping):
+        return {*entry, *written_keys([entry.get(key) for key in _NESTED])}
+    parts = entry if isinstance(entry, (list, tuple)) else ()
+    return {key for part in parts for key in written_keys(part)}
+
+
+def _with_own_classes(entry: Settings) -> Settings:
+    """Unlike main's, the classes that it names were chosen for the data copied."""
+    return {LIKE: dict(wrote=written_keys(entry) & {'classes'}), **entry}
 
 
 def loader_of(cfg: Config, stage: str) -> Settings:
@@ -114,7 +135,7 @@ def _merge_datasets(own: Any, base: Any) -> Any:
         return with_inside(outer, [_merge_datasets(own['dataset'], parts[0])])
     if not parts or 'datasets' in own:
         _check_files_follow(own, base)
-        return merged(own, base)
+        return merged(own, without_copied_classes(base, own))
 
     taken = _keys_of_wrapper(base, own)
     inner = {key: value for key, value in own.items() if key not in taken}
@@ -139,7 +160,7 @@ def _keys_of_wrapper(wrapper: Settings, own: Settings) -> set[str]:
 
 def _check_files_follow(own: Settings, base: Settings) -> None:
     for key in OF_ONE_DATASET:
-        if base.get(key) and key not in own and _WHERE & set(own):
+        if base.get(key) and key not in own and WHERE & set(own):
             raise ConfigError(
                 f'like would keep {key}={base[key]!r}, which belongs to other images. '
                 f'Give its dataset a {key} of its own, or {key}=None.'

@@ -17,7 +17,7 @@ from ..compat.dataloader import WORKER_KEYS, stop_persistent_workers, usable_opt
 from ..errors import ConfigError, check_count, check_keys
 from ..settings import DIRECTIVES, Settings, arguments
 from .checks import check_not_empty, refuse_any
-from .labels import build_labelled_dataset
+from .labelled import build_labelled_dataset
 from .like import LIKE
 from .parts import build_function, ready_loader
 from .source import IndexedSource, IterableSource, Source, SourceLoader

@@ -15,6 +15,7 @@ from ..errors import blame, log
 from ..hashing import derive_key
 from ..seeding import preserve_generators
 from ..settings import Settings
+from .labelled import check_copied_classes
 from .labels import MainClasses
 from .like import LIKE, Likes
 from .names import check_name, name_entries
@@ -67,6 +68,7 @@ def build_sources(entries: Mapping[str, Any], run_seed: int) -> list[Source]:
             if settings.get('batch_size', 1) is None and not entry.get('batch_sampler'):
                 seed = run_seed  # it is a stream, whose sampler has always had this one
             source = parse_source(name, entry, BESIDE_MAIN, seed, main_entry)
+            check_copied_classes(subject, settings, source.dataset)
             labels = classes().match(subject, source.dataset, settings.get('labels'))
             source = replace(source, labels=labels)
             if isinstance(source, IndexedSource):

@@ -52,7 +52,7 @@ def test_a_prediction_goes_back_to_the_sets_own_label(main, data):
     assume(own != main)
     to_main = MainClasses(with_classes(main)).match('web', with_classes(own), 'by_name')
     predicted = sample_of('pred', range(len(main)))
-    instances = renumber(predicted, to_main.back(255), 'pred_').pred_instances
+    instances = renumber(predicted, to_main.back(None), 'pred_').pred_instances
     pairs = zip(instances.places.tolist(), instances.labels.tolist())
     assert {main[place]: own[label] for place, label in pairs} == dict(zip(own, own))
 
@@ -62,7 +62,7 @@ def test_two_classes_under_one_cannot_be_scored():
         'web', with_classes('ab'), dict(b='a')
     )
     with pytest.raises(ConfigError, match="gives 'a' and 'b' one class"):
-        to_main.back(255)
+        to_main.back(None)
 
 
 @pytest.mark.parametrize(

@@ -92,7 +92,8 @@ def write_masks():
 
 
 def write_folders(web=('green', 'red')):
-    for folder, classes in dict(train=MAIN, val=MAIN, web=web).items():
+    folders = {'train': MAIN, 'val': MAIN, 'web/train': web, 'web/val': web}
+    for folder, classes in folders.items():
         for number in range(8 if folder == 'train' else 6):
             name = classes[number % len(classes)]
             save(f'data/{folder}/{name}/{number}.jpg', noise(number) // 2 + RGB[name])

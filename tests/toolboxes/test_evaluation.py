@@ -3,8 +3,11 @@
 import copy
 
 import mmengine
+import numpy as np
 import pytest
 from mmengine.dist import get_world_size
+from mmengine.registry import TRANSFORMS
+from PIL import Image
 
 from mmext_omni import ConfigError, eval_history
 
@@ -158,3 +161,44 @@ def test_a_best_score_under_no_set_is_refused_before_training(name, key):
     with pytest.raises(ConfigError, match=f"save_best watches '{key}'.*'web', 'mean'"):
         runner.train()
     assert runner.iter == 0
+
+
+@pytest.mark.parametrize('way', ['val', 'hook'])
+def test_a_part_is_not_scored_against_the_whole_file(way):
+    entry = dict(like='main', dataloader=dict(dataset=dict(indices=1)))
+    with pytest.raises(ConfigError, match="'web'.*all of ann_file, though indices"):
+        scored(with_oracle('retinanet'), way, entry)
+
+
+def test_another_kind_of_annotation_file_needs_its_own_evaluator():
+    entry = dict(like='main', dataloader=dict(dataset=dict(ann_file='val.txt')))
+    with pytest.raises(ConfigError, match="'web'.*val.txt', which is another kind"):
+        scored(with_oracle('retinanet'), 'val', entry)
+
+
+@TRANSFORMS.register_module()
+class MyMasks:
+    def __call__(self, results):
+        mask = np.array(Image.open(results['seg_map_path']))
+        return dict(results, gt_seg_map=mask)
+
+
+def test_the_loss_takes_a_users_own_loader_of_targets():
+    cfg = narrowed('deeplabv3')
+    cfg.val_cfg = dict(type='OmniValLoop', compute_loss=True)
+    cfg.val_dataloader.dataset.pipeline.pop(1)  # Resize
+    stock = runner_of(cfg).val()['loss']
+    cfg.val_dataloader.dataset.pipeline[1] = dict(type='MyMasks')
+    assert runner_of(cfg).val()['loss'] == stock
+
+
+@pytest.mark.parametrize('kind', ['YOLOXHSVRandomAug', 'RandomShift'])
+def test_the_loss_refuses_only_a_move_before_the_annotations(kind):
+    cfg = narrowed('retinanet')
+    cfg.val_cfg.compute_loss = True
+    cfg.val_dataloader.dataset.pipeline.insert(1, dict(type=kind))
+    if kind == 'RandomShift':
+        with pytest.raises(ConfigError, match='loads them after RandomShift'):
+            runner_of(cfg).val()
+    else:
+        assert runner_of(cfg).val()['web/loss'] > 0

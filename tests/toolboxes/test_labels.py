@@ -1,6 +1,10 @@
 """A class trains under one label, and each set is scored in its own classes."""
 
+from pathlib import Path
+
+import numpy as np
 import pytest
+from PIL import Image
 
 from mmext_omni import ConfigError, eval_history
 
@@ -121,3 +125,89 @@ def test_keypoints_of_another_kind_get_a_warning_and_cannot_go_by_name():
     web.labels = 'by_name'
     with pytest.raises(ConfigError, match='needs class names.*KeypointConverter'):
         runner_of(cfg).train()
+
+
+def masks_of(classes, colours, kind='BaseSegDataset'):
+    """A copy of Cityscapes' entry, on files with its suffixes."""
+    image, mask = 'data/w/i/{}_leftImg8bit.png', 'data/w/m/{}_gtFine_labelTrainIds.png'
+    data.write_stripes(image, mask, 4, colours)
+    dataset = dict(data_root='data/w', data_prefix=dict(img_path='i', seg_map_path='m'))
+    if kind:
+        dataset.update(type=kind, img_suffix=image[11:], seg_map_suffix=mask[11:])
+    return dict(dataset, metainfo=dict(classes=classes)) if classes else dataset
+
+
+def with_masks(dataset, labels):
+    cfg = with_oracle('deeplabv3')
+    entry = dict(like='main', dataloader=dict(dataset=dataset), labels=labels)
+    cfg.val_cfg.sources = dict(web=entry)
+    return cfg
+
+
+def test_a_copied_type_that_would_renumber_the_masks_is_refused():
+    dataset = masks_of(('sky', 'road'), {0: 'blue', 1: 'red'}, kind=None)
+    with pytest.raises(ConfigError, match="copied CityscapesDataset.*'BaseSegDataset'"):
+        runner_of(with_masks(dataset, 'by_name')).val()
+
+
+def test_names_that_were_only_copied_get_a_warning():
+    runner = runner_of(with_masks(masks_of(None, {0: 'red'}, kind=None), 'by_name'))
+    runner.val()
+    assert "'web', labels='by_name' goes by names that were copied" in log_of(runner)
+
+
+def test_masks_keep_their_numbers_when_a_class_is_dropped():
+    dataset = masks_of(('kite', 'road'), {0: 'grey', 1: 'red'})
+    mask = np.ones((data.SIDE, data.SIDE))
+    cfg = with_masks(dataset, dict(kite=None))
+    for number in range(4):  # all road, of which the model finds half
+        data.save(f'data/w/m/{number}_gtFine_labelTrainIds.png', mask)
+        pixels = np.repeat([data.RGB['red'], data.RGB['blue']], data.SIDE // 2, axis=0)
+        data.save(f'data/w/i/{number}_leftImg8bit.png', mask[..., None] * pixels)
+    cfg.val_cfg.sources.web.evaluator = dict(output_dir='saved')
+    assert runner_of(cfg).val()['web/mIoU'] == 50
+    assert set(np.unique(Image.open('saved/0_leftImg8bit.png'))) == {1, 255}
+
+
+def test_classes_that_a_copy_writes_win_over_a_copied_metainfo():
+    cfg = with_oracle('resnet')
+    cfg.train_dataloader.dataset.metainfo = dict(classes=sorted(data.MAIN))
+    Path('data/web/train/list.txt').write_text('red/1.jpg 0\ngreen/0.jpg 1')
+    dataset = cfg.train_cfg.sources.web.dataset
+    dataset.update(ann_file='list.txt', classes=['red', 'green'])
+    assert trained(cfg)[0].model.trained == {(0, 0), (1, 1), (2, 2)}
+
+
+def test_the_names_in_a_prompt_follow_the_labels():
+    cfg = with_oracle('retinanet')
+    cfg.train_cfg.sources.web.dataset.return_classes = True
+    cfg.train_dataloader.dataset.pipeline[-1].meta_keys = ('text',)
+    source = runner_of(cfg).train_loop._plan.sources['web']
+    sample = source.labels(source.dataset[0])['data_samples']
+    assert [sample.text[n] for n in sample.gt_instances.labels] == ['blue', 'red']
+
+
+def test_a_set_goes_by_the_classes_that_were_trained():
+    cfg = with_oracle('retinanet')
+    coco = 'data/coco/annotations/instances_val2017.json'
+    data.write_coco(coco, 'data/coco/val2017', 3, data.WEB)
+    assert trained(cfg)[1]['web/coco/bbox_mAP'] == 1
+
+
+@pytest.mark.parametrize('like', ['web', 'web.py'])
+def test_a_copy_keeps_the_classes_that_its_original_chose(like):
+    cfg, other = with_oracle('retinanet'), narrowed('retinanet')
+    web = cfg.train_cfg.sources.web
+    web.dataset.metainfo = dict(classes=('blue', 'red'))
+    other.train_dataloader.dataset.update(web.dataset)
+    other.dump('web.py')
+    cfg.train_cfg.sources.again = dict(like=like, labels='by_name')
+    dataset = runner_of(cfg).train_loop.datasets['again']
+    assert tuple(dataset.metainfo['classes']) == ('blue', 'red')
+
+
+def test_more_guesses_than_a_set_has_classes_are_refused():
+    cfg = with_oracle('resnet')
+    cfg.val_cfg.sources.web.evaluator.topk = (1, 3)
+    with pytest.raises(ConfigError, match=r"'web'.*topk=\(1, 3\).*in 2 classes"):
+        runner_of(cfg).val_loop  # noqa: B018

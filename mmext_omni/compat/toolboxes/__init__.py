@@ -7,7 +7,7 @@ _TOOLBOXES = ('mmdet', 'mmseg', 'mmpose', 'mmpretrain', 'mmaction')
 
 def is_stock(kind: object) -> bool:
     """Whether ``kind`` is mmengine's or a toolbox's own class, and not a user's."""
-    return _package_of(kind) in ('mmengine', *_TOOLBOXES)
+    return _package_of(kind) in ('mmengine', 'mmcv', *_TOOLBOXES)
 
 
 def is_a(thing: object, *names: str) -> bool:

@@ -25,10 +25,34 @@ def class_names(leaf: Any) -> list[str] | None:
             [by_id[number] for number in leaf.cat_ids] if by_id else list(names or ())
         )
     # mmpretrain numbers the sorted folders, whatever the order in `classes`.
-    folders = list(getattr(leaf, 'folder_to_idx', ()))
-    if names is not None and set(folders) & set(names):
-        return folders
+    if _goes_by_folders(leaf):
+        return list(leaf.folder_to_idx)
     return None if names is None or isinstance(names, str) else list(names)
+
+
+def files_name_classes(leaf: object) -> bool:
+    """Whether its annotations have names. If not, only the config says what 0 is."""
+    return is_a(leaf, _COCO, 'mmdet.XMLDataset') or _goes_by_folders(leaf)
+
+
+def renumbers_masks(leaf: object) -> bool:
+    """Whether mmseg took its ``classes`` for a choice among those of its type."""
+    return bool(getattr(leaf, 'label_map', None))
+
+
+def scores_only_present_classes(leaf: object) -> bool:
+    """Whether its metrics skip a class that neither truth nor prediction has."""
+    return is_a(leaf, 'mmseg.BaseSegDataset')
+
+
+def without_copied_classes(
+    base: Mapping[str, Any], own: Mapping[str, Any]
+) -> Mapping[str, Any]:
+    """mmpretrain lets ``metainfo`` win over ``classes``, even one that was copied."""
+    if 'classes' not in own or not isinstance(base.get('metainfo'), Mapping):
+        return base
+    metainfo = {k: v for k, v in base['metainfo'].items() if k != 'classes'}
+    return {**base, 'metainfo': metainfo}
 
 
 def keypoint_names(dataset: object) -> list[str] | None:
@@ -66,6 +90,11 @@ def labels_pixels(leaf: object) -> bool:
 def ignore_index(leaf: object) -> int:
     """The label of pixels that count for nothing."""
     return getattr(leaf, 'ignore_index', 255)
+
+
+def _goes_by_folders(leaf: object) -> bool:
+    folders = getattr(leaf, 'folder_to_idx', ())
+    return bool(set(folders) & set(_metainfo(leaf).get('classes') or ()))
 
 
 def _metainfo(dataset: object) -> Mapping[str, Any]:

@@ -10,6 +10,7 @@ from mmengine.fileio import join_path
 from mmengine.logging import MessageHub
 from mmengine.utils import is_abs
 
+from ...settings import plain
 from . import is_a
 
 #: Files that hold something about main's images, and are not under its ``data_root``.
@@ -65,6 +66,13 @@ def paths_of(leaf: object) -> dict[str, str]:
     if isinstance(leaf, Mapping):  # a built dataset has joined them already
         paths = {k: p if is_abs(p) else join_path(root, p) for k, p in paths.items()}
     return dict(paths, data_root=os.fspath(root))
+
+
+def chosen_rows(dataset: object) -> list[object]:
+    """The ``indices`` of each of its leaves that has any."""
+    key = 'indices' if isinstance(dataset, Mapping) else '_indices'
+    chosen = (plain(setting(leaf, key)) for leaf in leaves(dataset))
+    return [rows for rows in chosen if rows is not None]
 
 
 def _is_path(value: object) -> bool:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sized
 
+from ...errors import ConfigError
 from . import is_a
 
 #: The attributes in which a metric has the folder, or the file, that it writes.
@@ -28,6 +30,21 @@ def names_annotations(key: str) -> bool:
 def holds_annotations(metric: object) -> bool:
     """Whether a built metric has been given the truth."""
     return any(getattr(metric, key, None) for key in ('ann_file', '_coco_api', 'coco'))
+
+
+def check_fit_for_classes(metric: object, scored: Sized, own: Sized) -> None:
+    """Refuse a metric that cannot score just these of a set's ``own`` classes."""
+    if is_a(metric, 'mmdet.LVISMetric') and len(scored) < len(own):
+        raise ConfigError(
+            'LVISMetric counts through every class of its file, so labels cannot drop '
+            'any. Remove them from the annotations.'
+        )
+    topk = getattr(metric, 'topk', ()) if is_a(metric, 'mmpretrain.Accuracy') else ()
+    if max(topk, default=0) > len(scored):
+        raise ConfigError(
+            f'Accuracy has topk={topk}, but this set is scored in {len(scored)} '
+            'classes. Give it evaluator=dict(topk=(1,)).'
+        )
 
 
 def is_no_score(key: str, value: float | None) -> bool:

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from mmengine.structures import BaseDataElement
 
 from ...errors import ConfigError
-from . import is_a
+from . import is_a, is_stock
 from .datasets import inside, leaves
 
 #: Besides ``pipeline``, what says how a ``MultiImageMixDataset`` transforms a sample.
 SWITCHES = ('_skip_type_keys', 'pipeline_types')
 _RESIZES = ('mmdet.Resize', 'mmdet.ResizeShortestEdge')
-_KEEP_THE_ORIGIN = (*_RESIZES, 'mmcv.Pad', 'mmcv.LoadImageFromFile')
+_MOVES = re.compile('Resize|Crop|Flip|Shift|Affine|Rotate|Shear|Translate|Expand')
 
 
 def steps_of(pipeline: object) -> list[Any]:
@@ -48,16 +49,18 @@ def check_fit_for_loss(dataset: object) -> bool:
     """
     leaf, steps = leaves(dataset)[0], list(transforms_of(dataset))
     if is_a(leaf, 'mmpose.BaseCocoStyleDataset'):
-        _require('mmpose.GenerateTarget', steps, 'PackPoseInputs')
+        _find('GenerateTarget', steps, 'PackPoseInputs')
     if is_a(leaf, 'mmseg.BaseSegDataset'):
-        _require('mmcv.LoadAnnotations', steps, 'PackSegInputs')
+        _find('LoadAnnotations', steps, 'PackSegInputs')
     if not is_a(leaf, 'mmdet.BaseDetDataset'):
         return False
-    place = _require('mmcv.LoadAnnotations', steps, 'PackDetInputs')
+    if (place := _find('LoadAnnotations', steps, 'PackDetInputs')) is None:
+        return False
     resizes = [step for step in steps[:place] if is_a(step, *_RESIZES)]
-    others = [step for step in steps[:place] if not is_a(step, *_KEEP_THE_ORIGIN)]
-    moving = [step for step in others if not type(step).__name__.startswith('Load')]
-    if blocking := moving or (resizes if steps[place].with_seg else resizes[1:]):
+    others = [step for step in steps[:place] if step not in resizes]
+    moving = [step for step in others if _MOVES.search(type(step).__name__)]
+    has_map = getattr(steps[place], 'with_seg', False)
+    if blocking := moving or (resizes if has_map else resizes[1:]):
         name = type(blocking[0]).__name__
         raise ConfigError(
             f'compute_loss needs annotations that fit the image, but its pipeline '
@@ -88,11 +91,15 @@ def augments_at_test_time(pipeline: object) -> bool:
     return any('TestTimeAug' in str(step.get('type')) for step in steps)
 
 
-def _require(name: str, steps: list[Any], last: str) -> int:
+def _find(name: str, steps: list[Any], last: str) -> int | None:
+    """Where the targets are made; ``None`` if a user's own transform may make them."""
     for place, step in enumerate(steps):
-        if is_a(step, name):
+        kinds = (kind.__name__ for kind in type(step).__mro__)
+        if any(re.fullmatch(rf'{name}|Load\w*Annotations?', kind) for kind in kinds):
             return place
-    raise ConfigError(
-        f'compute_loss needs targets, but its pipeline has no {name.split(".")[1]}. '
-        f'Add that of the training pipeline before {last}, or remove compute_loss.'
-    )
+    if all(is_stock(type(step)) for step in steps):
+        raise ConfigError(
+            f'compute_loss needs targets, but its pipeline has no {name}. Add that of '
+            f'the training pipeline before {last}, or remove compute_loss.'
+        )
+    return None

@@ -21,12 +21,12 @@ class Renumbering:
 
     Args:
         table: The new label of each old one, or ``DROPPED``.
-        size: The number of new labels.
+        names: Those of the new labels.
         ignored: What a dropped pixel becomes; ``None`` leaves semantic maps alone.
     """
 
     table: tuple[int, ...]
-    size: int
+    names: tuple[str, ...]
     ignored: int | None
 
     def changes(self, sample: BaseDataElement) -> dict[str, Any]:
@@ -50,10 +50,14 @@ class Renumbering:
         """The same for its metainfo, from which mmdet's metrics may read the truth."""
         new: dict[str, Any] = {}
         if 'num_classes' in sample.metainfo_keys():
-            new['num_classes'] = self.size
+            new['num_classes'] = len(self.names)
         if 'instances' in sample.metainfo_keys():
             pairs = ((one, self.table[one['bbox_label']]) for one in sample.instances)
             new['instances'] = [dict(one, bbox_label=n) for one, n in pairs if n >= 0]
+        if 'text' in sample.metainfo_keys() and 'gt_instances' in sample:
+            if isinstance(sample.text, str):  # else a name for each label, as for GLIP
+                raise ConfigError("labels cannot map a caption. Set labels='own'.")
+            new['text'] = self.names
         return new
 
     def _look_up(self, labels: Tensor) -> Tensor:
@@ -82,7 +86,7 @@ class Renumbering:
 
     def _scores(self, scores: Tensor) -> Tensor:
         new = self._look_up(torch.arange(len(scores), device=scores.device))
-        total = scores.new_zeros(self.size, *scores.shape[1:])
+        total = scores.new_zeros(len(self.names), *scores.shape[1:])
         return total.index_add(0, new[new != DROPPED], scores[new != DROPPED])
 
     def _logits(self, logits: PixelData) -> PixelData | None:

@@ -81,7 +81,8 @@ class SetBuilder:
         model_datasets: Sequence[object],
     ) -> None:
         self._runner, self._main = runner, main
-        self._likes = SetLikes({'main': main, **others}, runner, stage)
+        named = {name: entry for name, entry in others.items() if name != 'main'}
+        self._likes = SetLikes({'main': main, **named}, runner, stage)
         self._model_datasets = model_datasets
 
     @cached_property

@@ -30,7 +30,8 @@ def follow_dataset(
     """
     before, after = ([paths_of(leaf) for leaf in leaves(one)] for one in (old, new))
     is_part = chosen_rows(new) not in ([], chosen_rows(old))
-    if old is new or (any(before) and _spelled_alike(before, after) and not is_part):
+    is_same = any(before) and list(map(_real, before)) == list(map(_real, after))
+    if old is new or (is_same and not is_part):
         return evaluator
     if isinstance(evaluator, (list, tuple)):
         return [follow_dataset(one, old, new, written) for one in evaluator]
@@ -73,15 +74,8 @@ def _looks_like_a_path(value: str | os.PathLike[str], key: str) -> bool:
     return key.endswith(('file', 'path', 'dir', 'prefix')) or os.path.exists(value)
 
 
-def _spelled_alike(*datasets: list[dict[str, str]]) -> bool:
-    first, second = (
-        [
-            {role: os.path.realpath(path) for role, path in paths.items()}
-            for paths in one
-        ]
-        for one in datasets
-    )
-    return first == second
+def _real(paths: Mapping[str, str]) -> dict[str, str]:
+    return {role: os.path.realpath(path) for role, path in paths.items()}
 
 
 def _refuse(metric: object, what: str, key: str) -> None:

@@ -58,18 +58,15 @@ class Likes:
                 cfg = self._read_config(name)
                 scope = cfg.get('default_scope') or 'mmengine'
                 return _with_own_classes({**self._from_file(cfg), '_scope_': scope})
-        if name == 'main' and name not in self._entries:
-            name = next(iter(self._entries))
+        main = next(iter(self._entries))
+        name = main if name == 'main' and name not in self._entries else str(name)
         with blame('like names neither an entry nor a config file'):
             check_keys('name', [name], list(self._entries))
         if name in asking:
             circle = ' -> '.join(map(repr, [*asking, name]))
             raise ConfigError(f"like goes round: {circle}. Start one from 'main'.")
-        entry = self.resolve(self._entries[str(name)], (*asking, str(name)))
-        is_main = name == next(iter(self._entries))
-        return (
-            self._to_copy(entry) if is_main else _with_own_classes(self._to_copy(entry))
-        )
+        copy = self._to_copy(self.resolve(self._entries[name], (*asking, name)))
+        return copy if name == main else _with_own_classes(copy)
 
     def _from_file(self, cfg: Config) -> Settings:
         return self._to_copy(loader_of(cfg, 'train'))

@@ -2,6 +2,7 @@
 
 import pytest
 
+from ..checkpointing.test_formats import FIXTURES
 from ..processes import on_ranks
 from ..toys import by_iter, loader, seen, source, train
 
@@ -45,12 +46,16 @@ def test_on_two_ranks():
     assert {row for batches in ranks for rows in batches for row in rows} == {*range(5)}
 
 
-def test_a_resume_fills_the_same_rows():
-    def run(**options):
-        saver = dict(type='CheckpointHook', by_epoch=False, interval=2)
-        cfg = by_iter(6, sources=dict(web=source(5, 'web')))
-        return train(cfg, loader(drop_last=True), checkpoint=saver, **options)
+def run(**options):
+    saver = dict(type='CheckpointHook', by_epoch=False, interval=4)
+    cfg = by_iter(7, sources=dict(web=source(5, 'web')))
+    return train(cfg, loader(drop_last=True), checkpoint=saver, **options)
 
+
+@pytest.mark.parametrize('format_1', [False, True])
+def test_a_resume_fills_the_same_rows(format_1):
+    """In format 1, the pass before the checkpoint ended on a batch of one."""
     whole = run()
-    resumed = run(resume=True, load_from=f'{whole.work_dir}/iter_2.pth')
-    assert seen(resumed) == seen(whole)[4:]
+    folder = FIXTURES / 'format_1_short_batch' if format_1 else whole.work_dir
+    resumed = run(resume=True, load_from=f'{folder}/iter_4.pth')
+    assert seen(resumed) == seen(whole)[8:]

@@ -56,6 +56,7 @@ def assert_exact_from(stages, priority, train_cfg, make_hooks=list, **options):
 
 @pytest.mark.parametrize('priority', ['HIGHEST', 'HIGH', 'NORMAL', 'LOWEST'])
 @pytest.mark.parametrize('has_epochs', [True, False])
+@pytest.mark.slow
 def test_from_every_stage(priority, has_epochs):
     if has_epochs:
         loop, schedulers = by_epoch(3, epoch_length=1), SCHEDULERS

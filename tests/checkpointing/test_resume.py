@@ -36,6 +36,7 @@ LOOPS = dict(epochs=by_epoch(3, epoch_length=3), iters=by_iter(9, val_interval=2
 
 @pytest.mark.parametrize('loop', LOOPS)
 @pytest.mark.parametrize('mix', MIXES)
+@pytest.mark.slow
 def test_from_every_iteration(loop, mix):
     assert_resumes_exactly(dict(LOOPS[loop], sources=WEB, mix=MIXES[mix]))
 

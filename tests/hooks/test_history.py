@@ -36,6 +36,7 @@ def test_it_includes_the_stock_validation_and_is_also_a_file():
         (by_iter(7, val_interval=3), dict(), dict(interval=2, weights='both')),
     ],
 )
+@pytest.mark.slow
 def test_no_gap_and_no_double_from_any_checkpoint(loop, saver, hook, priority):
     assert_resumes_exactly(
         loop, saver=saver, make_hooks=lambda: [dict(WEB, priority=priority, **hook)]

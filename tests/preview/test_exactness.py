@@ -59,6 +59,7 @@ WEB = dict(web=source(14, 'web', batch_size=4))
 
 
 @pytest.mark.parametrize('name', SCHEDULERS)
+@pytest.mark.slow
 def test_every_scheduler_that_mmengine_registers(name):
     (family,) = (family for family in ARGUMENTS if name.startswith(family))
     scheduler, parameter = dict(type=name, **ARGUMENTS[family]), 'lr'

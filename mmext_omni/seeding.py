@@ -21,8 +21,10 @@ def seed_host(bits: int) -> None:
 
 def seed_everything(bits: int) -> None:
     """Seed the accelerator's generators too."""
-    if get_device() != 'cpu':  # it costs twenty times what `seed_host` does
-        torch.manual_seed(bits)
+    if get_device() != 'cpu':
+        # Not `torch.manual_seed`, which walks every backend at twenty times the cost.
+        backend = getattr(torch, get_device(), torch)
+        getattr(backend, 'manual_seed_all', backend.manual_seed)(bits)
     seed_host(bits)
 
 

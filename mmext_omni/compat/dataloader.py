@@ -3,9 +3,16 @@
 from __future__ import annotations
 
 import threading
+from functools import cache
 from typing import Any
 
+import torch
+from mmengine.device import get_device
+from mmengine.utils import digit_version
+from torch import Tensor
+from torch._utils import ExceptionWrapper
 from torch.utils.data import DataLoader, get_worker_info
+from torch.utils.data._utils.pin_memory import pin_memory
 
 from ..settings import Settings
 
@@ -87,6 +94,54 @@ def stop_persistent_workers(loader: object) -> None:
     elif isinstance(loader, DataLoader) and loader._iterator is not None:
         stop_iterator(loader._iterator)
         loader._iterator = None
+
+
+def send_to_worker(iterator: Any, worker: int, ticket: int, index: object) -> None:
+    """Have one worker fetch ``index``. A sampler's would go to the workers in turn."""
+    iterator._index_queues[worker].put((ticket, index))
+
+
+def next_arrival(iterator: Any, patience: float | None) -> tuple[int, Any] | None:
+    """The ticket and the item, or the error, that any worker sends next.
+
+    With no ``patience``, it waits as the DataLoader would, up to its ``timeout``.
+    """
+    arrival = (
+        iterator._get_data()
+        if patience is None
+        else iterator._try_get_data(patience)[1]
+    )
+    if arrival is not None and isinstance(arrival[1], ExceptionWrapper):
+        try:
+            arrival[1].reraise()
+        except Exception as error:
+            return arrival[0], error
+    return arrival
+
+
+def pins_memory(iterator: Any) -> bool:
+    """Whether ``pin_memory`` is set, and torch has found a device to pin for."""
+    return iterator._pin_memory
+
+
+def pin_as_torch_does(data: object) -> Any:
+    """Pin the tensors in plain containers, and call any ``pin_memory`` method."""
+    return pin_memory(data, _pin_device())
+
+
+def pin_tensor(tensor: Tensor) -> Tensor:
+    """``tensor`` in pinned memory, if it is of a kind that torch can pin."""
+    if not tensor.is_cpu or tensor.layout != torch.strided or tensor.is_nested:
+        return tensor
+    repeats = any(step == 0 and n > 1 for n, step in zip(tensor.shape, tensor.stride()))
+    return tensor if repeats else pin_as_torch_does(tensor)
+
+
+@cache
+def _pin_device() -> str | None:
+    """Before 2.6, torch pins for CUDA unless it is told another device."""
+    is_old = digit_version(torch.__version__) < digit_version('2.6')
+    return get_device() if is_old and get_device() not in ('cpu', 'cuda') else None
 
 
 def show_dataset_to_worker(dataset: object) -> None:

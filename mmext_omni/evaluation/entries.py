@@ -118,7 +118,9 @@ class SetBuilder:
                 evaluator = build_evaluator(self._runner, copied, fresh=True)
             check_copied_classes(title, entry, source.dataset)
             labels = self._classes.match(title, source.dataset, entry.get('labels'))
-        return EvalSet(name, source, evaluator or None, eval_kwargs, labels)
+        return EvalSet(
+            self._runner, name, source, evaluator or None, eval_kwargs, labels
+        )
 
     def _complete(self, entry: object) -> Settings:
         if not isinstance(entry, Mapping) or not entry.keys() & {'like', 'dataloader'}:

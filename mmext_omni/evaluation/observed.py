@@ -5,7 +5,7 @@ from __future__ import annotations
 from mmengine.evaluator import Evaluator
 from mmengine.runner import Runner
 
-from ..compat.runner import given_dataloader, given_val_evaluator
+from ..compat.runner import dataset_in_training, given_dataloader, given_val_evaluator
 from ..errors import ConfigError, blame
 from ..settings import Settings, type_name
 from .entries import SetBuilder
@@ -32,8 +32,7 @@ def own_set(
     loop, evaluator = runner.val_loop, given_val_evaluator(runner) if predicts else None
     main = dict(dataloader=given_dataloader(runner, 'val'), evaluator=evaluator)
     others = loop.entries if isinstance(loop, SetsLoop) else {}
-    trained_on = getattr(runner.train_dataloader, 'dataset', None)
-    builder = SetBuilder(runner, 'val', main, others, [trained_on])
+    builder = SetBuilder(runner, 'val', main, others, [dataset_in_training(runner)])
     built = builder.build(name, entry, eval_kwargs, for_hook=True)
     if built.evaluator is not None and _is_plain(loop):
         write_apart(loop.evaluator, built.evaluator, name or 'hook', serve=False)
@@ -67,7 +66,7 @@ def validation_sets(
             if evaluator is not None:  # which was written with the main set in mind
                 followed = follow_dataset(evaluator, main, source.dataset)
                 scorer = build_evaluator(runner, followed, fresh=True)
-        sets.append(EvalSet(name, source, scorer, eval_kwargs, labels))
+        sets.append(EvalSet(runner, name, source, scorer, eval_kwargs, labels))
         if name is not None:
             write_apart(sets[0].evaluator, scorer, name, serve=False)
     return sets

@@ -15,10 +15,12 @@ from torch.utils.data import BatchSampler, IterableDataset
 from ..compat.dataloader import parts_of
 from ..errors import ConfigError
 from ..loading.passes import Passes
+from ..loading.sharing import SharedPools
 from ..ranks import across_ranks
 from ..settings import plain
 from ..sources.sizes import is_presharded, length_of
-from ..sources.source import IndexedSource, Source
+from ..sources.source import IndexedSource, IterableSource, Source
+from .streams import EMPTY, check_stream, warn_of_overlap
 
 
 class Portion:
@@ -27,11 +29,13 @@ class Portion:
     Samplers pad, to make the ranks equally long. Where the loader's rows can be read,
     the padding is removed before anything is loaded, so no metric ever sees it. Any
     other loader is taken as it is.
+
+    Args:
+        source: The set's samples.
+        pools: Where it shares persistent workers with other sets.
     """
 
-    def __init__(self, source: Source) -> None:
-        if length_of(source.loader) is None:
-            raise ConfigError('its loader has no len(). Give one that has.')
+    def __init__(self, source: Source, pools: SharedPools) -> None:
         dataset = source.dataset
         rows = None if isinstance(dataset, IterableDataset) else length_of(dataset)
         self._presharded = rows is None or is_presharded(source)
@@ -46,17 +50,34 @@ class Portion:
             self.size = across_ranks(len(self._rows), 'sum')
             parts = parts_of(source.loader, batch_sampler=batches)
             source = replace(source, loader=parts)
-        self._source, self._passes = source, Passes()
+        self._source, self._passes = source, Passes(pools)
+        self._passes.expect(source)
         # Rows are the same pass every time, even under a random pipeline.
         self._pass_indices = itertools.count(0, step=int(self._rows is None))
-        if across_ranks(len(self), 'sum') == 0:
-            raise ConfigError('it is empty. Check its paths and filters.')
+        #: The batches of the last pass so far, and the most that a pass has had.
+        self._count = self._longest = 0
+        if (length := length_of(source.loader)) is None:
+            check_stream(source)
+        elif across_ranks(length, 'sum') == 0:
+            raise ConfigError(EMPTY)
+        elif isinstance(source, IterableSource):
+            warn_of_overlap(source)
 
     def __len__(self) -> int:
-        return len(self._source.loader)
+        """For a stream with no length, the most batches that it has given so far."""
+        return length_of(self._source.loader) or self._longest
 
     def __iter__(self) -> Iterator[object]:
-        return self._passes.read(self._source, next(self._pass_indices))
+        self._count = 0
+        for batch in self._passes.read(self._source, next(self._pass_indices)):
+            self._count += 1
+            self._longest = max(self._longest, self._count)
+            yield batch
+
+    def check_was_read(self) -> None:
+        """Refuse to score a stream that gave nothing this time. A collective."""
+        if self._rows is None and across_ranks(self._count, 'sum') == 0:
+            raise ConfigError('it gave no batch. It must start again at each iter().')
 
     def describe(self, number: int) -> str:
         """A batch, for a message."""

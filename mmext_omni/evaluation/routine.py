@@ -147,6 +147,8 @@ class Routine:
         if loss:
             with autocast(enabled=self.fp16):
                 loss.help_the_others()
+        with blame(title_of(eval_set.name)):
+            eval_set.portion.check_was_read()
 
         if evaluator is None or shown:
             results = self._collect(eval_set, results)

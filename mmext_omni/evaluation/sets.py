@@ -7,6 +7,7 @@ import inspect
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from mmengine.evaluator import Evaluator
 from mmengine.logging import MMLogger
@@ -17,6 +18,7 @@ from ..compat.toolboxes.datasets import announce_annotations, leaves
 from ..compat.toolboxes.metrics import check_fit_for_classes
 from ..errors import ConfigError, blame
 from ..loading.prefetch import DevicePrefetcher
+from ..loading.sharing import SharedPools
 from ..settings import Settings
 from ..sources.labels import LabelMap, renumber
 from ..sources.parse import EVALUATION, parse_source
@@ -26,6 +28,7 @@ from .portion import Portion
 RESERVED_NAMES = dict(
     mean='the mean over all sets has it', raw='the raw weights have it'
 )
+_pools: WeakKeyDictionary[Runner, SharedPools] = WeakKeyDictionary()
 
 
 def title_of(name: str | None) -> str:
@@ -70,6 +73,7 @@ class EvalSet:
     """Samples, and an evaluator or else its dataset's own ``evaluate``.
 
     Args:
+        runner: The Runner, whose sets share their workers.
         name: Prefixes its metrics; ``None`` for the stock set.
         source: Its samples.
         evaluator: A built evaluator, or ``None``.
@@ -79,6 +83,7 @@ class EvalSet:
 
     def __init__(
         self,
+        runner: Runner,
         name: str | None,
         source: Source,
         evaluator: Evaluator | None,
@@ -91,7 +96,7 @@ class EvalSet:
         self.labels = labels
         self.metainfo = getattr(source.dataset, 'metainfo', None)
         with blame(title_of(name)):
-            self.portion = Portion(source)
+            self.portion = Portion(source, _pools.setdefault(runner, SharedPools()))
             if labels is not None:
                 self._back = labels.back(leaves(source.dataset)[0])
                 self.metainfo = with_classes(self.metainfo, self._back.names)

@@ -29,7 +29,7 @@ class OmniEvalHook(Hook):
     """Evaluates before training or during it, and leaves training as it would be.
 
     Args:
-        dataloader: A dict, a DataLoader or any sized iterable. By default, the
+        dataloader: A dict, a DataLoader or any iterable. By default, the
             Runner's validation sets.
         evaluator: By default the dataset's ``evaluate``, the loader's, or else a
             fresh ``val_evaluator``.

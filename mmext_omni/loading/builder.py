@@ -21,7 +21,7 @@ from .loader import Loader
 
 def build_dataloader(
     dataset: object,
-    batch_size: int,
+    batch_size: int | None,
     num_workers: int = 0,
     *,
     shuffle: bool | None = None,
@@ -39,7 +39,8 @@ def build_dataloader(
 
     Args:
         dataset: A dataset, or its config.
-        batch_size: Rows in a batch, for each GPU.
+        batch_size: Rows in a batch, for each GPU. ``None`` for an iterable dataset
+            that yields whole batches.
         num_workers: Worker processes, for each GPU.
         shuffle: Defaults to ``True``. An iterable dataset orders itself.
         replace: Draw rows with replacement.
@@ -61,12 +62,16 @@ def build_dataloader(
     dataset = build_dataset(dataset)
     scale = check_count('num_gpus', num_gpus)
     scale = 1 if dist else scale
+    collate_fn = options.get('collate_fn')
+    if batch_size is not None or not isinstance(dataset, IterableDataset):
+        batch_size = check_count('batch_size', batch_size) * scale
+        collate_fn = collate_fn or getattr(dataset, 'collate_fn', None)
     cfg = dict(
         options,
         dataset=dataset,
-        batch_size=check_count('batch_size', batch_size) * scale,
+        batch_size=batch_size,
         num_workers=check_count('num_workers', num_workers, minimum=0) * scale,
-        collate_fn=options.get('collate_fn') or getattr(dataset, 'collate_fn', None),
+        collate_fn=collate_fn,
         worker_init_fn=options.get('worker_init_fn'),
         max_bad_samples=max_bad_samples,
     )

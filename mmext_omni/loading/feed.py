@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -14,12 +15,13 @@ from ..planning.cursor import Position
 from ..planning.order import Draw
 from ..planning.plan import Iteration, Plan
 from ..sources.source import IndexedSource
+from .ahead import ReadAhead
 from .bad_rows import BadRows
-from .pool import RequestPool, WorkerSetup
-from .prefetch import prefetch
-from .reader import Failure, Fetcher, Reader
+from .pool import RequestPool
+from .shared_memory import explaining_lack_of_room
 from .stream import Stream
 from .tagging import tag_batch
+from .timing import LoadTimes
 
 
 class Feed:
@@ -46,15 +48,18 @@ class Feed:
             for name, source in plan.sources.items()
             if not isinstance(source, IndexedSource)
         }
+        self.times = LoadTimes()
+        #: The pool that this feed has started, and must end.
         self.pool: RequestPool | None = None
         #: The iteration that has been begun, and is not committed yet.
         self.in_hand: Iteration | None = None
         #: Whether a checkpoint may come meanwhile, and need a stream's former state.
         self.may_save_in_hand: Callable[[], bool] = lambda: False
         self._device = device or plan.main.device
-        self._ahead: Iterator[Iteration] | None = None
-        self._answers: Iterator[tuple[list[object], list[Failure]]] = iter(())
-        self._horizon = 0
+        self._ahead: ReadAhead | None = None
+        self._iterations: Iterator[Iteration] = iter(())
+        #: Where those end; ``None`` if the plan must be read again.
+        self._horizon: int | None = None
         # Of the streams that the iteration in hand has read: the state that they had
         # before it, and the position that they have now.
         self._stream_states: dict[str, Any] = {}
@@ -64,12 +69,22 @@ class Feed:
     def is_persistent(self) -> bool:
         return bool(self.options.get('persistent_workers'))
 
+    def load_through(self, pool: RequestPool, seats: Mapping[str, int]) -> ReadAhead:
+        """Use ``pool``, in which the sources have these ``seats``."""
+        together = self.plan.combination.collates_together
+        self._ahead = ReadAhead(pool, seats, together, self._device)
+        return self._ahead
+
     def begin(self, horizon: int) -> Iterator[Step]:
         """The iteration's steps, if there is one. Reads ahead to ``horizon``."""
-        if self._ahead is None or self.in_hand is not None or horizon != self._horizon:
-            self._ahead = self._read_ahead(horizon)
-        self.in_hand = next(self._ahead, None)
-        return map(self._take, self.in_hand.steps if self.in_hand else ())
+        ahead = self._ahead or self._start_pool()
+        if self.in_hand is not None or horizon != self._horizon:
+            self._iterations, coming = itertools.tee(self.plan.read(horizon))
+            ahead.follow(draws for iteration in coming for draws in iteration.steps)
+            self._horizon = horizon
+        self.in_hand = next(self._iterations, None)
+        steps = self.in_hand.steps if self.in_hand else ()
+        return (self._take(draws, ahead) for draws in steps)
 
     def commit(self) -> set[str]:
         """Move the plan past the iteration in hand, and name its sources."""
@@ -87,12 +102,12 @@ class Feed:
         return self.streams[name].state_dict() if name in self.streams else None
 
     def replan(self) -> None:
-        """Throw away what was read ahead, from the next iteration on."""
-        self._ahead = None
+        """Read the plan again, from the next iteration on."""
+        self._horizon = None
 
     def close_pool(self) -> None:
         """End the pool's workers. Streams keep theirs, and their place."""
-        pool, self.pool, self._ahead, self._answers = self.pool, None, None, iter(())
+        pool, self.pool, self._ahead, self._horizon = self.pool, None, None, None
         if pool is not None:
             pool.close()
 
@@ -102,34 +117,21 @@ class Feed:
         for stream in self.streams.values():
             stream.close()
 
-    def _read_ahead(self, horizon: int) -> Iterator[Iteration]:
-        self.pool = self.pool or self._make_pool()
-        self._horizon = horizon
-        iterations, ahead = itertools.tee(self.plan.read(horizon))
-        requests = (draws for iteration in ahead for draws in iteration.steps)
-        self._answers = prefetch(self.pool.load(requests), self._device)
-        return iterations
-
-    def _make_pool(self) -> RequestPool:
+    def _start_pool(self) -> ReadAhead:
         plan = self.plan
         pooled = [s for s in plan.sources.values() if isinstance(s, IndexedSource)]
-        readers = {source.name: Reader(source) for source in pooled}
-        init_fns = [(source.dataset, source.loader.worker_init_fn) for source in pooled]
-        return RequestPool(
-            Fetcher(readers, plan.combination.collates_together),
-            WorkerSetup(plan.main.ranks, init_fns),
-            plan.worker_seed,
-            **(self.options if pooled else {}),
-        )
+        options = self.options if pooled else {}
+        self.pool = RequestPool(pooled, plan.main.ranks, plan.worker_seed, options)
+        self.times.excuse_next_wait()
+        seats = {source.name: seat for seat, source in enumerate(pooled)}
+        return self.load_through(self.pool, seats)
 
-    def _take(self, draws: Sequence[Draw]) -> Step:
-        batches, failures = next(self._answers)
-        for failure in failures:
-            self.bad_rows[failure.source].report(failure)
+    def _take(self, draws: Sequence[Draw], ahead: ReadAhead) -> Step:
+        batches = self._read_pool(ahead)
         names = [draw.source for draw in draws]
         for number, name in enumerate(names):
             if name in self.streams:
-                batches[number] = self._read_stream(name)
+                batches.insert(number, self._read_stream(name))
         rows = [draw.rows for draw in draws]
         if self.source_key is None:
             return Step(names, rows, batches)
@@ -139,10 +141,23 @@ class Feed:
         tagged = [tag_batch(b, self.source_key, tag) for b, tag in zip(batches, tags)]
         return Step(names, rows, tagged)
 
+    def _read_pool(self, ahead: ReadAhead) -> list[object]:
+        began = time.perf_counter()
+        with explaining_lack_of_room():
+            answers = ahead.next_step()
+        self.times.waited_for_pool(time.perf_counter() - began)
+        for answer in answers:
+            for failure in answer.failures:
+                self.bad_rows[failure.source].report(failure)
+            for name, seconds in answer.seconds:
+                self.times.loaded(name, seconds)
+        return [answer.batch for answer in answers]
+
     def _read_stream(self, name: str) -> object:
         if self.may_save_in_hand():
             self._stream_states[name] = self.stream_state(name)
         position = self._stream_positions.get(name, self.plan.cursor.positions[name])
-        seed = self.plan.sources[name].seed
+        seed, began = self.plan.sources[name].seed, time.perf_counter()
         batch, self._stream_positions[name] = self.streams[name].read(position, seed)
+        self.times.loaded(name, time.perf_counter() - began, is_stream=True)
         return batch

@@ -4,19 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
+from typing import Any
 
 import torch
-from torch.utils.data import IterableDataset
+from torch.utils.data import DataLoader, IterableDataset
 
 from ..compat.dataloader import worker_options
+from ..errors import add_note
 from ..hashing import derive_key, hash_at
 from ..seeding import preserve_generators, seed_host
 from ..sources.source import IterableSource
+from .parcel import PackedParcel, Parcel
 from .pool import WorkerPool, WorkerSetup
 from .prefetch import prefetch
+from .shared_memory import explaining_lack_of_room
 from .workers import acting_as, worker_shard
 
-_END = object()
+_NEEDS_NO_COLLATING = (
+    'With batch_size=None, collate_fn is given each item of the stream. If those are '
+    'whole batches, set collate_fn=None.'
+)
 
 
 class IterableLoader:
@@ -52,7 +59,7 @@ class IterableLoader:
             seed=0,  # the stream seeds each pass itself
             batch_size=parts.batch_size,
             drop_last=parts.drop_last,
-            collate_fn=parts.collate_fn,
+            collate_fn=_Collate(parts),
             **worker_options(parts),
         )
 
@@ -65,12 +72,30 @@ class IterableLoader:
         batches = None
         while True:
             # Without workers, the dataset's code runs here, from the pool's start on.
-            with acting_as(self._source.shards), guard():
+            with acting_as(self._source.shards), guard(), explaining_lack_of_room():
                 batches = pool.start() if batches is None else batches
-                batch = next(batches, _END)
-            if batch is _END:
+                parcel = next(batches, None)
+            if parcel is None:
                 return
-            yield batch
+            yield parcel.open()
+
+
+class _Collate:
+    """The ``collate_fn`` of ``parts``, with its result in a parcel."""
+
+    def __init__(self, parts: DataLoader) -> None:
+        self._collate_fn = parts.collate_fn
+        self._wrap = PackedParcel if parts.num_workers else Parcel
+        self._gets_batches = parts.batch_size is None
+
+    def __call__(self, samples: Any) -> Parcel:
+        try:
+            batch = self._collate_fn(samples)
+        except Exception as error:
+            if self._gets_batches:
+                add_note(error, _NEEDS_NO_COLLATING)
+            raise
+        return self._wrap(batch)
 
 
 class _SeededStream(IterableDataset):

@@ -10,17 +10,32 @@ from ..seeding import preserve_generators
 from ..sources.source import IndexedSource, IterableSource, Source
 from .bad_rows import BadRows
 from .feed import Feed
+from .sharing import SharedPool, SharedPools
 from .stream import Stream
 from .workers import acting_as
 
 
 class Passes:
-    """Loads as training does, and keeps persistent workers from pass to pass."""
+    """Loads as training does, and keeps persistent workers from pass to pass.
 
-    def __init__(self) -> None:
-        self._feed: Feed | None = None
+    Args:
+        pools: Where it shares those with other sources, if it does.
+    """
+
+    def __init__(self, pools: SharedPools | None = None) -> None:
+        self._pools = pools or SharedPools()
+        self._pool: SharedPool | None = None
+        self._seat = 0
         self._stream: Stream | None = None
-        self._bad_rows: BadRows | None = None
+        self._bad_rows: dict[str, BadRows] = {}
+
+    def expect(self, source: Source) -> None:
+        """Take a seat before the shared workers start, which a later one restarts."""
+        if self._pool is not None or not isinstance(source, IndexedSource):
+            return
+        if source.loader.persistent_workers:
+            self._pool = self._pools.fit_for(source)
+            self._seat = self._pool.join(source)
 
     def read(self, source: Source, pass_index: int) -> Iterator[object]:
         """The batches of one pass. ``source`` must be the same at each call."""
@@ -33,20 +48,19 @@ class Passes:
         return iter(source.loader)  # its epoch is its owner's affair
 
     def close(self) -> None:
-        """End any persistent workers."""
-        for owner in (self._feed, self._stream):
+        """End any persistent workers. The next pass starts new ones."""
+        for owner in (self._pool, self._stream):
             if owner is not None:
                 owner.close()
-        self._feed = self._stream = None
+        self._stream = None
 
     def _read_rows(self, source: IndexedSource, pass_index: int) -> Iterator[object]:
-        plan = SinglePass(source, pass_index)
-        feed = self._feed or Feed(plan)
-        feed.plan = plan
-        feed.replan()
-        self._bad_rows = self._bad_rows or feed.bad_rows[source.name]
-        feed.bad_rows[source.name] = self._bad_rows
-        self._feed = feed if feed.is_persistent else None
+        feed = Feed(plan := SinglePass(source, pass_index))
+        self._bad_rows = feed.bad_rows = self._bad_rows or feed.bad_rows
+        self.expect(source)
+        if self._pool is not None:
+            pool = self._pool.running(plan.worker_seed)
+            feed.load_through(pool, {source.name: self._seat})
         try:
             while True:
                 # Planning seeds the generators, as does loading without workers.
@@ -57,5 +71,4 @@ class Passes:
                 feed.commit()
                 yield from steps.pop().batches
         finally:
-            if not feed.is_persistent:
-                feed.close()
+            feed.close()

@@ -2,16 +2,29 @@
 
 from __future__ import annotations
 
+import itertools
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
+from weakref import WeakValueDictionary
 
 import torch
 from torch.utils.data import DataLoader
 
-from ..compat.dataloader import show_dataset_to_worker, stop_iterator, usable_options
+from ..compat.dataloader import (
+    next_arrival,
+    pins_memory,
+    send_to_worker,
+    show_dataset_to_worker,
+    stop_iterator,
+    usable_options,
+)
 from ..ranks import Ranks
+from ..settings import Settings
+from ..sources.source import IndexedSource
+from .parcel import PackedParcel, Parcel
+from .reader import Answer, Fetcher, Request
 from .workers import set_ranks, starting_workers, watch_parent
 
 
@@ -34,7 +47,7 @@ class WorkerSetup:
 
 
 class WorkerPool:
-    """Workers that start on first use, and live until ``close``.
+    """Workers that live from the first ``start`` until ``close``.
 
     Args:
         dataset: What the workers read.
@@ -69,37 +82,82 @@ class WorkerPool:
         stop_iterator(iterator)
 
 
+@dataclass(eq=False)
+class Job:
+    """A request, and what has come of it."""
+
+    request: Request
+    #: An error is kept until its batch is due, so that the steps before it train.
+    outcome: Answer | Exception | None = None
+
+
 class RequestPool(WorkerPool):
-    """A pool that answers requests, in order, with ``fetcher[request]``."""
+    """Workers that answer requests for the rows of ``sources``, each those sent to it.
+
+    Args:
+        sources: A source's place in this list is its seat.
+        ranks: What ``worker_shard`` tells in the workers.
+        seed: For the workers' base seeds.
+        options: The DataLoader arguments that set up workers.
+    """
 
     def __init__(
-        self, fetcher: object, setup: WorkerSetup, seed: int, **options: Any
+        self,
+        sources: Sequence[IndexedSource],
+        ranks: Ranks,
+        seed: int,
+        options: Settings,
     ) -> None:
-        self._requests = _Requests()
+        self.size: int = options.get('num_workers', 0)
+        #: How many batches a stock loader would read ahead.
+        self.depth: int = self.size and self.size * (options['prefetch_factor'] or 2)
+        #: The bytes of the largest batch that a worker has sent.
+        self.largest = 0
+        self._fetcher = Fetcher(sources, in_workers=self.size > 0)
+        datasets = [(one.dataset, one.loader.worker_init_fn) for one in sources]
         super().__init__(
-            fetcher,
-            setup,
+            self._fetcher,
+            WorkerSetup(ranks, datasets),
             seed,
-            sampler=self._requests,
+            sampler=(),
             batch_size=None,
-            collate_fn=_unchanged,
+            collate_fn=PackedParcel,
             **options,
         )
+        self._tickets = itertools.count()
+        # Weak, so that the answer to a job that nobody wants any more is dropped.
+        self._jobs: WeakValueDictionary[int, Job] = WeakValueDictionary()
+        self._backlogs = [0] * self.size
+        self._pins = pins_memory(self.start())
 
-    def load(self, requests: Iterable[Any]) -> Iterator[Any]:
-        """Answer ``requests``, in place of any earlier ones."""
-        self._requests.pending = iter(requests)
-        if self._loader.num_workers == 0 and not self._loader.pin_memory:
-            return map(self.dataset.__getitem__, self._requests.pending)
-        return self.start()
+    @property
+    def has_idle_worker(self) -> bool:
+        """Whether some worker has answered all that it was sent."""
+        return 0 in self._backlogs
 
+    def submit(self, request: Request, turn: int) -> Job:
+        """Send ``request`` to the worker whose ``turn`` it is, if there are any."""
+        job = Job(request)
+        if self.size:
+            worker = turn % self.size
+            ticket = next(self._tickets) * self.size + worker
+            self._jobs[ticket] = job
+            self._backlogs[worker] += 1
+            send_to_worker(self._iterator, worker, ticket, request)
+        return job
 
-class _Requests:
-    pending: Iterator[Any]
-
-    def __iter__(self) -> Iterator[Any]:
-        return self.pending
-
-
-def _unchanged(answer: object) -> object:
-    return answer
+    def advance(self, job: Job, patience: float | None = None) -> bool:
+        """Take one answer, which may be another job's. ``False`` if none has come."""
+        if not self.size:
+            parcel = Parcel(self._fetcher[job.request])
+            job.outcome = (parcel.pin_memory() if self._pins else parcel).open()
+            return True
+        if (arrival := next_arrival(self._iterator, patience)) is None:
+            return False
+        ticket, outcome = arrival
+        self._backlogs[ticket % self.size] -= 1
+        if isinstance(outcome, Parcel):
+            outcome, self.largest = outcome.open(), max(self.largest, outcome.size)
+        if (answered := self._jobs.pop(ticket, None)) is not None:
+            answered.outcome = outcome
+        return True

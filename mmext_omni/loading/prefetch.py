@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -11,6 +12,11 @@ from mmengine.device import get_device
 from mmengine.structures import BaseDataElement
 from mmengine.utils import apply_to
 from torch import Tensor
+
+from ..compat.dataloader import pin_tensor
+
+#: A copy that has begun. Calling it gives the batch, ready for use.
+Copy = Callable[[], Any]
 
 
 class DevicePrefetcher:
@@ -52,48 +58,63 @@ def prefetch(
     batches: Iterator[Any], device: str | torch.device | None
 ) -> Iterator[Any]:
     """``batches`` on ``device``; the very same iterator if there is no such GPU."""
+    begin_copy = copier_to(device)
+    return batches if begin_copy is None else _one_ahead(map(begin_copy, batches))
+
+
+def copier_to(device: str | torch.device | None) -> Callable[[object], Copy] | None:
+    """What begins a batch's copy to ``device``; ``None`` if there is none to make."""
     target = torch.device(device or 'cpu')
-    if target.type == 'cpu' or (
-        target.type == 'cuda' and not torch.cuda.is_available()
-    ):
-        return batches
     if target.type == 'cuda':
-        return _prefetch_to_cuda(batches, target)
-    return (map_tensors(batch, lambda tensor: tensor.to(target)) for batch in batches)
+        return partial(_copy_to_cuda, target) if torch.cuda.is_available() else None
+    return None if target.type == 'cpu' else partial(_copy_at_once, target)
 
 
-def _prefetch_to_cuda(batches: Iterator[Any], device: torch.device) -> Iterator[Any]:
-    side_stream = torch.cuda.Stream(device)
+def _one_ahead(copies: Iterator[Copy]) -> Iterator[Any]:
+    in_flight = None
+    for begun in copies:
+        ready, in_flight = in_flight, begun
+        if ready is not None:
+            yield ready()
+    if in_flight is not None:
+        yield in_flight()
 
-    def begin_copy(batch: object) -> tuple[Any, list[Tensor], Any]:
-        copies = []
 
-        def to_device(tensor: Tensor) -> Tensor:
-            if tensor.device.type != 'cpu':
-                return tensor  # another stream may still be writing it
-            if tensor.layout != torch.strided:
-                return tensor  # it can be neither pinned nor recorded
-            copies.append(tensor.pin_memory().to(device, non_blocking=True))
-            return copies[-1]
+def _copy_at_once(device: torch.device, batch: object) -> Copy:
+    moved = map_tensors(batch, lambda tensor: tensor.to(device))
+    return lambda: moved
 
-        with torch.cuda.stream(side_stream):
-            return map_tensors(batch, to_device), copies, side_stream.record_event()
 
-    def hand_over(batch: object, copies: list[Tensor], copied: torch.Event) -> Any:
+def _copy_to_cuda(device: torch.device, batch: object) -> Copy:
+    copies = []
+
+    def to_device(tensor: Tensor) -> Tensor:
+        if tensor.device.type != 'cpu':
+            return tensor  # another stream may still be writing it
+        if tensor.layout != torch.strided:
+            return tensor  # it can be neither pinned nor recorded
+        copies.append(pin_tensor(tensor).to(device, non_blocking=True))
+        return copies[-1]
+
+    side_stream = _side_stream(torch.cuda.current_stream(device).device)
+    with torch.cuda.stream(side_stream):
+        moved, copied = map_tensors(batch, to_device), side_stream.record_event()
+
+    def hand_over() -> Any:
         stream = torch.cuda.current_stream(device)
         stream.wait_event(copied)
         for tensor in copies:
             # Else the allocator may reuse its memory while `stream` still reads it.
             tensor.record_stream(stream)
-        return batch
+        return moved
 
-    in_flight = None
-    for batch in batches:
-        ready, in_flight = in_flight, begin_copy(batch)
-        if ready is not None:
-            yield hand_over(*ready)
-    if in_flight is not None:
-        yield hand_over(*in_flight)
+    return hand_over
+
+
+@cache
+def _side_stream(device: torch.device) -> torch.cuda.Stream:
+    """Always the same, since the allocator keeps memory apart for each stream."""
+    return torch.cuda.Stream(device)
 
 
 def map_tensors(data: object, convert: Callable[[Tensor], Tensor]) -> Any:

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import time
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from torch.utils.data import Subset
 
+from ..compat.dataloader import show_dataset_to_worker
 from ..errors import SampleError, describe
 from ..hashing import derive_key, hash_at
 from ..planning.order import Draw
 from ..seeding import seed_host
 from ..sources.source import IndexedSource
 
+#: The draws that make one batch, each with its source's seat: its number in the pool.
+Request = Sequence[tuple[int, Draw]]
 #: A row, or the one that stood in for it, and what the dataset gave for it.
 _Read = tuple[object, object]
 
@@ -32,7 +35,7 @@ class Reader:
     def __init__(self, source: IndexedSource) -> None:
         # Not the source itself, whose sampler a spawned worker could not unpickle.
         self._name, self._ranks = source.name, source.ranks
-        self._dataset, self._collate_fn = source.dataset, source.loader.collate_fn
+        self.dataset, self._collate_fn = source.dataset, source.loader.collate_fn
         self._budget, self._labels = source.max_bad_samples, source.labels
         self._key = derive_key(source.seed, 'samples')
         inner = source.dataset
@@ -76,7 +79,7 @@ class Reader:
     def _read_batch(self, draw: Draw) -> list[object]:
         seed_host(hash_at(*self._locate(draw)))
         try:
-            return self._dataset.__getitems__(draw.rows)
+            return self.dataset.__getitems__(draw.rows)
         except Exception as error:
             raise self._error(f'indices {draw.rows}', error) from error
 
@@ -88,7 +91,7 @@ class Reader:
         ]
 
     def _read_row(self, row: object, bits: int, failures: list[Failure]) -> _Read:
-        dataset, failed = self._dataset, []
+        dataset, failed = self.dataset, []
         while True:
             seed_host(bits)
             try:
@@ -116,23 +119,35 @@ class Reader:
         return SampleError(message)
 
 
-@dataclass
+class Answer(NamedTuple):
+    """A batch, the rows that were swapped in it, and each source's time for it."""
+
+    batch: object
+    failures: list[Failure]
+    seconds: list[tuple[str, float]]
+
+
 class Fetcher:
-    """The pool's dataset: its index is a step's draws, and its item their batches."""
+    """A pool's dataset: its index is a ``Request``, and its item the ``Answer``."""
 
-    readers: Mapping[str, Reader]
-    collates_together: bool
+    def __init__(self, sources: Sequence[IndexedSource], in_workers: bool) -> None:
+        self._readers = list(map(Reader, sources))
+        self._in_workers = in_workers
 
-    def __getitem__(self, draws: Sequence[Draw]) -> tuple[list[object], list[Failure]]:
+    def __getitem__(self, request: Request) -> Answer:
+        samples: list[object] = []
         failures: list[Failure] = []
-        groups = [draws] if self.collates_together else [(draw,) for draw in draws]
-        return [self._batch(group, failures) for group in groups], failures
-
-    def _batch(self, draws: Sequence[Draw], failures: list[Failure]) -> object:
-        first, *others = draws
-        if first.rows is None:
-            return None
-        samples = self.readers[first.source].read(first, failures)
-        for draw in others:
-            samples = [*samples, *self.readers[draw.source].read(draw, failures)]
-        return self.readers[first.source].collate(first, samples)
+        seconds, began = [], time.perf_counter()
+        for seat, draw in request:
+            reader = self._readers[seat]
+            if self._in_workers:
+                show_dataset_to_worker(reader.dataset)
+            read = reader.read(draw, failures)
+            # Alone, they stay in whatever `__getitems__` has put them.
+            samples = read if len(request) == 1 else [*samples, *read]
+            seconds.append((draw.source, (now := time.perf_counter()) - began))
+            began = now
+        seat, draw = request[0]
+        batch = self._readers[seat].collate(draw, samples)
+        collating = (time.perf_counter() - began) / len(request)
+        return Answer(batch, failures, [(n, own + collating) for n, own in seconds])

@@ -85,6 +85,7 @@ class TrainingFeed(Feed):
     def commit(self) -> set[str]:
         names = super().commit()
         self._apply_shares()
+        self.times.judge()
         return names
 
     def state_dict(self) -> dict[str, Any]:

@@ -64,7 +64,7 @@ class _OmniEvalLoop(SetsLoop, Watcher):
         builder = SetBuilder(runner, self._config_stage, main, entries, known)
         # Preserved, so that adding a set leaves the initial weights alone.
         with preserve_generators():
-            self.sets = [EvalSet(None, source, built)]
+            self.sets = [EvalSet(runner, None, source, built)]
             self.sets += [builder.build(name, entry) for name, entry in entries.items()]
         self._routine.check(runner.model, self.sets)
         keep_order_in_dumps(runner, f'{self._stage}_cfg', list(entries))

@@ -35,7 +35,7 @@ class TrainLogs:
         return {**(steps[0].plain or {}), **means}
 
     def count(self, names: Iterable[str]) -> None:
-        """Log how much of these sources has been consumed."""
+        """Log how much of these sources has been consumed, and how fast they load."""
         plan = self._feed.plan
         for name in names:
             source, position = plan.sources[name], plan.cursor.positions[name]
@@ -44,6 +44,8 @@ class TrainLogs:
                     self._show(f'train/samples/{name}', position.samples)
                 passes = position.in_passes(source.pass_length)
                 self._show(f'train/passes/{name}', passes)
+                if (seconds := self._feed.times.of(name)) is not None:
+                    self._show(f'train/load_time/{name}', seconds)
             if source.max_bad_samples:
                 bad_rows = self._feed.bad_rows[name].rows
                 self._show(f'train/bad_samples/{name}', len(bad_rows))

@@ -87,6 +87,10 @@ def parse_source(
         cfg.update({k: build_function(cfg[k]) for k in _FUNCTION_KEYS if k in cfg})
     cfg = {k: v for k, v in arguments(cfg).items() if k not in _BESIDE_KEYS}
     if isinstance(cfg['dataset'], IterableDataset):
+        if use.scored:
+            cfg.pop('drop_last', None)
+        if _must_drop_collate_fn(entry):
+            cfg.pop('collate_fn', None)
         return IterableSource(name, _parts_of_stream(cfg), seed)
 
     budget = check_count('max_bad_samples', cfg.pop('max_bad_samples', 0), minimum=0)
@@ -148,13 +152,23 @@ def _parts_of_stream(cfg: Settings) -> DataLoader:
                 f'{key}=None.'
             )
     refuse_any(cfg, ['shuffle', 'max_bad_samples'], 'an iterable dataset')
-    own_collate = getattr(cfg['dataset'], 'collate_fn', None)
     keys = ('dataset', 'drop_last', 'worker_init_fn', *WORKER_KEYS)
-    return DataLoader(
-        batch_size=check_count('batch_size', cfg.get('batch_size', 1)),
-        collate_fn=cfg.get('collate_fn') or own_collate or pseudo_collate,
-        **usable_options({key: cfg[key] for key in keys if key in cfg}),
-    )
+    options = usable_options({key: cfg[key] for key in keys if key in cfg})
+    size, collate_fn = cfg.get('batch_size', 1), cfg.get('collate_fn')
+    if size is None:  # its items are batches, and whether one is short is its affair
+        options.pop('drop_last', None)
+    else:
+        size = check_count('batch_size', size)
+        own_collate = getattr(cfg['dataset'], 'collate_fn', None)
+        collate_fn = collate_fn or own_collate or pseudo_collate
+    return DataLoader(batch_size=size, collate_fn=collate_fn, **options)
+
+
+def _must_drop_collate_fn(entry: Settings) -> bool:
+    """Whether ``entry`` says that it batches itself, and nothing of collating."""
+    wrote = entry[LIKE]['wrote'] if LIKE in entry else entry
+    batches_itself = 'batch_size' in wrote and entry.get('batch_size', 1) is None
+    return batches_itself and 'collate_fn' not in wrote
 
 
 def _from_loader(name: str, loader: Any, use: Use, seed: int) -> Source:

@@ -15,7 +15,7 @@ from ..ranks import across_ranks
 from ..samplers import SeekableSampler
 from ..seeding import preserve_generators
 from .checks import check_not_empty, check_sampler
-from .source import IndexedSource, Source, row_sampler
+from .source import IndexedSource, IterableSource, Source, row_sampler
 from .spares import spare_loader
 
 _AS_GOOD_AS_ENDLESS = 10**10
@@ -47,6 +47,8 @@ def measure(source: Source) -> Source:
     if isinstance(source, IndexedSource):
         return _measure_rows(source)
     rows, length = (_longest(length_of(x)) for x in (source.dataset, source.loader))
+    if isinstance(source, IterableSource) and source.batch_size is None:
+        rows = None  # its length counts batches
     if length == 0:
         raise ConfigError(
             'its loader has no batch. Check its paths and filters, and that drop_last '

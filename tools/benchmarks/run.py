@@ -10,12 +10,14 @@ from pathlib import Path
 
 from harness import isolated
 
-BENCHMARKS = ('memory', 'overhead', 'throughput', 'resume', 'soak')
+CORE = ('memory', 'overhead', 'throughput', 'balance', 'moving', 'resume', 'soak')
+#: The last needs mmpretrain and mmdet.
+BENCHMARKS = (*CORE, 'toolboxes')
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument('--only', nargs='+', choices=BENCHMARKS, default=BENCHMARKS)
+    parser.add_argument('--only', nargs='+', choices=BENCHMARKS, default=CORE)
     parser.add_argument('--rounds', type=int, default=5)
     args = parser.parse_args()
     os.environ['PYTHONWARNINGS'] = 'ignore'

@@ -35,8 +35,10 @@ def write_jpegs(folder):
 
 
 class Jpegs:
-    def __init__(self, folder, size):
-        self.folder, self.size = folder, size
+    """Each sample costs ``cost`` images, as a mosaic does, and holds the last."""
+
+    def __init__(self, folder, size, cost=1):
+        self.folder, self.size, self.cost = folder, size, cost
         self.pipeline = Compose(
             [
                 LoadImageFromFile(),
@@ -50,7 +52,9 @@ class Jpegs:
         return self.size
 
     def __getitem__(self, row):
-        image = self.pipeline(dict(img_path=f'{self.folder}/{row % FILES}.jpg'))['img']
+        for number in range(row, row + self.cost):
+            path = f'{self.folder}/{number % FILES}.jpg'
+            image = self.pipeline(dict(img_path=path))['img']
         return dict(inputs=torch.from_numpy(np.ascontiguousarray(image)))
 
 
@@ -82,40 +86,55 @@ class Tiny(BaseModel):
         return dict(loss=self.linear(inputs.flatten(1)[:, :4].float() / 255).mean())
 
 
+class Idle(Tiny):
+    """Does not even look at a batch."""
+
+    def train_step(self, data, optim_wrapper):
+        return {}
+
+
 class Clock(Hook):
     """Notes when each iteration begins and ends."""
 
     def __init__(self):
-        self.begins, self.ends = [], []
+        self.begins, self.ends, self.cpu = [], [], []
+
+    def before_train(self, runner):
+        self.start = time.perf_counter()
 
     def before_train_iter(self, runner, batch_idx, data_batch=None):
         self.begins.append(time.perf_counter())
 
     def after_train_iter(self, runner, batch_idx, data_batch=None, outputs=None):
         self.ends.append(time.perf_counter())
+        self.cpu.append(time.process_time())
 
     def per_iteration(self, warm_up):
         return (self.ends[-1] - self.ends[warm_up - 1]) / (len(self.ends) - warm_up)
 
+    def cpu_per_iteration(self, warm_up):
+        """The trainer's own, in all its threads."""
+        return (self.cpu[-1] - self.cpu[warm_up - 1]) / (len(self.cpu) - warm_up)
 
-def loader(dataset, batch_size, workers=0, sampler='DefaultSampler'):
+
+def loader(dataset, batch_size, workers=0, sampler='DefaultSampler', collate='default'):
     return dict(
         dataset=dataset,
         batch_size=batch_size,
         sampler=dict(type=sampler),
-        collate_fn=dict(type='default_collate'),
+        collate_fn=dict(type=f'{collate}_collate'),
         num_workers=workers,
         persistent_workers=workers > 0,
     )
 
 
-def weighted(datasets, iterations):
+def weighted(datasets, iterations, **mix):
     """The ``train_cfg`` that mixes in all of ``datasets`` but the first."""
     return dict(
         type='OmniIterTrainLoop',
         max_iters=iterations,
         sources=[dict(dataset=dataset) for dataset in datasets[1:]],
-        mix=dict(type='WeightedMix'),
+        mix=dict(type='WeightedMix', **mix),
     )
 
 
@@ -124,7 +143,6 @@ def make_runner(
 ):
     torch.set_num_threads(1)
     return Runner(
-        model=Tiny(pause),
         train_cfg=train_cfg,
         train_dataloader=dataloader,
         optim_wrapper=dict(optimizer=dict(type='SGD', lr=0.01)),
@@ -133,7 +151,15 @@ def make_runner(
         ),
         custom_hooks=list(hooks),
         randomness=dict(seed=0),
-        **{'work_dir': '.', **options},
+        **{'model': Tiny(pause), 'work_dir': '.', **options},
+    )
+
+
+def on_one_source(dataloader, iterations, ours, **options):
+    """The clock of an idle model, in our iteration loop or in the stock one."""
+    loop = dict(type='OmniIterTrainLoop') if ours else dict(by_epoch=False)
+    return clocked(
+        dict(loop, max_iters=iterations), dataloader, model=Idle(), **options
     )
 
 

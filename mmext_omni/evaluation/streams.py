@@ -1,0 +1,111 @@
+"""Looks at the start of a stream, since nothing else tells whether rows count once."""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+from collections.abc import Iterator, Mapping
+from numbers import Number
+
+import numpy as np
+import torch
+from mmengine.dist import all_gather_object
+from mmengine.structures import BaseDataElement
+from torch import Tensor
+
+from ..compat.dataloader import stop_iterator
+from ..errors import ConfigError, log
+from ..loading.passes import Passes
+from ..seeding import preserve_generators, seed_host
+from ..sources.source import Source
+
+EMPTY = 'it is empty. Check its paths and filters.'
+
+
+def check_stream(source: Source) -> None:
+    """Refuse one without a length that is empty, or not sliced. A collective."""
+    if isinstance(source.loader, Iterator):
+        raise ConfigError(
+            'it is an iterator, which can be read only once. Give an IterableDataset, '
+            'or any object whose __iter__ starts again.'
+        )
+    starts = _starts(source)
+    if not any(starts):
+        raise ConfigError(EMPTY)
+    if overlap := _overlap(starts):
+        raise ConfigError(overlap)
+
+
+def warn_of_overlap(source: Source) -> None:
+    """For one with a length, which is scored all the same. A collective."""
+    has_several_readers = source.loader.num_workers > 1 or source.ranks[1] > 1
+    if has_several_readers and (overlap := _overlap(_starts(source))):
+        log(f'Evaluation set {source.name!r}: {overlap}')
+
+
+def _starts(source: Source) -> list[list[bytes]]:
+    """For each rank, a digest of each worker's first batch."""
+    workers = getattr(source.loader, 'num_workers', 0)
+    own = _first_batches(source, workers or 1)
+    if not workers and own != _first_batches(source, 1):
+        log(
+            f'Evaluation set {source.name!r} starts with other rows at each iter(). '
+            'Unless it only shuffles them, it is scored on a part of its rows.'
+        )
+    return all_gather_object(own)
+
+
+def _overlap(starts: list[list[bytes]]) -> str | None:
+    if any(len(set(digests)) == 1 < len(digests) for digests in starts):
+        readers = 'workers'
+    elif len(starts) > 1 and all(digests == starts[0] for digests in starts):
+        readers = 'ranks'
+    else:
+        return None
+    return (
+        f'its {readers} all start with the same batch, so each row counts more than '
+        'once. Give each its own slice, as mmext_omni.worker_shard() does.'
+    )
+
+
+def _first_batches(source: Source, count: int) -> list[bytes]:
+    """A digest of each. A DataLoader's first batches come one from each worker."""
+    passes = Passes()
+    with preserve_generators():
+        seed_host(0)
+        batches = passes.read(source, 0)
+        try:
+            return [_digest(batch) for batch in itertools.islice(batches, count)]
+        finally:
+            if not getattr(source.loader, 'persistent_workers', False):
+                stop_iterator(batches)
+            passes.close()
+
+
+def _digest(batch: object) -> bytes:
+    return hashlib.blake2b(b'\0'.join(_values(batch))).digest()
+
+
+def _values(data: object) -> Iterator[bytes]:
+    """What ``data`` holds, in a form that is the same in every process."""
+    if isinstance(data, BaseDataElement):
+        data = dict(sorted(data.all_items()))
+    if isinstance(data, Mapping):
+        data = list(data.values())
+    if isinstance(data, Tensor):
+        data = (
+            data.detach()
+            .to_dense()
+            .cpu()
+            .flatten()
+            .contiguous()
+            .view(torch.uint8)
+            .numpy()
+        )
+    if isinstance(data, (list, tuple)):
+        for item in data:
+            yield from _values(item)
+    elif isinstance(data, np.ndarray):
+        yield hashlib.blake2b(data.tobytes()).digest()
+    elif isinstance(data, (str, bytes, Number)):
+        yield repr(data).encode()

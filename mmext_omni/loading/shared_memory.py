@@ -1,0 +1,53 @@
+"""What is known of the folder through which workers hand over their batches."""
+
+from __future__ import annotations
+
+import logging
+import os
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+
+from ..errors import add_note, log
+
+FOLDER = '/dev/shm'
+#: Of the folder, one process may fill this part with batches that it need not read.
+_SPARE_PART = 1 / 16
+_CURE = (
+    "Give it more room (Docker's --shm-size, or a memory volume in Kubernetes), or "
+    'lower num_workers or prefetch_factor.'
+)
+
+
+@cache
+def has_folder() -> bool:
+    """Whether this system has it, as Linux does."""
+    return os.access(FOLDER, os.W_OK)
+
+
+@cache
+def spare_bytes() -> int:
+    """How much may be read ahead, beyond what ``prefetch_factor`` asks for."""
+    size = shutil.disk_usage(FOLDER).total if has_folder() else 0
+    return int(size * _SPARE_PART) or sys.maxsize  # one without a limit has size 0
+
+
+@cache
+def warn_that_it_is_full() -> None:
+    """Say, once, why loading has become slower."""
+    slower = 'so batches take a slower way from the workers'
+    log(f'{FOLDER} is full, {slower}. {_CURE}', logging.ERROR)  # from any rank
+
+
+@contextmanager
+def explaining_lack_of_room() -> Iterator[None]:
+    """Add the cause and the cure to torch's errors about shared memory."""
+    try:
+        yield
+    except Exception as error:
+        text = str(error)
+        if 'Bus error' in text or ('No space left' in text and '</torch_' in text):
+            add_note(error, f'{FOLDER} seems to be full. {_CURE}')
+        raise

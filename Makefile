@@ -1,5 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
+TOOLBOXES ?= .venv-toolboxes
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PARALLEL := -n auto --maxprocesses 4
@@ -27,9 +28,11 @@ INSTALLS ?= wheel sdist git
 check-install: $(VENV)/.dev
 	tools/check_install.sh $(BIN)/python $(INSTALLS)
 
-bench: $(VENV)/.dev
+bench: $(VENV)/.dev $(TOOLBOXES)/.ready
 	$(PIP) $(PINS) -e '.[bench]'
 	$(BIN)/python tools/benchmarks/run.py
+	$(TOOLBOXES)/bin/python tools/benchmarks/run.py --only toolboxes
+	$(TOOLBOXES)/bin/python tools/benchmarks/vis_lr_speed.py
 
 soak: $(VENV)/.demo
 	$(BIN)/python tools/soak_resume.py
@@ -39,7 +42,6 @@ TEST_TOOLS := pytest pytest-timeout pytest-xdist hypothesis psutil tensorboard \
 	seaborn scikit-learn mlxtend
 
 # mmdet, mmseg and mmpose need mmcv's compiled ops, which conda-forge has for the CPU.
-TOOLBOXES ?= .venv-toolboxes
 test-toolboxes: $(TOOLBOXES)/.ready
 	$(TOOLBOXES)/bin/python -m pytest -q $(PARALLEL) tests/toolboxes
 

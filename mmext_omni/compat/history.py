@@ -54,6 +54,7 @@ class GrowingHistory(HistoryBuffer):
     @_log_history.setter
     def _log_history(self, values: np.ndarray) -> None:
         self._logs = _Column(values)
+        self._means: dict[int | None, Any] = {}
 
     @property
     def _count_history(self) -> np.ndarray:
@@ -61,13 +62,20 @@ class GrowingHistory(HistoryBuffer):
 
     @_count_history.setter
     def _count_history(self, values: np.ndarray) -> None:
-        self._counts = _Column(values)
+        self._counts, self._means = _Column(values), {}
 
     def update(self, log_val: float, count: int = 1) -> None:
         if not isinstance(log_val, (int, float)) or not isinstance(count, (int, float)):
             raise TypeError(f'cannot log {log_val!r} with count {count!r}: not numbers')
         self._logs.append(log_val, self.max_length)
         self._counts.append(count, self.max_length)
+        self._means.clear()
+
+    def mean(self, window_size: int | None = None) -> Any:
+        """Remembered, since of many sources only a few change from line to line."""
+        if window_size not in self._means:
+            self._means[window_size] = super().mean(window_size).item()
+        return self._means[window_size]
 
     def __deepcopy__(self, memo: dict[int, Any]) -> HistoryBuffer:
         return HistoryBuffer(*self.data, self.max_length)

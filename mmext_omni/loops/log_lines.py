@@ -16,7 +16,7 @@ from mmengine.visualization import BaseVisBackend, LocalVisBackend
 
 from ..compat.history import Gauge
 from ..compat.patching import overriding
-from ..compat.visualizer import backends_of, write_without_step
+from ..compat.visualizer import backends_of, write_line
 from ..evaluation.report import HookResults
 from ..evaluation.sets import SetsLoop
 
@@ -50,8 +50,8 @@ class LogLines:
         add_scalars: Callable[..., None],
         line: dict[str, Any],
         step: int = 0,
-        *args: object,
-        **kwargs: object,
+        *args: Any,
+        **kwargs: Any,
     ) -> None:
         is_training, from_hook = 'iter' in line, isinstance(line, HookResults)
         if self._flat:
@@ -61,10 +61,12 @@ class LogLines:
                 # The script counts each `step` as training, and has no epoch 0.
                 if step == 0:
                     line = {f'initial.{key}': value for key, value in line.items()}
-                return write_without_step(backend, dict(line, eval_step=step))
+                return write_line(backend, dict(line, eval_step=step))
             if is_training:
                 plain = {key: value for key, value in line.items() if '/' not in key}
                 line = {**plain, 'step': step, **line}
+                if type(backend) is LocalVisBackend:
+                    return write_line(backend, line, *args, **kwargs)
         return add_scalars(line, step, *args, **kwargs)
 
     def _flattened(

@@ -1,8 +1,9 @@
-"""The log keys of each source."""
+"""What the log says of each source."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import logging
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from mmengine.logging import HistoryBuffer, MessageHub
@@ -10,6 +11,8 @@ from mmengine.logging import HistoryBuffer, MessageHub
 from ..compat.history import Gauge, GrowingHistory
 from ..loading.feed import Feed
 from ..mixing.combine import LogVars, StepLogs, detach
+
+_LINES_IN_A_ROW = 50
 
 
 class TrainLogs:
@@ -45,7 +48,7 @@ class TrainLogs:
                 passes = position.in_passes(source.pass_length)
                 self._show(f'train/passes/{name}', passes)
                 if (seconds := self._feed.times.of(name)) is not None:
-                    self._show(f'train/load_time/{name}', seconds)
+                    self._show(f'train/load_time/{name}', round(seconds, 6))
             if source.max_bad_samples:
                 bad_rows = self._feed.bad_rows[name].rows
                 self._show(f'train/bad_samples/{name}', len(bad_rows))
@@ -65,3 +68,24 @@ class TrainLogs:
             for key, buffer in scalars.items():
                 if type(buffer) is HistoryBuffer:
                     scalars[key] = GrowingHistory(buffer)
+
+
+class WeightLines:
+    """Logs the calls of ``set_weights``, but not each of an unbroken run of them."""
+
+    def __init__(self, logger: logging.Logger) -> None:
+        self._logger = logger
+        self._last_iteration = self._in_a_row = -1
+
+    def add(self, first: int, shares: Mapping[str, float]) -> None:
+        """Note that ``shares`` hold from iteration ``first``."""
+        follows = 0 <= first - self._last_iteration <= 1
+        self._in_a_row = self._in_a_row + 1 if follows else 0
+        self._last_iteration = first
+        is_thinned = self._in_a_row >= _LINES_IN_A_ROW
+        if is_thinned and self._in_a_row % _LINES_IN_A_ROW:
+            return
+        listed = ', '.join(f'{name}: {share:.1%}' for name, share in shares.items())
+        remark = f' (set at each iteration; one in {_LINES_IN_A_ROW} is shown)'
+        line = f'Source weights from iteration {first}: {listed}{remark * is_thinned}'
+        self._logger.info(line)

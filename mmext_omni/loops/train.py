@@ -41,7 +41,7 @@ from ..sources.recipes import Followers
 from ..sources.training import build_main, build_sources, training_entries
 from .base import DEFAULT_MIX, BaseTrainLoop, loader_length
 from .log_lines import LogLines
-from .logs import TrainLogs
+from .logs import TrainLogs, WeightLines
 
 # Where in an iteration the generators are seeded. Its steps count up from 0.
 _MOMENTS = dict(
@@ -95,6 +95,7 @@ class _OmniTrainLoop(BaseTrainLoop):
         keep_order_in_dumps(runner, 'train_cfg', list(plan.sources)[1:])
         self._resume = ResumeHook(runner, self._feed, length if self.by_epoch else None)
         self._weights_check = SameOnAllRanks('set_weights')
+        self._weight_lines = WeightLines(runner.logger)
 
     def _check_stock_args(self, args: Settings) -> None:
         """Refuse now what the stock loop would meet only once datasets are built."""
@@ -141,8 +142,7 @@ class _OmniTrainLoop(BaseTrainLoop):
         named, first = dict(zip(self._plan.sources, shares)), self._feed.next_iteration
         self._weights_check.announce(f'{named} from iteration {first}')
         self._feed.set_shares(shares)
-        listed = ', '.join(f'{name}: {share:.1%}' for name, share in named.items())
-        self.runner.logger.info(f'Source weights from iteration {first}: {listed}')
+        self._weight_lines.add(first, named)
 
     def run(self) -> nn.Module:
         """Train, from the start or from the resumed checkpoint."""

@@ -26,6 +26,7 @@ def test_it_holds_what_the_stock_buffer_holds(updates, limit):
     for update in updates[1:]:
         stock.update(*update)
         ours.update(*update)
+        assert (ours.mean(3), ours.mean()) == (stock.mean(3), stock.mean())
     for twin in (ours, copy.deepcopy(ours), pickle.loads(pickle.dumps(ours))):
         for mine, theirs in zip(twin.data, stock.data):
             assert (mine.dtype, mine.tolist()) == (theirs.dtype, theirs.tolist())

@@ -10,6 +10,8 @@ import pytest
 import torch
 from torch.utils.data import get_worker_info
 
+from mmext_omni import eval_history
+
 from ..processes import Ranks, children_of, is_running, wait_until
 from ..toys import (
     Do,
@@ -120,3 +122,21 @@ def test_a_blow_ends_the_run_and_leaves_no_process(blow):
     else:
         assert run.exit_codes()[0] in (1, -signal.SIGKILL)
     wait_until(lambda: not any(map(is_running, workers)))
+
+
+def test_eight_sets_and_a_hooks_share_the_same_two_workers():
+    def count(runner):
+        children.update(child.pid for child in multiprocessing.active_children())
+
+    children, workers = set(), dict(num_workers=2, persistent_workers=True)
+    sets = {f's{n}': dict(dataloader=source(n, f's{n}')) for n in range(1, 8)}
+    hook = dict(type='OmniEvalHook', name='hook', dataloader=loader(9, **workers))
+    runner = train(
+        by_epoch(2),
+        hooks=[hook, Do(after_val_iter=count)],
+        **validation(val_cfg=dict(type='OmniValLoop', sources=sets), **workers),
+    )
+    metrics = {k: v for one in eval_history(runner) for k, v in one['metrics'].items()}
+    assert [metrics[f'{name}/count'] for name in (*sets, 'hook')] == [*range(1, 8), 9]
+    assert len(children) == 2
+    assert multiprocessing.active_children() == []

@@ -7,7 +7,18 @@ import pytest
 import torch
 from mmengine.dataset import default_collate
 
-from ..toys import Do, Rows, by_epoch, loader, rows, seen, source, train, weights
+from ..toys import (
+    Do,
+    Rows,
+    by_epoch,
+    loader,
+    make_runner,
+    rows,
+    seen,
+    source,
+    train,
+    weights,
+)
 
 SOURCES = dict(web=source(7, 'web', batch_size=3))
 
@@ -114,3 +125,13 @@ class BatchedRows(Rows):
 def test_a_dataset_that_reads_whole_batches_still_does():
     runner = train(by_epoch(1), dict(loader(), dataset=BatchedRows(4)))
     assert seen(runner)[0].origins == ['batched'] * 2
+
+
+def test_a_step_seeds_no_backend_that_is_not_in_use(monkeypatch):
+    seeds = []
+    runner = make_runner(by_epoch(1))
+    monkeypatch.setattr(torch.mps, 'manual_seed', seeds.append)
+    runner.train()
+    assert seeds == []
+    torch.manual_seed(7)
+    assert seeds == [7]

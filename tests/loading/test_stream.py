@@ -5,7 +5,7 @@ from mmengine.dataset import DefaultSampler, default_collate
 from mmengine.dist import get_rank
 from torch.utils.data import DataLoader, IterableDataset
 
-from mmext_omni import ConfigError, SampleError
+from mmext_omni import ConfigError, SampleError, build_dataloader
 
 from ..processes import on_ranks
 from ..resuming import assert_resumes_exactly
@@ -185,3 +185,35 @@ class Secretive(Table):
 def test_a_state_is_not_asked_for_while_nothing_could_save_it():
     runner = train(by_iter(4, sources=dict(web=dict(dataset=dict(type=Secretive)))))
     assert rows(runner, 'web') == [1, 2, 3, 4, 5, 6, 1, 2]
+
+
+class Batches(IterableDataset):
+    """As a WebDataset that ends in `batched(3)`."""
+
+    def __iter__(self):
+        for first in range(0, 7, 3):
+            own = range(first, min(first + 3, 7))
+            yield default_collate([sample('web', row, noisy=False) for row in own])
+
+
+@pytest.mark.parametrize(
+    'options', [dict(), dict(num_workers=1), dict(like='main', sampler=None)]
+)
+def test_a_stream_that_batches_itself_is_a_source(options):
+    web = dict(dataset=Batches(), batch_size=None, **options)
+    runner = train(by_iter(4, sources=dict(web=web)), loader(drop_last=True))
+    batches = [step.rows for step in seen(runner, 'web')]
+    assert batches == [[0, 1, 2], [3, 4, 5], [6], [0, 1, 2]]
+
+
+def test_a_stream_that_batches_itself_is_main_and_suits_the_builder():
+    runner = train(by_iter(3), dict(dataset=Batches(), batch_size=None))
+    assert rows(runner) == list(range(7))
+    built = build_dataloader(Batches(), None, num_workers=1)
+    assert [len(batch['rows']) for batch in built] == [3, 3, 1]
+
+
+def test_collating_whole_batches_again_fails_with_the_cure():
+    main = dict(loader(), dataset=Batches(), batch_size=None, sampler=None)
+    with pytest.raises(SampleError, match='set collate_fn=None'):
+        train(by_iter(3), main)

@@ -111,3 +111,11 @@ def test_ranks_with_different_weights_all_get_an_error():
 def test_a_rank_that_calls_alone_gets_an_error():
     error, _ = Ranks(disagree, False).outcomes()
     assert 'rank 0 called set_weights, but not every rank did' in str(error)
+
+
+def test_weights_that_are_set_at_every_iteration_do_not_flood_the_log():
+    hook = Do(after_train_iter=lambda r: r.train_loop.set_weights([1, 1 + r.iter]))
+    runner = train(by_iter(160, sources=WEB, mix=weighted()), hooks=[hook])
+    lines = [line for line in log_of(runner).splitlines() if 'weights from' in line]
+    assert len(lines) == 50 + 3
+    assert 'iteration 151: main: 0.7%, web: 99.3% (set at each' in lines[-1]

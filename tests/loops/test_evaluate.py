@@ -175,8 +175,8 @@ def test_the_test_loop():
             "set 'web'.* listed twice",
         ),
         (
-            dict(web=dict(dataloader=dict(dataset=dict(type='Stream', size=3)))),
-            "set 'web'.* no len",
+            dict(web=dict(dataloader=dict(dataset=dict(type='Stream', size=0)))),
+            "set 'web': it is empty",
         ),
         (
             {'a': web(evaluator=dict(type='MeanError', prefix='b')), 'a/b': web()},

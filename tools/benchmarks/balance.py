@@ -50,8 +50,7 @@ def one_costly_in_sixteen(ours, jpegs):
             dict(by_epoch=False, max_iters=480),
             peers.loader_per_source(datasets, 8, 2),
         )
-    # With a longer run than was timed, since its end loads nothing.
-    clock = clocked(*run)
+    clock = clocked(*run)  # its last steps load nothing, and are not timed
     return 8 * 320 / (clock.ends[399] - clock.ends[79])
 
 

@@ -33,7 +33,7 @@ PIPELINES = {
         'mmpretrain::resnet/resnet18_8xb16_cifar10.py',
         cifar,
         128,
-        80,
+        160,
     ),
     "mmpretrain's ImageNet": (
         'mmpretrain::resnet/resnet18_8xb32_in1k.py',

@@ -1,6 +1,6 @@
 """Multi-source training, exact resume and schedule preview for mmengine.
 
-Importing the package registers its loops, hooks, samplers and checkpoint loaders.
+Importing the package registers its loops, hooks, model, samplers and loaders.
 """
 
 from .compat.checkpoints import register_restricted_loaders
@@ -13,6 +13,7 @@ from .loading.prefetch import DevicePrefetcher
 from .loading.workers import worker_shard
 from .loops import OmniEpochTrainLoop, OmniIterTrainLoop, OmniTestLoop, OmniValLoop
 from .mixing import MIXES, JointMix, Mix, RatioMix, WeightedMix
+from .models import OmniModel
 from .preview import DryLRLoop, preview_schedule
 from .samplers import MPerClassSampler, OmniSampler
 from .version import __version__
@@ -30,6 +31,7 @@ __all__ = [
     'OmniEpochTrainLoop',
     'OmniEvalHook',
     'OmniIterTrainLoop',
+    'OmniModel',
     'OmniSampler',
     'OmniTestLoop',
     'OmniValLoop',

@@ -43,3 +43,13 @@ def preserve_generators(devices: bool = False) -> Iterator[None]:
         torch.set_rng_state(torch_state)
         if gpu_state is not None:
             torch.cuda.set_rng_state(gpu_state)
+
+
+@contextmanager
+def seeded_apart(bits: int) -> Iterator[None]:
+    """Draw from generators seeded by ``bits`` inside, and leave the global ones."""
+    with preserve_generators(devices=True):
+        seed_host(bits)
+        if torch.cuda.is_initialized():
+            torch.cuda.manual_seed(bits)
+        yield

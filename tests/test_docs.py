@@ -10,10 +10,11 @@ from mmengine.registry import DATASETS, METRICS
 from mmengine.structures import BaseDataElement
 
 import mmext_omni
+from mmext_omni.cli import export, train, vis_lr
 from mmext_omni.cli import test as test_command
-from mmext_omni.cli import train, vis_lr
 
 from .cli.test_train import CONFIG
+from .models.toy_tasks import headed
 from .toys import ROOT, MeanError, Rows, sample
 
 PAGES = [ROOT / 'README.md', *sorted(ROOT.glob('docs/*.md'))]
@@ -56,7 +57,10 @@ def snippets(page):
 @pytest.mark.parametrize('page', filter(snippets, PAGES), ids=lambda page: page.name)
 def test_snippets_run(page, capsys):
     Path('my_config.py').write_text(READERS_CONFIG)
-    Path('seg.py').write_text(READERS_CONFIG)
+    for name in ('det.py', 'seg.py'):
+        Path(name).write_text(
+            READERS_CONFIG + f'model = {dict(headed(), _delete_=True)}'
+        )
     Path('multi.py').write_text(snippets(ROOT / 'docs/getting-started.md')[0])
     given = dict(any_loader=[], read_row=lambda row: sample('table', row, noisy=False))
     for number, snippet in enumerate(snippets(page)):
@@ -67,7 +71,8 @@ def test_snippets_run(page, capsys):
         Path(f'snippet{number}.py').write_text(base + snippet)
         short = ['train_cfg.max_epochs=2', 'train_cfg.val_interval=1']
         train.main([f'snippet{number}.py', '--cfg-options', *short])
-        assert ('loss/web' in capsys.readouterr().out) is ('DryLRLoop' not in snippet)
+        trained = re.search('loss/(web|seg)', capsys.readouterr().out)
+        assert bool(trained) is ('DryLRLoop' not in snippet)
 
 
 def test_every_name_argument_and_flag_is_documented():
@@ -76,10 +81,11 @@ def test_every_name_argument_and_flag_is_documented():
         value = getattr(mmext_omni, name)
         functions = [vars(c).get('__init__') for c in getattr(value, '__mro__', ())]
         for function in [value, *functions]:
-            if inspect.isfunction(function) and 'mmext_omni' in function.__module__:
+            home = function.__module__ if inspect.isfunction(function) else ''
+            if 'mmext_omni' in home and '.compat.' not in home:
                 parameters = inspect.signature(function).parameters.values()
                 words |= {p.name for p in parameters if 'VAR' not in p.kind.name}
-    for command in (train, test_command, vis_lr):
+    for command in (train, test_command, export, vis_lr):
         words |= {
             flag for a in command.make_parser()._actions for flag in a.option_strings
         }

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the package outside the checkout, and runs its three commands there.
+# Installs the package outside the checkout, and runs its commands there.
 #   check_install.sh PYTHON [wheel] [sdist] [git]
 # PYTHON has the dependencies and `build`. Each clean environment borrows only those.
 set -euo pipefail
@@ -34,6 +34,8 @@ for kind in "${@:2}"; do
     "$kind/bin/omni-train" $config --work-dir "$kind/run" --cfg-options train_cfg.max_iters=20 >log
     "$kind/bin/omni-test" $config "$kind/run/iter_20.pth" --work-dir "$kind/run" >log
     grep -q 'accuracy: ' log
+    "$kind/bin/omni-export" $config "$kind/run/iter_20.pth" --out "$kind/plain" >log
+    test -s "$kind/plain/model.pth"
     "$kind/bin/omni-vis-lr" $config --not-show --save-path "$kind/lr.png" >log
     test -s "$kind/lr.png"
     echo "$kind: installs and runs"

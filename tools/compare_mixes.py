@@ -56,10 +56,10 @@ WAYS = dict(
 )
 
 
-def accuracy(way, setting, rate, labels, seed, split):
+def accuracy(config, options, rate, labels, seed, split):
     torch.set_num_threads(1)
-    cfg = Config.fromfile(ROOT / 'configs' / 'demo' / f'{way}.py')
-    cfg.merge_from_dict(WAYS[way][setting])
+    cfg = Config.fromfile(ROOT / 'configs' / 'demo' / f'{config}.py')
+    cfg.merge_from_dict(options)
     cfg.optim_wrapper.optimizer.lr = rate
     cfg.randomness.seed = seed
     cfg.train_dataloader.drop_last = True
@@ -74,20 +74,21 @@ def accuracy(way, setting, rate, labels, seed, split):
     ):
         runner = Runner.from_cfg(cfg)
         samples = []
-        runner.model.register_forward_pre_hook(
-            lambda _, args, kwargs: samples.append(len(kwargs['labels'])),
-            with_kwargs=True,
+        runner.model.trunk.register_forward_pre_hook(
+            lambda _, args: samples.append(len(args[0]))
         )
         runner.train()
         if sum(samples) != STEPS * BATCH:
-            raise RuntimeError(f'{way}, {setting} trained on {sum(samples)} samples')
+            raise RuntimeError(f'{config}, {options} trained on {sum(samples)} samples')
         return runner.test()['accuracy']
 
 
-def study(pool, way, labels, seeds):
+def study(pool, way, settings, labels, seeds):
+    """The best of a config's `settings` and rates, and its test scores."""
+
     def scores(setting, rate, seeds, split):
         return pool.starmap(
-            accuracy, [(way, setting, rate, labels, s, split) for s in seeds]
+            accuracy, [(way, settings[setting], rate, labels, s, split) for s in seeds]
         )
 
     @functools.cache
@@ -96,13 +97,18 @@ def study(pool, way, labels, seeds):
         print(f'{way} at {labels}, {setting} lr {rate}: {mean:.1f}', file=sys.stderr)
         return mean
 
-    setting = max(WAYS[way], key=lambda setting: validated(setting, DEFAULT_RATE))
+    setting = max(settings, key=lambda setting: validated(setting, DEFAULT_RATE))
     rate = max(RATES, key=lambda rate: validated(setting, rate))
     chosen = f'{setting}, lr {rate:g}'.lstrip(', ')
     return chosen, scores(setting, rate, range(seeds), 'test')
 
 
-def table(results):
+def spread(values, sign=''):
+    return f'{statistics.mean(values):{sign}.1f} ± {statistics.stdev(values):.1f}'
+
+
+def table(results, baselines):
+    """A row for each way in `baselines`, which names the way that it is compared to."""
     lines = [
         '| config |'
         + ''.join(
@@ -110,18 +116,12 @@ def table(results):
         ),
         '|---|' + '---|---|---|' * len(LABELS_PER_CLASS),
     ]
-    for way in WAYS:
-        cells = [f'`{way}`']
+    for way, baseline in baselines.items():
+        cells = [way if ' ' in way else f'`{way}`']
         for labels in LABELS_PER_CLASS:
             setting, scores = results[way, labels]
-            gains = [a - b for a, b in zip(scores, results['target_only', labels][1])]
-            cells += [
-                f'{statistics.mean(scores):.1f} ± {statistics.stdev(scores):.1f}',
-                f'{statistics.mean(gains):+.1f} ± {statistics.stdev(gains):.1f}'
-                if any(gains)
-                else '',
-                setting,
-            ]
+            gains = [a - b for a, b in zip(scores, results[baseline, labels][1])]
+            cells += [spread(scores), spread(gains, '+') if any(gains) else '', setting]
         lines.append(f'| {" | ".join(cells)} |')
     return '\n'.join(lines)
 
@@ -157,11 +157,11 @@ def main():
     args = parser.parse_args()
     with multiprocessing.Pool(args.jobs) as pool:
         results = {
-            (way, labels): study(pool, way, labels, args.seeds)
+            (way, labels): study(pool, way, WAYS[way], labels, args.seeds)
             for labels in LABELS_PER_CLASS
             for way in WAYS
         }
-    print(table(results))
+    print(table(results, dict.fromkeys(WAYS, 'target_only')))
     plot(results, args.plot)
 
 

@@ -1,9 +1,15 @@
-"""A head per source: one names the digit, and one tells odd from even on MNIST."""
+"""Two tasks on one trunk: one names the digit, and one tells odd from even on MNIST."""
 
 _base_ = 'ratio.py'
 
-model = dict(heads=dict(main=10, mnist=2))
+model = dict(
+    _delete_=True,
+    type='OmniModel',
+    tasks=dict(main=_base_.model, mnist=dict(like='main', heads=dict(mnist=2))),
+    shared=['trunk'],
+)
 train_cfg = dict(sources=dict(mnist=dict(dataset=dict(parity=True))))
-val_cfg = dict(sources=dict(mnist=dict(dataloader=dict(dataset=dict(parity=True)))))
-# Each step leaves the other head without a gradient, which DDP must be told.
-find_unused_parameters = True
+val_cfg = dict(
+    sources=dict(mnist=dict(dataloader=dict(dataset=dict(parity=True)))),
+    score={'accuracy': 0.5, 'mnist/accuracy': 0.5},
+)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import importlib.util
 from collections.abc import Mapping
 from typing import Any
 
 from mmengine.config import Config, ConfigDict
+from mmengine.config.utils import MODULE2PACKAGE
 from mmengine.registry import DATASETS
 
+from ..errors import ConfigError
 from ..settings import Settings
 
 
@@ -21,8 +24,18 @@ def _own_copy(cfg: Settings) -> ConfigDict:
     return ConfigDict({k: _own_copy(v) if isinstance(v, dict) else v for k, v in items})
 
 
+def check_installed(scope: str | None) -> None:
+    """Refuse a missing toolbox, of which mmengine only warns."""
+    if scope and scope in MODULE2PACKAGE and importlib.util.find_spec(scope) is None:
+        package = MODULE2PACKAGE[scope]
+        raise ConfigError(
+            f'the toolbox {scope} is not installed: pip install {package}'
+        )
+
+
 def toolbox_config(name: str) -> str:
     """The path of a config such as ``mmseg::fcn/x.py``."""
+    check_installed(name.partition('::')[0])
     return Config._get_cfg_path(name, '')[0]
 
 

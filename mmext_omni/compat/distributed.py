@@ -9,8 +9,11 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from mmengine.config import Config
 from mmengine.dist import get_world_size, is_distributed
+from mmengine.registry import MODEL_WRAPPERS
 from mmengine.utils import digit_version
+from torch.nn.parallel import DistributedDataParallel
 
 from ..errors import ConfigError
 from .patching import overriding
@@ -26,6 +29,22 @@ def reducing_every_head(model: object) -> AbstractContextManager[None]:
     if NO_SYNC_FORGETS_HEADS and getattr(model, 'find_unused_parameters', False):
         return overriding(model, 'no_sync', nullcontext)
     return nullcontext()
+
+
+def expect_unused_parameters(cfg: Config) -> None:
+    """Set ``find_unused_parameters``, where the Runner of ``cfg`` looks for it."""
+    if (wrapper := cfg.get('model_wrapper_cfg')) is None:
+        cfg.find_unused_parameters = True
+        return
+    kind = wrapper.get('type', 'MMDistributedDataParallel')
+    kind = MODEL_WRAPPERS.get(kind) if isinstance(kind, str) else kind
+    if wrapper.get('static_graph'):
+        raise ConfigError(
+            'static_graph=True cannot train several tasks, whose steps differ. Remove '
+            'it from model_wrapper_cfg.'
+        )
+    if kind is not None and issubclass(kind, DistributedDataParallel):
+        wrapper['find_unused_parameters'] = True
 
 
 def default_store() -> Any:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import inspect
 from typing import Any
 
-from mmengine.runner import Runner
+from mmengine.runner import BaseLoop, Runner
 
 
 def seeds_differ_by_rank(runner: Runner) -> bool:
@@ -27,9 +28,9 @@ def given_dataloader(runner: Runner, stage: str) -> Any:
     return getattr(runner, f'_{stage}_dataloader')
 
 
-def dataset_in_training(runner: Runner) -> object:
-    """That of the train loop, if it is built. ``runner.train_loop`` would build it."""
-    return getattr(getattr(runner._train_loop, 'dataloader', None), 'dataset', None)
+def built_train_loop(runner: Runner) -> Any:
+    """The train loop, if it is built. ``runner.train_loop`` would build it."""
+    return runner._train_loop if isinstance(runner._train_loop, BaseLoop) else None
 
 
 def given_val_evaluator(runner: Runner) -> Any:
@@ -40,3 +41,14 @@ def given_val_evaluator(runner: Runner) -> Any:
 def pretend_world_size(runner: Runner, world_size: int) -> None:
     """Set the read-only ``runner.world_size``, which ``auto_scale_lr`` reads."""
     runner._world_size = world_size
+
+
+def runner_building_model() -> Runner | None:
+    """The Runner that is now in ``build_model``, which tells the model nothing of it.
+
+    A model needs it to find the files that lie beside the config.
+    """
+    frame = inspect.currentframe()
+    while frame is not None and frame.f_code is not Runner.build_model.__code__:
+        frame = frame.f_back
+    return frame and frame.f_locals['self']

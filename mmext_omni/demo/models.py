@@ -14,14 +14,11 @@ from torch.nn import functional
 from ..context import current_source
 
 
-def _trunk(width: int) -> nn.Module:
-    return nn.Sequential(
-        nn.Flatten(),
-        nn.Linear(64, width),
-        nn.ReLU(),
-        nn.Linear(width, width),
-        nn.ReLU(),
-    )
+def _trunk(width: int, norm: bool = False) -> nn.Module:
+    layers: list[nn.Module] = [nn.Flatten()]
+    for inputs in (64, width):
+        layers += [nn.Linear(inputs, width), *[nn.BatchNorm1d(width)] * norm, nn.ReLU()]
+    return nn.Sequential(*layers)
 
 
 @MODELS.register_module()
@@ -31,13 +28,17 @@ class DigitClassifier(BaseModel):
     Args:
         heads: Each source's number of classes, main first. By default they share ten.
         width: The hidden layers' size.
+        norm: Give them BatchNorm.
     """
 
     def __init__(
-        self, heads: Mapping[str, int] | None = None, width: int = 128
+        self,
+        heads: Mapping[str, int] | None = None,
+        width: int = 128,
+        norm: bool = False,
     ) -> None:
         super().__init__()
-        self.trunk = _trunk(width)
+        self.trunk = _trunk(width, norm)
         sizes = heads or dict(main=10)
         self.heads = nn.ModuleDict(
             {n: nn.Linear(width, size) for n, size in sizes.items()}

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from functools import cached_property, partial
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from mmengine.config import Config
@@ -20,11 +20,12 @@ from ..errors import ConfigError, blame, check_keys
 from ..settings import Settings, arguments, keys_in
 from ..sources.config_files import read_for
 from ..sources.labelled import check_copied_classes
-from ..sources.labels import MainClasses
 from ..sources.like import LIKE, Likes, as_dict, loader_of, merge_loaders
 from ..sources.parse import is_dataloader_dict
 from ..sources.recipes import has_recipe_of
+from ..sources.routes import routes_of
 from ..sources.source import Source
+from .classes import TaskClasses
 from .sets import EvalSet, build_evaluator, build_source, find_method, title_of
 from .truth import follow_dataset
 
@@ -32,8 +33,15 @@ from .truth import follow_dataset
 class SetLikes(Likes):
     """Makes the copies among sets, whose entries hold a dataloader and an evaluator."""
 
-    def __init__(self, entries: Settings, runner: Runner, stage: str) -> None:
-        super().__init__(entries, partial(read_for, runner))
+    def __init__(
+        self,
+        main: Settings,
+        others: Settings,
+        read: Callable[[str], Config],
+        stage: str,
+    ) -> None:
+        named = {name: entry for name, entry in others.items() if name != 'main'}
+        super().__init__({'main': main, **named}, read)
         self._stage = stage
 
     def _from_file(self, cfg: Config) -> Settings:
@@ -69,7 +77,7 @@ class SetBuilder:
         stage: ``'val'`` or ``'test'``: what ``like`` takes from a config file.
         main: The main set's ``dataloader`` and ``evaluator``, as they were given.
         others: The entries that ``like`` may name.
-        model_datasets: The first that names classes names those of the model.
+        main_dataset: That of the main set, if it is built.
     """
 
     def __init__(
@@ -78,19 +86,19 @@ class SetBuilder:
         stage: str,
         main: Settings,
         others: Settings,
-        model_datasets: Sequence[object],
+        main_dataset: object = None,
     ) -> None:
-        self._runner, self._main = runner, main
-        named = {name: entry for name, entry in others.items() if name != 'main'}
-        self._likes = SetLikes({'main': main, **named}, runner, stage)
-        self._model_datasets = model_datasets
+        self._runner, self._main, self._others = runner, main, others
+        self._likes = SetLikes(main, others, partial(read_for, runner), stage)
+        self._routes = routes_of(runner.model)
+        self._classes = TaskClasses(runner, main_dataset)
 
-    @cached_property
-    def _classes(self) -> MainClasses:
-        for dataset in self._model_datasets:
-            if (classes := MainClasses(dataset)).names:
-                break
-        return classes
+    def build_others(self) -> list[EvalSet]:
+        """All of ``others``."""
+        # First those that may have to tell the rest their task's classes.
+        order = sorted(self._others.items(), key=lambda x: self._classes.precedence(*x))
+        built = {name: self.build(name, entry) for name, entry in order}
+        return [built[name] for name in self._others]
 
     def build(
         self,
@@ -104,7 +112,7 @@ class SetBuilder:
         A hook's set may score itself, and uses the very evaluator that it is given.
         """
         with blame(title := title_of(name)):
-            entry = self._complete(entry)
+            self._routes.check_entry(name, entry := self._complete(entry))
             with DefaultScope.overwrite_default_scope(entry.get('_scope_')):
                 source = self._build_source(name, entry)
                 evaluator, fresh = entry.get('evaluator'), LIKE in entry or not for_hook
@@ -113,11 +121,16 @@ class SetBuilder:
                 )
             scores_itself = for_hook and find_method(source, 'evaluate')
             if not evaluator and not scores_itself and self._main.get('evaluator'):
+                if self._routes.is_foreign(name):
+                    raise ConfigError(
+                        f'it goes to task {self._routes.task_of(name)!r}, which the '
+                        'main evaluator cannot score. Give it an evaluator, or like.'
+                    )
                 main = setting(self._main['dataloader'], 'dataset')
                 copied = follow_dataset(self._main['evaluator'], main, source.dataset)
                 evaluator = build_evaluator(self._runner, copied, fresh=True)
             check_copied_classes(title, entry, source.dataset)
-            labels = self._classes.match(title, source.dataset, entry.get('labels'))
+            labels = self._classes.match(name, source.dataset, entry.get('labels'))
         return EvalSet(
             self._runner, name, source, evaluator or None, eval_kwargs, labels
         )

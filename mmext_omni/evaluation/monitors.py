@@ -12,9 +12,11 @@ from mmengine.runner import Runner, ValLoop
 
 from ..compat.optim import schedulers_of
 from ..compat.toolboxes.models import branches_of
+from ..context import using_source
 from ..errors import ConfigError
 from ..ranks import across_ranks
 from ..seeding import preserve_generators
+from ..sources.routes import model_for
 from .model_state import eval_mode
 from .observed import validation_sets
 from .outputs import split_off_losses
@@ -22,7 +24,7 @@ from .sets import EvalSet, SetsLoop
 
 
 def check_monitors(runner: Runner) -> None:
-    """Look at ``save_best``, early stopping and plateau schedulers. A collective."""
+    """Look at ``score``, ``save_best``, early stopping and schedulers. A collective."""
     loop = runner.val_loop
     if not isinstance(loop, SetsLoop) and type(loop) is not ValLoop:
         return  # it may report anything
@@ -45,6 +47,8 @@ def check_monitors(runner: Runner) -> None:
 
 
 def _watched(runner: Runner) -> Iterator[tuple[str, str]]:
+    if isinstance(runner.val_loop, SetsLoop):
+        yield from (('score', key) for key in runner.val_loop.score)
     for hook in runner.hooks:
         if isinstance(hook, CheckpointHook) and hook.save_best:
             yield from (('save_best', key) for key in hook.key_indicators)
@@ -57,7 +61,7 @@ def _watched(runner: Runner) -> Iterator[tuple[str, str]]:
 
 def _may_report(runner: Runner, eval_set: EvalSet | None, key: str) -> bool:
     """Whether a set, or else the stock loop's, can give a result under ``key``."""
-    for branch in branches_of(runner.model):
+    for branch in branches_of(model_for(runner.model, getattr(eval_set, 'name', None))):
         key = key.removeprefix(f'{branch}/')
     evaluator: Evaluator = (eval_set or runner.val_loop).evaluator
     if '/' not in key or type(evaluator) is not Evaluator:
@@ -84,6 +88,7 @@ def _trial_keys(
             preserve_generators(devices=True),
             eval_mode(runner.model),
             torch.no_grad(),
+            using_source(eval_set.name),
         ):
             trial = Evaluator(copy.deepcopy(metrics))
             batch = next(iter(eval_set.portion))

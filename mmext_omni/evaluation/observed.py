@@ -5,7 +5,7 @@ from __future__ import annotations
 from mmengine.evaluator import Evaluator
 from mmengine.runner import Runner
 
-from ..compat.runner import dataset_in_training, given_dataloader, given_val_evaluator
+from ..compat.runner import given_dataloader, given_val_evaluator
 from ..errors import ConfigError, blame
 from ..settings import Settings, type_name
 from .entries import SetBuilder
@@ -32,7 +32,7 @@ def own_set(
     loop, evaluator = runner.val_loop, given_val_evaluator(runner) if predicts else None
     main = dict(dataloader=given_dataloader(runner, 'val'), evaluator=evaluator)
     others = loop.entries if isinstance(loop, SetsLoop) else {}
-    builder = SetBuilder(runner, 'val', main, others, [dataset_in_training(runner)])
+    builder = SetBuilder(runner, 'val', main, others)
     built = builder.build(name, entry, eval_kwargs, for_hook=True)
     if built.evaluator is not None and _is_plain(loop):
         write_apart(loop.evaluator, built.evaluator, name or 'hook', serve=False)

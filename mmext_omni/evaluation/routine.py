@@ -17,6 +17,7 @@ from ..compat.toolboxes.metrics import is_no_score
 from ..compat.toolboxes.models import branches_of, default_branch, predicting_on
 from ..context import using_source
 from ..errors import ConfigError, add_note, blame, check_choice
+from ..sources.routes import model_for
 from .losses import Losses, forward_in_mode
 from .model_state import first_ranks_statistics
 from .outputs import LossMeans, as_scalar, per_sample, split_off_losses, to_keep
@@ -74,13 +75,12 @@ class Routine:
         """Refuse, before training, a set whose loss cannot be right."""
         for eval_set in sets if self.compute_loss else ():
             with blame(title_of(eval_set.name)):
-                Losses(model, eval_set.source.dataset)
+                Losses(model_for(model, eval_set.name), eval_set.source.dataset)
 
-    def branches(self, model: BaseModel) -> Sequence[str]:
-        """Those of the model that are scored one by one."""
-        return (
-            branches_of(model) if (self.stage, self.mode) == ('val', 'predict') else ()
-        )
+    def branches(self, model: BaseModel, eval_set: EvalSet) -> Sequence[str]:
+        """Those of the set's model that are scored one by one."""
+        is_validation = (self.stage, self.mode) == ('val', 'predict')
+        return branches_of(model_for(model, eval_set.name)) if is_validation else ()
 
     def run(
         self, model: BaseModel, sets: Sequence[EvalSet], watcher: Watcher
@@ -105,14 +105,14 @@ class Routine:
         self, model: BaseModel, eval_set: EvalSet, watcher: Watcher
     ) -> Metrics:
         """A model with branches reports each, and its usual one under plain keys."""
-        if not self.branches(model):
+        if not (branches := self.branches(model, eval_set)):
             return self._run_set(model, eval_set, watcher)
-        scores = {}
-        for branch in self.branches(model):
-            with predicting_on(model, branch):
+        scores, own_model = {}, model_for(model, eval_set.name)
+        for branch in branches:
+            with predicting_on(own_model, branch):
                 scores[branch] = self._run_set(model, eval_set, watcher)
         named = {f'{b}/{k}': v for b, own in scores.items() for k, v in own.items()}
-        return {**scores[default_branch(model)], **named}
+        return {**scores[default_branch(own_model)], **named}
 
     def _run_set(
         self, model: BaseModel, eval_set: EvalSet, watcher: Watcher

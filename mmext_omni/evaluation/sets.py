@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import inspect
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -154,6 +154,8 @@ class SetsLoop(BaseLoop):
     sets: Sequence[EvalSet]
     #: Its ``sources``, by name.
     entries: Settings
+    #: The factor of each key in its score.
+    score: Mapping[str, float]
 
 
 def key_families(evaluator: Evaluator, prefix: str = '') -> set[tuple[str, str]]:

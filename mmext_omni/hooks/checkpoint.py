@@ -19,6 +19,7 @@ from ..checkpointing.writer import (
 )
 from ..compat.optim import accumulation
 from ..errors import check_positive
+from ..evaluation.score import SCORE
 from ..loading.workers import shield_workers, unshield_workers
 from .planned_loop import PlannedLoop, when_training_ends
 
@@ -44,6 +45,8 @@ class OmniCheckpointHook(CheckpointHook):
     def __init__(
         self, *args: Any, every_minutes: float | None = None, **kwargs: Any
     ) -> None:
+        if kwargs.get('save_best') == SCORE:  # a key whose rule mmengine cannot guess
+            kwargs.setdefault('rule', 'greater')
         super().__init__(*args, **kwargs)
         if every_minutes is not None:
             check_positive('every_minutes', every_minutes)

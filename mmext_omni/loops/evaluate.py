@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 from mmengine.registry import LOOPS
 from mmengine.runner import Runner, TestLoop, ValLoop
 
 from ..compat.history import Gauge
-from ..compat.runner import dataset_in_training
 from ..errors import blame
+from ..evaluation.artists import Artists
 from ..evaluation.claims import KeyClaims
 from ..evaluation.entries import SetBuilder
 from ..evaluation.outputs import scalars_of
 from ..evaluation.places import drawing_apart, write_apart
 from ..evaluation.routine import Metrics, Routine, Watcher
+from ..evaluation.score import add_score, read_score
 from ..evaluation.sets import (
     RESERVED_NAMES,
     EvalSet,
@@ -27,6 +29,7 @@ from ..evaluation.sets import (
 )
 from ..hooks.history import EvalHistoryHook
 from ..hooks.monitors import MonitorCheckHook
+from ..hooks.tasks import TasksHook
 from ..loading.view import LoaderView
 from ..seeding import preserve_generators
 from ..settings import Settings
@@ -52,7 +55,9 @@ class _OmniEvalLoop(SetsLoop, Watcher):
         compute_loss: bool = False,
         broadcast_bn_buffer: bool = True,
         collect_device: str | None = None,
+        score: Mapping[str, float] | None = None,
     ) -> None:
+        self.score = read_score(score)
         options = fp16, compute_loss, broadcast_bn_buffer, collect_device
         self._routine = Routine(self._stage, 'predict', *options)
         self.entries = entries = name_entries(sources, RESERVED_NAMES, source_order)
@@ -60,23 +65,23 @@ class _OmniEvalLoop(SetsLoop, Watcher):
             source = build_source(None, dataloader)
             built = build_evaluator(runner, evaluator)
         main = dict(dataloader=dataloader, evaluator=evaluator)
-        known = dataset_in_training(runner), source.dataset
-        builder = SetBuilder(runner, self._config_stage, main, entries, known)
+        builder = SetBuilder(runner, self._config_stage, main, entries, source.dataset)
         # Preserved, so that adding a set leaves the initial weights alone.
         with preserve_generators():
             self.sets = [EvalSet(runner, None, source, built)]
-            self.sets += [builder.build(name, entry) for name, entry in entries.items()]
+            self.sets += builder.build_others()
+            self._artists = Artists(runner, entries)
         self._routine.check(runner.model, self.sets)
         keep_order_in_dumps(runner, f'{self._stage}_cfg', list(entries))
         claims = KeyClaims()
         for eval_set in self.sets:
             claims.claim(title_of(eval_set.name), eval_set.key_families())
-        self._all_sets = _AllSets(
-            self.sets * (len(self._routine.branches(runner.model)) or 1)
-        )
+        branches = partial(self._routine.branches, runner.model)
+        self._all_sets = _AllSets([s for s in self.sets for _ in branches(s) or ['']])
         super().__init__(runner, self._all_sets, built, fp16)
         EvalHistoryHook.of(runner)
         MonitorCheckHook.join(runner)
+        TasksHook.join(runner)
 
     def run(self) -> Metrics:
         """Evaluate every set."""
@@ -92,6 +97,7 @@ class _OmniEvalLoop(SetsLoop, Watcher):
                 main.evaluator, other.evaluator, other.name or '', stage == 'test'
             )
         metrics = self._routine.run(runner.model, self.sets, watcher=self)
+        add_score(metrics, self.score)
         self._exempt_from_smoothing(metrics)
         runner.call_hook(f'after_{stage}_epoch', metrics=metrics)
         runner.call_hook(f'after_{stage}')
@@ -99,9 +105,12 @@ class _OmniEvalLoop(SetsLoop, Watcher):
 
     @contextmanager
     def watching(self, eval_set: EvalSet) -> Iterator[None]:
-        self._show(eval_set)
         try:
-            with drawing_apart(self.runner, eval_set.name):
+            with (
+                self._artists.drawing(eval_set.name) as self._drawing_hook,
+                drawing_apart(self.runner, eval_set.name),
+            ):
+                self._show(eval_set)
                 yield
         finally:
             self._show(self.sets[0])
@@ -118,9 +127,9 @@ class _OmniEvalLoop(SetsLoop, Watcher):
 
     def after_batch(self, batch: object, outputs: object) -> None:
         stage = f'after_{self._stage}_iter'
-        self.runner.call_hook(
-            stage, batch_idx=self._batch_idx, data_batch=batch, outputs=outputs
-        )
+        given = dict(batch_idx=self._batch_idx, data_batch=batch, outputs=outputs)
+        self.runner.call_hook(stage, **given)
+        getattr(self._drawing_hook, stage)(self.runner, **given)
         self._batch_idx += 1
 
     def _exempt_from_smoothing(self, metrics: Metrics) -> None:
@@ -166,6 +175,7 @@ class OmniValLoop(_OmniEvalLoop, ValLoop):
         compute_loss: Report each set's loss too, from a second forward pass.
         broadcast_bn_buffer: Use rank 0's BatchNorm statistics on every rank.
         collect_device: ``'cpu'`` or ``'gpu'``, in place of each metric's own choice.
+        score: A factor for some of the keys. Their weighted sum is added as ``score``.
     """
 
     _stage = _config_stage = 'val'
@@ -180,7 +190,7 @@ class OmniTestLoop(_OmniEvalLoop, TestLoop):
         dataloader: ``test_dataloader``, which is the main set.
         evaluator: ``test_evaluator``.
         fp16, sources, source_order, compute_loss, broadcast_bn_buffer,
-            collect_device: As for ``OmniValLoop``.
+            collect_device, score: As for ``OmniValLoop``.
     """
 
     _stage = _config_stage = 'test'

@@ -19,12 +19,14 @@ from ..compat.distributed import reducing_every_head
 from ..compat.loops import draw_as_stock_loop
 from ..compat.optim import accumulation
 from ..compat.runner import seeds_differ_by_rank, shared_seed
+from ..compat.toolboxes.models import unwrapped
 from ..context import using_source
 from ..errors import blame, check_count, check_keys
 from ..hashing import derive_key, hash_at
 from ..hooks.history import EvalHistoryHook
 from ..hooks.monitors import MonitorCheckHook
 from ..hooks.resume import ResumeHook
+from ..hooks.tasks import TasksHook
 from ..loading.training import TrainingFeed
 from ..loading.view import MainView
 from ..mixing import MIXES, Mix
@@ -38,10 +40,12 @@ from ..sources.config_files import read_for
 from ..sources.names import keep_order_in_dumps
 from ..sources.origins import origins_of
 from ..sources.recipes import Followers
+from ..sources.routes import Routed, routes_of
 from ..sources.training import build_main, build_sources, training_entries
 from .base import DEFAULT_MIX, BaseTrainLoop, loader_length
 from .log_lines import LogLines
 from .logs import TrainLogs, WeightLines
+from .steps import SourceSteps
 
 # Where in an iteration the generators are seeded. Its steps count up from 0.
 _MOMENTS = dict(
@@ -79,7 +83,9 @@ class _OmniTrainLoop(BaseTrainLoop):
         entries = training_entries(
             main_name, dataloader, sources, source_order, partial(read_for, runner)
         )
-        built = build_sources(entries, shared_seed(runner))
+        if isinstance(model := unwrapped(runner.model), Routed):
+            model.take_sources(list(entries))
+        built = build_sources(entries, shared_seed(runner), routes_of(model))
         self._plan = plan = Plan(built, built_mix, epoch_length)
         state = PlanState(plan, mix, strict_resume, source_order is not None)
         device = get_device() if device_prefetch else None
@@ -92,6 +98,7 @@ class _OmniTrainLoop(BaseTrainLoop):
         self._view = MainView(self._feed, length)
         super().__init__(runner, self._view, **stock_args)
         plan.bind(self.max_iters, shared_seed(runner))
+        self._learner = SourceSteps(runner, plan)
         keep_order_in_dumps(runner, 'train_cfg', list(plan.sources)[1:])
         self._resume = ResumeHook(runner, self._feed, length if self.by_epoch else None)
         self._weights_check = SameOnAllRanks('set_weights')
@@ -162,6 +169,7 @@ class _OmniTrainLoop(BaseTrainLoop):
         self._resume.join(runner)
         EvalHistoryHook.of(runner)
         MonitorCheckHook.join(runner)
+        TasksHook.join(runner)
         keep_order_in_dumps(runner, 'train_cfg', list(plan.sources)[1:])
         self._validates = runner.val_loop is not None
 
@@ -206,7 +214,7 @@ class _OmniTrainLoop(BaseTrainLoop):
         logs, window = [], self.steps // self._window
         for number, step in enumerate(itertools.chain([first], steps)):
             self._seed(number)
-            logs.append(combination.train(step, runner.model, runner.optim_wrapper))
+            logs.append(combination.train(step, self._learner, runner.optim_wrapper))
         names = feed.commit()
         if self.steps // self._window > window:
             self._weights_check.settle()
@@ -247,7 +255,7 @@ class OmniEpochTrainLoop(_OmniTrainLoop, EpochBasedTrainLoop):
         dataloader: ``train_dataloader``, which is the main source.
         max_epochs: The length of the run.
         sources: Further dataloader dicts, by name or as a list. Each may have
-            ``like``, ``labels`` and ``max_bad_samples``.
+            ``like``, ``labels``, ``loss_weight`` and ``max_bad_samples``.
         source_order: Their names, if not in the order of ``sources``.
         mix: A config from ``MIXES``. Defaults to ``RatioMix`` with all ones.
         main_name: The name of the main source.

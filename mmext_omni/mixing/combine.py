@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from mmengine.model import BaseModel
 from mmengine.optim import OptimWrapper, OptimWrapperDict
@@ -57,6 +57,12 @@ class StepLogs(NamedTuple):
     by_source: Sequence[tuple[str, LogVars | None]]
 
 
+class Learner(Protocol):
+    """A model, or what stands for one."""
+
+    def train_step(self, batch: object, /, optim_wrapper: object) -> Any: ...
+
+
 class Combination:
     """A step for each batch, and the base of the other ways."""
 
@@ -64,6 +70,8 @@ class Combination:
     joint = False
     #: Whether their samples are collated as one batch.
     collates_together = False
+    #: Whether each forward pass has the batch of one source.
+    keeps_sources_apart = True
 
     def __init__(self, mix: Mix, names: Sequence[str]) -> None:
         pass
@@ -79,7 +87,7 @@ class Combination:
         """The source and the batch that the model, and the hooks, are given first."""
         return step.sources[0], step.batches[0]
 
-    def train(self, step: Step, model: BaseModel, wrapper: OptimWrapper) -> StepLogs:
+    def train(self, step: Step, model: Learner, wrapper: OptimWrapper) -> StepLogs:
         """Train on ``step``."""
         source, batch = self.present(step)
         log_vars = _train_step(step, source, batch, model, wrapper)
@@ -87,21 +95,21 @@ class Combination:
 
 
 class _Concat(Combination):
-    joint = collates_together = True
+    joint, collates_together, keeps_sources_apart = True, True, False
 
     def present(self, step: Step) -> tuple[None, object]:
         return None, step.batches[0]
 
 
 class _Tuple(Combination):
-    joint = True
+    joint, keeps_sources_apart = True, False
 
     def present(self, step: Step) -> tuple[None, object]:
         return None, tuple(step.batches)
 
 
 class _Dict(Combination):
-    joint = True
+    joint, keeps_sources_apart = True, False
 
     def present(self, step: Step) -> tuple[None, object]:
         batches = dict(zip(step.sources, step.batches))
@@ -128,7 +136,7 @@ class _Sum(Combination):
                 "model's train_step."
             )
 
-    def train(self, step: Step, model: BaseModel, wrapper: OptimWrapper) -> StepLogs:
+    def train(self, step: Step, model: Learner, wrapper: OptimWrapper) -> StepLogs:
         plain: dict[str, Any] = {}
         by_source = []
         for number, (source, rows, batch) in enumerate(zip(*step), 1):
@@ -168,7 +176,7 @@ def detach(value: T) -> T | Tensor:
 
 
 def _train_step(
-    step: Step, source: str | None, batch: object, model: BaseModel, wrapper: object
+    step: Step, source: str | None, batch: object, model: Learner, wrapper: object
 ) -> LogVars | None:
     try:
         with using_source(source):

@@ -23,6 +23,7 @@ from ..sources.labelled import build_labelled_dataset
 from ..sources.like import LIKE
 from ..sources.origins import Origin, origins_of
 from ..sources.parse import MAIN, ROW_KEYS, inherit, is_dataloader_dict, parse_source
+from ..sources.routes import Routes
 from ..sources.sizes import count_pass
 from ..sources.source import IndexedSource
 from ..sources.training import build_sources, training_entries
@@ -77,7 +78,7 @@ def build_dry_plan(
             with blame(f'source {name!r}'):
                 size = sizes.get(name) if name in known else _ANY_SIZE
                 entries[name] = _for_planning(name, entry, dataloader, size, notes)
-        built = build_sources(entries, shared_seed(runner))
+        built = build_sources(entries, shared_seed(runner), Routes())
     unsized = {s.name: replace(s, rows=None, pass_length=None) for s in built}
     built = [s if s.name in known else unsized[s.name] for s in built]
     return Plan(built, built_mix, epoch_length), origins

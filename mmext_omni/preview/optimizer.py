@@ -19,6 +19,7 @@ from torch import nn
 
 from ..compat.optim import optimizers_of
 from ..errors import ConfigError, brief
+from ..models.tasks import spelled_out
 from ..settings import Settings, arguments, type_name
 from .toolbox import Toolbox
 
@@ -126,8 +127,9 @@ def _build_on_model(
     constructor = dict(type=settings.get('constructor', _DEFAULT_CONSTRUCTOR))
     toolbox.require(constructor, OPTIM_WRAPPER_CONSTRUCTORS)
     toolbox.require(cfg.model, MODELS)
-    model_cfg = toolbox.in_scope(_without_downloads(cfg.model))
+    model_cfg = toolbox.in_scope(cfg.model)
     with DefaultScope.overwrite_default_scope(model_cfg['_scope_']):
+        model_cfg = _without_downloads(spelled_out(model_cfg, toolbox.read_config))
         model = MODELS.build(type(cfg.model)(model_cfg))
         wrapper = build_optim_wrapper(model, type(cfg.optim_wrapper)(settings))
     return wrapper, {id(value): name for name, value in model.named_parameters()}

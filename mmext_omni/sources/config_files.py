@@ -42,8 +42,13 @@ def find_beside(cfg: Config, name: str) -> str:
     return find_config(beside if beside.is_file() else name)
 
 
+def read_beside(cfg: Config, name: str) -> Config:
+    """The config that ``cfg`` names, with its ``custom_imports``."""
+    return Config.fromfile(find_beside(cfg, name))
+
+
 def read_for(runner: Runner, name: str) -> Config:
-    """The config that a ``like`` of ``runner`` names, with its ``custom_imports``."""
+    """``read_beside`` the config of ``runner``, whose dumps must find it too."""
     path = find_beside(runner.cfg, name)
     if '::' not in name and not (os.path.isfile(name) and os.path.samefile(name, path)):
         # A dump lies in another folder, so it needs the way from the working one.

@@ -91,10 +91,15 @@ def read_renames(labels: object) -> dict[str, str | None] | None:
 
 
 class MainClasses:
-    """The classes that the model is trained in: those of main's dataset."""
+    """The classes that a task is trained in: those of its main source's dataset.
 
-    def __init__(self, dataset: object) -> None:
-        self._dataset, self._leaf = dataset, leaves(dataset)[0]
+    Args:
+        dataset: That dataset.
+        title: How messages speak of that source.
+    """
+
+    def __init__(self, dataset: object, title: str = 'main') -> None:
+        self._dataset, self._leaf, self._title = dataset, leaves(dataset)[0], title
         self.names = known.class_names(self._leaf)
 
     def match(self, subject: str, dataset: object, labels: object) -> LabelMap | None:
@@ -108,7 +113,7 @@ class MainClasses:
         if self.names is None or (names := lists[0]) is None:
             raise ConfigError(
                 f'labels={labels!r} needs class names, but the dataset of '
-                f'{"this one" if self.names else "main"} has none. Give it '
+                f'{"this one" if self.names else self._title} has none. Give it '
                 'metainfo=dict(classes=...). For keypoints, use a KeypointConverter.'
             )
         if any(other != names for other in lists):
@@ -125,15 +130,14 @@ class MainClasses:
         ignored = known.ignore_index(self._leaf) if pixels else None
         return LabelMap(Renumbering(table, tuple(self.names), ignored), tuple(names))
 
-    @staticmethod
     def _table(
-        main: Sequence[str | None], targets: Sequence[str | None]
+        self, main: Sequence[str | None], targets: Sequence[str | None]
     ) -> tuple[int, ...]:
         numbers = {name: label for label, name in enumerate(main)} | {None: DROPPED}
         if missing := [name for name in dict.fromkeys(targets) if name not in numbers]:
             raise ConfigError(
-                f'main has no class {_listed(missing)}. Rename or drop each, as in '
-                f'labels={{{missing[0]!r}: None}}. Main has {_listed(main)}.'
+                f'{self._title} has no class {_listed(missing)}. Rename or drop each, '
+                f'as in labels={{{missing[0]!r}: None}}. It has {_listed(main)}.'
             )
         if set(targets) == {None}:
             raise ConfigError('labels drops every class. Keep at least one.')
@@ -141,8 +145,8 @@ class MainClasses:
             return tuple(range(len(main)))
         if twice := [name for name in targets if main.count(name) > 1]:
             raise ConfigError(
-                f'main has several classes named {twice[0]!r}, so labels cannot go by '
-                'name. Give them distinct names in its metainfo.'
+                f'{self._title} has several classes named {twice[0]!r}, so labels '
+                'cannot go by name. Give them distinct names in its metainfo.'
             )
         return tuple(numbers[name] for name in targets)
 
@@ -157,7 +161,7 @@ class MainClasses:
                 rows = enumerate(itertools.zip_longest(own, main))
                 label, names = next((n, pair) for n, pair in rows if pair[0] != pair[1])
                 here, there = ('missing' if x is None else repr(x) for x in names)
-                difference = f'{kind} {label} is {here}; in main, {there}'
+                difference = f'{kind} {label} is {here}; in {self._title}, {there}'
                 log(f'In {subject}, {difference}. {choices}')
                 return
 

@@ -25,7 +25,7 @@ _NESTED = ('dataloader', 'dataset', 'datasets', 'metainfo')
 
 
 class Likes:
-    """Makes the copies among training sources. ``SetLikes`` does so among sets.
+    """Makes the copies among training sources. Subclasses do so among sets and tasks.
 
     Args:
         entries: By name, with main first.
@@ -40,7 +40,7 @@ class Likes:
 
     def resolve(self, entry: Any, asking: tuple[str, ...] = ()) -> Any:
         """``entry`` in full. ``asking`` are the entries that wait for it."""
-        if not isinstance(entry, Mapping) or 'like' not in entry or 'type' in entry:
+        if not isinstance(entry, Mapping) or not self._is_copy(entry):
             return entry
         own = {key: value for key, value in entry.items() if key != 'like'}
         own.pop('_delete_', None)  # which only a config file's base could mean
@@ -57,7 +57,7 @@ class Likes:
             with blame(f'like={name!r}'):
                 cfg = self._read_config(name)
                 scope = cfg.get('default_scope') or 'mmengine'
-                return _with_own_classes({**self._from_file(cfg), '_scope_': scope})
+                return _with_own_classes({'_scope_': scope, **self._from_file(cfg)})
         main = next(iter(self._entries))
         name = main if name == 'main' and name not in self._entries else str(name)
         with blame('like names neither an entry nor a config file'):
@@ -67,6 +67,9 @@ class Likes:
             raise ConfigError(f"like goes round: {circle}. Start one from 'main'.")
         copy = self._to_copy(self.resolve(self._entries[name], (*asking, name)))
         return copy if name == main else _with_own_classes(copy)
+
+    def _is_copy(self, entry: Settings) -> bool:
+        return 'like' in entry and 'type' not in entry  # which calls a function
 
     def _from_file(self, cfg: Config) -> Settings:
         return self._to_copy(loader_of(cfg, 'train'))

@@ -8,7 +8,7 @@ from typing import Any
 from mmengine.runner import Runner
 
 from ..errors import ConfigError, blame, check_keys
-from ..settings import arguments
+from ..settings import Settings, arguments
 from .config_files import dump_again
 
 
@@ -36,6 +36,12 @@ def name_entries(
     for name in named:
         check_name(name, reserved)
     return named
+
+
+def source_names(train_cfg: Settings) -> list[str]:
+    """Those of the sources that a train loop would have, main first."""
+    others = name_entries(train_cfg.get('sources'), {}, train_cfg.get('source_order'))
+    return [train_cfg.get('main_name', 'main'), *others]
 
 
 def check_name(name: object, reserved: Mapping[str, str]) -> None:

@@ -13,13 +13,18 @@ from mmengine.registry import DefaultScope
 from mmengine.runner import Runner
 from torch.utils.data import DataLoader, IterableDataset
 
-from ..compat.dataloader import WORKER_KEYS, stop_persistent_workers, usable_options
-from ..errors import ConfigError, check_count, check_keys
+from ..compat.dataloader import (
+    WORKER_KEYS,
+    parts_of,
+    stop_persistent_workers,
+    usable_options,
+)
+from ..errors import ConfigError, check_count, check_keys, is_number
 from ..settings import DIRECTIVES, Settings, arguments
 from .checks import check_not_empty, refuse_any
 from .labelled import build_labelled_dataset
 from .like import LIKE
-from .parts import build_function, ready_loader
+from .parts import build_function, has_loss_weight, ready_loader
 from .source import IndexedSource, IterableSource, Source, SourceLoader
 
 _ORDER_KEYS = ('sampler', 'batch_sampler', 'num_batch_per_epoch')
@@ -77,10 +82,26 @@ def parse_source(
         seed: For its sampler and its samples.
         main: The dict, or the loader, that it inherits from.
     """
-    if not is_dataloader_dict(entry):
-        return _from_loader(name, ready_loader(entry), use, seed)
+    weight = 1
+    if use.trains and has_loss_weight(entry):
+        weight = (entry := dict(entry)).pop('loss_weight')
+        if not is_number(weight) or weight < 0:
+            raise ConfigError(f'loss_weight must be 0 or more, but is {weight!r}.')
+    if is_dataloader_dict(entry):
+        source = _from_dict(name, entry, use, seed, main)
+    else:
+        source = _from_loader(name, ready_loader(entry), use, seed)
+    return replace(source, loss_weight=weight)
+
+
+def _from_dict(name: str, entry: Settings, use: Use, seed: int, main: object) -> Source:
     cfg = inherit(entry, main, use.inherits)
     _check(cfg, use)
+    if _batches_itself(main) and not {'batch_size', 'batch_sampler'} & set(cfg):
+        raise ConfigError(
+            'the main loader has batch_size=None, and so none to pass on. Set '
+            'batch_size here: a number, or None if this one batches itself too.'
+        )
     scope = cfg.get('_scope_')
     with DefaultScope.overwrite_default_scope(scope):
         cfg['dataset'] = build_labelled_dataset(cfg)
@@ -115,9 +136,17 @@ def parse_source(
     )
 
 
+def _batches_itself(cfg: object) -> bool:
+    if not isinstance(cfg, Mapping) or any(map(cfg.get, _ORDER_KEYS)):
+        return False
+    return cfg.get('batch_size', 1) is None
+
+
 def _check(cfg: Settings, use: Use) -> None:
     known = (*_KEYS, *_BESIDE_KEYS[:2]) if use.inherits else _KEYS
-    check_keys('key', [key for key in cfg if key != LIKE], known)
+    check_keys(
+        'key', [k for k in cfg if k != LIKE], (*known, *['loss_weight'] * use.trains)
+    )
     if 'like' in cfg:
         raise ConfigError("like belongs beside a set's dataloader, not inside it.")
     if cfg.get('dataset') is None:
@@ -177,12 +206,21 @@ def _from_loader(name: str, loader: Any, use: Use, seed: int) -> Source:
     elif type(loader) is DataLoader and _has_rows(loader):
         source = IndexedSource(name, loader, seed)
     else:
-        return Source(name, loader, seed)
+        is_plain = type(loader) is DataLoader
+        return Source(
+            name, _undropping(loader) if is_plain and use.scored else loader, seed
+        )
+    if isinstance(source, IterableSource) and use.scored:
+        source = replace(source, loader=_undropping(loader))
     if isinstance(source, IndexedSource) and not use.has_workers:
         return Source(name, loader, seed)  # it keeps the workers that it was given
     stop_persistent_workers(loader)  # ours take over
     source = replace(source, name=name, seed=seed, ranks=get_dist_info())
     return replace(source, max_bad_samples=0) if use.scored else source.afresh(seed)
+
+
+def _undropping(stream: DataLoader) -> DataLoader:
+    return parts_of(stream, drop_last=False) if stream.drop_last else stream
 
 
 def _has_rows(loader: DataLoader) -> bool:

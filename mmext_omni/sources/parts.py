@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any
@@ -49,3 +50,11 @@ def ready_loader(entry: object) -> Iterable[Any]:
             'loader.'
         )
     return loader
+
+
+def has_loss_weight(entry: object) -> bool:
+    """Whether a source has that key, and not for its loader's function."""
+    if not isinstance(entry, Mapping) or 'loss_weight' not in entry:
+        return False
+    function = build_function(dict(type=entry['type'])) if 'type' in entry else None
+    return not function or 'loss_weight' not in inspect.signature(function).parameters

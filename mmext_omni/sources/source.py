@@ -30,6 +30,8 @@ class Source:
     rows: int | None = None
     pass_length: int | None = None
     max_bad_samples: int = 0
+    #: A factor for its loss.
+    loss_weight: float = 1
     #: Gives a training sample main's labels.
     labels: Callable[[object], Any] | None = None
 
@@ -60,6 +62,8 @@ class IterableSource(Source):
 
     #: Seeds each sample. With ``None``, the global generators do.
     sample_seed: int | None = None
+    #: Whether each worker and rank has random numbers of its own.
+    shards_differ: bool = True
     #: The ranks among which ``worker_shard`` divides it.
     shards: Ranks = field(default_factory=get_dist_info)
 

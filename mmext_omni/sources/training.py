@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -20,6 +20,7 @@ from .labels import MainClasses
 from .like import LIKE, Likes
 from .names import check_name, name_entries
 from .parse import BESIDE_MAIN, MAIN, is_dataloader_dict, parse_source
+from .routes import Routes
 from .sizes import measure
 from .source import IndexedSource, Source, row_sampler
 
@@ -54,30 +55,48 @@ def build_main(name: str, entry: object, run_seed: int) -> Source:
         return measure(parse_source(name, entry, MAIN, run_seed))
 
 
-def build_sources(entries: Mapping[str, Any], run_seed: int) -> list[Source]:
+def build_sources(
+    entries: Mapping[str, Any], run_seed: int, routes: Routes
+) -> list[Source]:
     """The sources of ``entries``, of which the first is main."""
     (main_name, main_entry), *others = entries.items()
-    sources = [main := build_main(main_name, main_entry, run_seed)]
-    classes = cache(lambda: MainClasses(main.dataset))  # which may read a large file
+    sources = {main_name: (main := build_main(main_name, main_entry, run_seed))}
     unused = []
     for name, entry in others:
         # Preserved, so that adding a source leaves the initial weights alone.
         with blame(subject := f'source {name!r}'), preserve_generators():
+            routes.check_entry(name, entry)
             seed = seed_beside_main(run_seed, name)
             settings = entry if is_dataloader_dict(entry) else {}
             if settings.get('batch_size', 1) is None and not entry.get('batch_sampler'):
                 seed = run_seed  # it is a stream, whose sampler has always had this one
             source = parse_source(name, entry, BESIDE_MAIN, seed, main_entry)
             check_copied_classes(subject, settings, source.dataset)
-            labels = classes().match(subject, source.dataset, settings.get('labels'))
-            source = replace(source, labels=labels)
             if isinstance(source, IndexedSource):
                 source = replace(source, fills=_must_fill(settings, source, main))
                 unused += [f'{key} of {name!r}' for key in WORKER_KEYS if key in entry]
-            sources.append(measure(source))
+            sources[name] = measure(source)
     if unused:
         log(f'Unused, as train_dataloader sets up the one pool: {", ".join(unused)}.')
-    return sources
+    return [main, *_with_labels(sources, dict(others), routes)]
+
+
+def _with_labels(
+    sources: Mapping[str, Source], entries: Mapping[str, Any], routes: Routes
+) -> Iterator[Source]:
+    """Those of ``entries``, each in the classes of its task's main source."""
+
+    @cache  # since it may read a large file
+    def classes_of(lead: str) -> MainClasses:
+        is_main = lead == next(iter(sources))
+        return MainClasses(sources[lead].dataset, 'main' if is_main else repr(lead))
+
+    for name, entry in entries.items():
+        source, lead = sources[name], routes.lead(routes.task_of(name), sources)
+        labels = entry.get('labels') if is_dataloader_dict(entry) else None
+        with blame(subject := f'source {name!r}'), preserve_generators():
+            mapped = classes_of(lead).match(subject, source.dataset, labels)
+        yield replace(source, labels=mapped)
 
 
 def _must_fill(entry: Settings, source: Source, main: Source) -> bool:

@@ -8,7 +8,7 @@ from mmengine.runner import Runner
 
 from mmext_omni.demo import __main__ as demo
 
-from ..toys import ROOT
+from ..toys import ROOT, weights
 
 pytestmark = pytest.mark.slow
 
@@ -50,3 +50,12 @@ def test_the_demo_reports_both_datasets_before_and_after(capsys, monkeypatch):
     assert all(
         Path(path).exists() for path in re.findall(r'(?:log|checkpoint) +(.+)', report)
     )
+
+
+def test_the_two_task_config_resumes_a_model_with_a_head_per_source():
+    short = {'train_cfg.max_iters': 20, 'default_hooks.checkpoint.max_keep_ckpts': -1}
+    short['default_hooks.checkpoint.interval'] = 10
+    heads = dict(_delete_=True, type='DigitClassifier', heads=dict(main=10, mnist=2))
+    whole = trained('two_tasks.py', model=heads, **short)
+    resumed = trained('two_tasks.py', resume=True, load_from='out/iter_10.pth', **short)
+    assert list(weights(resumed).values()) == list(weights(whole).values())

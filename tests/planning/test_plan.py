@@ -9,6 +9,7 @@ from mmext_omni import MIXES
 from mmext_omni.planning.plan import Plan
 from mmext_omni.planning.state import PlanState
 from mmext_omni.planning.summary import SourceSummary, format_table
+from mmext_omni.sources.routes import Routes
 from mmext_omni.sources.training import build_sources
 
 from ..toys import loader, source
@@ -26,7 +27,7 @@ SAMPLER = st.sampled_from(['DefaultSampler', 'InfiniteSampler', 'OmniSampler'])
 
 def make_plan(mix, sampler):
     entries = dict(main=loader(5, sampler=dict(type=sampler)), web=source(7, 'web'))
-    plan = Plan(build_sources(entries, 0), MIXES.build(mix))
+    plan = Plan(build_sources(entries, 0, Routes()), MIXES.build(mix))
     plan.bind(LENGTH, 0)
     return plan, PlanState(plan, mix, strict=True, order_is_stated=False)
 

@@ -1,7 +1,8 @@
-"""What the toolboxes' models keep outside their ``state_dict``."""
+"""The ways of the toolboxes' models, and of the hooks that look into them."""
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -14,6 +15,9 @@ from torch import nn
 from . import is_a
 
 _RESIZERS = ('mmdet.BatchSyncRandomResize', 'mmpose.BatchSyncRandomResize')
+_CLASS_CHECKS = ('mmdet.NumClassCheckHook', 'mmpretrain.ClassNumCheckHook')
+#: Where the data preprocessors note that they reverse the order of the channels.
+_REVERSALS = ('_channel_conversion', 'channel_conversion', 'to_rgb')
 
 
 def unwrapped(model: nn.Module) -> Any:
@@ -62,3 +66,26 @@ def predicting_on(model: nn.Module, branch: str) -> Iterator[None]:
         yield
     finally:
         settings['predict_on'] = former
+
+
+def normalisation_of(preprocessor: nn.Module) -> dict[str, object]:
+    """What a data preprocessor does to the values of an image."""
+    facts: dict[str, object] = {}
+    for key in ('mean', 'std'):
+        values = dict(preprocessor.named_buffers()).get(key)
+        numbers = () if values is None else values.flatten().tolist()
+        facts[key] = [round(number, 3) for number in numbers] or None
+    facts['bgr_to_rgb'] = any(getattr(preprocessor, key, False) for key in _REVERSALS)
+    return facts
+
+
+def check_classes_only_of(model: nn.Module, hook: Any) -> None:
+    """Keep a class-number check, if ``hook`` is one, from the other tasks' heads."""
+
+    def check_head(runner: Runner, *args: object) -> None:
+        twin = copy.copy(runner)
+        twin.model = model
+        type(hook)._check_head(hook, twin, *args)
+
+    if is_a(hook, *_CLASS_CHECKS):
+        hook._check_head = check_head

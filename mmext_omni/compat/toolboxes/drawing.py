@@ -1,0 +1,84 @@
+"""Each toolbox's visualizer, and the hook through which it draws predictions."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from mmengine.config import Config
+from mmengine.hooks import Hook
+from mmengine.registry import HOOKS, VISUALIZERS, DefaultScope
+from mmengine.visualization import Visualizer
+
+from ...errors import ConfigError
+from ...settings import Settings, arguments
+from . import is_a
+
+
+class _Ways(NamedTuple):
+    visualizer: str
+    hook: str
+    #: The hook's argument, and attribute, that switches it on.
+    switch: str
+
+
+_WAYS = dict(
+    mmdet=_Ways('DetLocalVisualizer', 'DetVisualizationHook', 'draw'),
+    mmseg=_Ways('SegLocalVisualizer', 'SegVisualizationHook', 'draw'),
+    mmpose=_Ways('PoseLocalVisualizer', 'PoseVisualizationHook', 'enable'),
+    mmpretrain=_Ways('UniversalVisualizer', 'VisualizationHook', 'enable'),
+)
+
+
+def drawing_config(scope: str | None) -> dict[str, Any]:
+    """What the default runtime of a toolbox's configs says about drawing."""
+    if (ways := _WAYS.get(scope or '')) is None:
+        return {}
+    backends = [dict(type='LocalVisBackend')]
+    return dict(
+        visualizer=dict(type=ways.visualizer, name='visualizer', vis_backends=backends),
+        default_hooks=dict(visualization=dict(type=ways.hook)),
+    )
+
+
+def is_drawing(hook: Hook) -> bool:
+    """Whether it is a toolbox's visualization hook, and is switched on."""
+    return any(
+        is_a(hook, f'{scope}.{ways.hook}') and getattr(hook, ways.switch)
+        for scope, ways in _WAYS.items()
+    )
+
+
+def build_visualizer(
+    cfg: Config | Settings, scope: str | None, main: Visualizer
+) -> Any:
+    """A config's, which writes to the backends of ``main`` and is never the current."""
+    settings = arguments(cfg.get('visualizer') or dict(type=Visualizer))
+    with VISUALIZERS.switch_scope_and_registry(scope) as registry:
+        kind = settings.pop('type')
+        if isinstance(kind, str):
+            kind = registry.get(kind)
+        if kind is None:
+            raise ConfigError(f'{cfg["visualizer"]["type"]} is not known in {scope}.')
+        visualizer = kind(
+            **{**settings, 'name': main.instance_name, 'vis_backends': None}
+        )
+    visualizer._vis_backends = main._vis_backends
+    return visualizer
+
+
+def build_drawing_hook(
+    cfg: Config | Settings, scope: str | None, visualizer: Visualizer, main: Any
+) -> Hook:
+    """A config's, on ``visualizer``. It draws, and shows, if the hook ``main`` does."""
+    settings = (cfg.get('default_hooks') or {}).get('visualization')
+    if not settings or (ways := _WAYS.get(scope or '')) is None:
+        return Hook()
+    settings = dict(settings)
+    if main is not None:
+        settings.update({ways.switch: True, 'show': main.show})
+    if not settings.get(ways.switch):
+        return Hook()
+    with DefaultScope.overwrite_default_scope(scope):
+        hook = HOOKS.build(settings)
+    hook._visualizer = visualizer
+    return hook

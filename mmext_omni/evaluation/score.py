@@ -1,0 +1,38 @@
+"""One number for all sets, by which to choose the best checkpoint."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from ..errors import ConfigError, blame, check_keys, is_number
+from ..settings import arguments
+from .outputs import scalars_of
+
+SCORE = 'score'
+
+
+def read_score(score: object) -> dict[str, float]:
+    """The factor of each key in a loop's ``score``."""
+    if score is None:
+        return {}
+    factors = arguments(score) if isinstance(score, Mapping) else {}
+    is_valid = (isinstance(k, str) and is_number(v) for k, v in factors.items())
+    if not factors or not all(is_valid):
+        raise ConfigError(
+            f'score is {score!r}. Give a number for each metric, as in '
+            "score={'coco/bbox_mAP': 100, 'seg/mIoU': 1}."
+        )
+    return factors
+
+
+def add_score(metrics: dict[str, Any], factors: Mapping[str, float]) -> None:
+    """Put the weighted sum among ``metrics``, if there are any ``factors``."""
+    if not factors:
+        return
+    numbers = scalars_of(metrics)
+    with blame(SCORE):
+        check_keys('metric', factors, numbers)
+        if SCORE in metrics:
+            raise ConfigError('a metric reports this key too. Give it a prefix.')
+    metrics[SCORE] = sum(factor * numbers[key] for key, factor in factors.items())

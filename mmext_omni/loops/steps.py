@@ -1,0 +1,72 @@
+"""What surrounds one source's forward and backward pass."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+from mmengine.runner import Runner
+from torch import Tensor
+
+from ..compat.optim import optimizers_of
+from ..compat.patching import overriding
+from ..compat.toolboxes.models import unwrapped
+from ..context import current_source
+from ..errors import ConfigError
+from ..planning.plan import Plan
+from ..sources.routes import Routed, serving
+
+
+class SourceSteps:
+    """Stands for the model before a ``Combination``."""
+
+    def __init__(self, runner: Runner, plan: Plan) -> None:
+        self._runner = runner
+        sources = plan.sources.values()
+        self._weights = {s.name: s.loss_weight for s in sources if s.loss_weight != 1}
+        #: Those whose weight has not reached a backward pass yet.
+        self._unused = set(self._weights)
+        if not plan.combination.keeps_sources_apart:
+            self._refuse(plan.mix.combine)
+
+    def _refuse(self, combine: str | None) -> None:
+        model = unwrapped(self._runner.model)
+        needs = [f'loss_weight of source {name!r}' for name in self._weights]
+        if isinstance(model, Routed) and model.tells_sources_apart:
+            needs.append('OmniModel')
+        if needs:
+            raise ConfigError(
+                f'{needs[0]} needs each forward pass to have one source, but combine='
+                f"{combine!r} gives it several. Use mix=dict(type='JointMix', "
+                "combine='sum'), RatioMix or WeightedMix."
+            )
+
+    def train_step(self, batch: object, optim_wrapper: object) -> Any:
+        """The model's. It is served for the backward pass too, which may recompute."""
+        model, source = self._runner.model, current_source()
+        with serving(model, source), self._weighting(source):
+            return model.train_step(batch, optim_wrapper=optim_wrapper)
+
+    @contextmanager
+    def _weighting(self, source: str | None) -> Iterator[None]:
+        """Scale what is differentiated, so that the logged losses stay as they are."""
+        with ExitStack() as stack:
+            if source in self._weights:
+                for wrapper in optimizers_of(self._runner.optim_wrapper).values():
+                    weighted = partial(self._backward, source, wrapper.backward)
+                    stack.enter_context(overriding(wrapper, 'backward', weighted))
+            yield
+        if source in self._unused:
+            raise ConfigError(
+                f'loss_weight of source {source!r} has no effect, since train_step '
+                "calls neither the optimizer wrapper's update_params nor its backward. "
+                'Let it, or weight the loss in the model.'
+            )
+
+    def _backward(
+        self, source: str, backward: Callable[..., None], loss: Tensor, **kwargs: object
+    ) -> None:
+        self._unused.discard(source)
+        backward(loss * self._weights[source], **kwargs)

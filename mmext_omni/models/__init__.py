@@ -1,0 +1,5 @@
+"""A model of several tasks, and the export of each as a plain one."""
+
+from .omni import OmniModel
+
+__all__ = ['OmniModel']

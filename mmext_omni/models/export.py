@@ -1,0 +1,150 @@
+"""Writes one task of a run as a plain model, which needs only its toolbox."""
+
+from __future__ import annotations
+
+import copy
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from mmengine.config import Config
+from mmengine.registry import MODELS, DefaultScope
+from mmengine.runner import CheckpointLoader
+
+from ..errors import CheckpointError, ConfigError, blame, check_choice
+from ..files import replacing
+from ..settings import Settings
+from ..sources.config_files import read_beside
+from ..sources.names import source_names
+from ..sources.routes import Routes
+from .differences import listed, setting_differences, shape_differences
+from .omni import OmniModel
+from .plain_config import plain_config
+from .plain_sets import PlainSets
+from .tasks import is_omni_model, model_config, scope_of, spelled_out
+from .weights import State, weights_in
+
+#: Under this key a checkpoint's ``meta`` has the metainfo of each task's main source.
+METAINFO_KEY = 'dataset_meta_by_task'
+
+
+def export(
+    cfg: Config, checkpoint: str, out: Path, task: str | None, source: str | None
+) -> list[str]:
+    """Write ``config.py`` and ``model.pth`` into ``out``, and say what they hold.
+
+    Args:
+        cfg: The run's config.
+        checkpoint: A path or a URL.
+        out: A folder.
+        task: By default that of ``source``, or else the main one.
+        source: The source, or set, whose statistics and test data to take.
+    """
+    files = out / 'config.py', out / 'model.pth'
+    if taken := [str(path) for path in files if os.path.lexists(path)]:
+        raise ConfigError(f'{taken[0]} exists. Remove it, or choose another folder.')
+    with DefaultScope.overwrite_default_scope(cfg.get('default_scope') or 'mmengine'):
+        model, entries = _build(cfg)
+        sets = PlainSets(cfg, model.routes)
+        task, source = _choose(model.routes, sets, task, source)
+        stored = CheckpointLoader.load_checkpoint(checkpoint, map_location='cpu')
+        weights = _weights_of(model, source, weights_in(stored), checkpoint)
+        with blame(f'task {task!r}'):
+            plain = _plain_model(model, entries, task, source)
+            loaders, notes = sets.settings_for(task, source)
+            config = plain_config(cfg, model.routes, task, dict(loaders, model=plain))
+    meta = _meta(stored.get('meta', {}), task, task == model.routes.main)
+    out.mkdir(parents=True, exist_ok=True)
+    with replacing(files[0]) as config_draft, replacing(files[1]) as model_draft:
+        config_draft.write_text(text := config.pretty_text, encoding='utf-8')
+        torch.save(dict(meta=dict(meta, cfg=text), state_dict=weights), model_draft)
+    if imports := config.get('custom_imports'):
+        notes.append(f'It still imports {", ".join(imports["imports"])}.')
+    kind = 'EMA weights' if 'ema_state_dict' in stored else 'weights'
+    return [f'Wrote {files[0]} and {files[1]}: the {kind} of task {task!r}.', *notes]
+
+
+def _build(cfg: Config) -> tuple[OmniModel, Settings]:
+    if not (settings := cfg.get('model')):
+        raise ConfigError(f'{cfg.filename} has no model. Is it a complete config?')
+    if not is_omni_model(settings):
+        settings = dict(type=OmniModel, tasks=dict(main=settings))
+    settings = {'data_preprocessor': cfg.get('data_preprocessor'), **settings}
+    settings = spelled_out(settings, lambda name: read_beside(cfg, name))
+    model = MODELS.build(dict(settings))
+    if cfg.get('train_cfg'):
+        model.routes = replace(model.routes, sources=source_names(cfg.train_cfg))
+    return model, settings['tasks']
+
+
+def _choose(
+    routes: Routes, sets: PlainSets, task: str | None, source: str | None
+) -> tuple[str, str | None]:
+    check_choice('the task', task := task or routes.task_of(source), routes.tasks)
+    names = dict.fromkeys([*routes.sources, *sets.names, task])
+    if source is None:
+        return task, routes.lead(task, routes.sources) or routes.lead(task, names)
+    own = [name for name in names if routes.task_of(name) == task]
+    check_choice(f'the source of task {task!r}', source, own)
+    return task, source
+
+
+def _weights_of(model: OmniModel, source: str | None, state: State, path: str) -> State:
+    """From a checkpoint's ``state_dict``, which is where an EMA saves its own."""
+    try:
+        missing, unexpected = model.load_state_dict(state, strict=False)
+    except CheckpointError:
+        raise
+    except RuntimeError as error:
+        misfit = str(error).splitlines()[1].strip()
+        raise CheckpointError(f'{path} is not of this config: {misfit}') from error
+    own, every = model.model_for(source), model.state_dict(keep_vars=True)
+    needed = set(map(id, own.state_dict(keep_vars=True).values()))
+    misfits = [f'it lacks {key}' for key in missing if id(every.get(key)) in needed]
+    if misfits := misfits + [f'the model lacks {key}' for key in unexpected]:
+        raise CheckpointError(f'{path} is not of this config: {listed(misfits)}.')
+    with model.serving(source):
+        return copy.deepcopy(own.state_dict())
+
+
+def _plain_model(
+    model: OmniModel, entries: Settings, task: str, source: str | None
+) -> Settings:
+    """The task's config, with the main task's at the paths that it has borrowed."""
+    own, mains = entries[task], entries[model.routes.main]
+    config = model_config(own)
+    if not (paths := model.borrowed_by(task)):
+        return config
+    config.pop('pretrained', None)  # which named the weights of the module given up
+    for path in paths:
+        *parents, name = path.split('.')
+        holder, theirs = _at(config, parents), _at(mains, [*parents, name])
+        if _at(holder, [name]) and theirs:
+            is_foreign = scope_of(mains) != scope_of(own)
+            holder[name] = dict(_scope_=scope_of(mains)) if is_foreign else {}
+            holder[name].update(theirs)
+    with DefaultScope.overwrite_default_scope(scope_of(own)):
+        rebuilt = MODELS.build(copy.deepcopy(config))
+    for path in paths:
+        pair = rebuilt.get_submodule(path), model.model_for(source).get_submodule(path)
+        if differences := shape_differences(*pair) or setting_differences(*pair):
+            raise ConfigError(
+                f"it ran on the main task's {path}, which has no config of its own to "
+                f'copy, and differs: {listed(differences)}. Configure both alike.'
+            )
+    return config
+
+
+def _at(config: object, keys: list[str]) -> Any:
+    for key in keys:
+        config = config.get(key) if isinstance(config, dict) else None
+    return config if isinstance(config, dict) else None
+
+
+def _meta(stored: Settings, task: str, is_main: bool) -> dict[str, Any]:
+    meta = {key: stored[key] for key in ('epoch', 'iter', 'seed') if key in stored}
+    by_task = stored.get(METAINFO_KEY, {})
+    metainfo = stored.get('dataset_meta') if is_main else by_task.get(task)
+    return dict(meta, dataset_meta=dict(metainfo)) if metainfo else meta

@@ -1,0 +1,243 @@
+"""``OmniModel``: hands each batch to the model of its task."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from mmengine.config import Config
+from mmengine.model import BaseModel
+from mmengine.optim import OptimWrapper
+from mmengine.registry import MODELS, DefaultScope
+from mmengine.runner import Runner
+
+from ..compat.distributed import expect_unused_parameters
+from ..compat.modules import Outline, module_dict
+from ..compat.runner import runner_building_model
+from ..context import current_source
+from ..errors import ConfigError, blame, check_choice, check_keys
+from ..settings import Settings, arguments
+from ..sources.config_files import dump_again, read_beside, read_for
+from ..sources.names import source_names
+from ..sources.routes import Routed, Routes
+from .norms import OwnNorms
+from .sharing import Sharing
+from .starting import StartingWeights
+from .tasks import (
+    OTHER_ARGUMENTS,
+    build_task,
+    is_omni_model,
+    read_tasks,
+    scope_of,
+)
+from .weights import State
+
+
+@MODELS.register_module()
+class OmniModel(Outline, Routed, BaseModel):
+    """Several whole models, from any toolboxes, that share some of their modules.
+
+    It has the main task's attributes and parameter names. The other tasks' own
+    parameters are under ``tasks.NAME``.
+
+    Args:
+        tasks: Models by name. Each is a config, which may have ``like`` and
+            ``load_from``, or a built model.
+        shared: Attribute paths. The main task's module serves every task that has one.
+        routes: The task of each source or set that does not go to the task of its own
+            name, or else to the main one.
+        separate_norm: Sources that keep their own BatchNorm statistics.
+        main_task: By default the task named ``'main'``, or else the first.
+        data_preprocessor: For the tasks of the main one's toolbox that are written out
+            without one. The Runner passes the config's.
+        **changes: Merged over the main task's config.
+    """
+
+    _models: Mapping[str, BaseModel]
+    _sharing: Sharing
+    _norms: dict[str, OwnNorms]
+    _is_serving: bool
+    _weights: StartingWeights
+
+    def __init__(
+        self,
+        tasks: Settings,
+        shared: Sequence[str] = (),
+        routes: Mapping[str, str] | None = None,
+        separate_norm: Sequence[str] = (),
+        main_task: str | None = None,
+        data_preprocessor: object = None,
+        **changes: object,
+    ) -> None:
+        runner = runner_building_model()
+        with blame('OmniModel'):
+            _refuse_misspelt(changes)
+            read = (
+                partial(read_for, runner) if runner else partial(read_beside, Config())
+            )
+            entries = read_tasks(read, tasks, main_task, data_preprocessor, **changes)
+            self._assemble(entries, _names('shared', shared), routes)
+            self._separate(_names('separate_norm', separate_norm))
+        parts = self.routes.tasks, self._models, self._sharing, self._norms
+        self.keep(_weights=StartingWeights(self, *parts))
+        if runner is not None:
+            self._prepare(runner)
+
+    def _assemble(self, entries: Settings, shared: list[str], routes: object) -> None:
+        if not isinstance(routes, (Mapping, type(None))):
+            raise ConfigError(f'routes is {routes!r}. Give dict(SOURCE=TASK).')
+        given, (main, *others) = arguments(routes or {}), entries
+        for name, task in given.items():
+            check_choice(f'the task in the route of {name!r}', task, entries)
+        built = {name: build_task(name, e, name == main) for name, e in entries.items()}
+        models = {name: model for name, (_, model) in built.items()}
+        sharing = Sharing(models, shared)
+        Outline.__init__(self, models[main])
+        tasks = {name: task for name, (task, _) in built.items()}
+        self.keep(
+            routes=Routes(tasks, given, ['main', *others, *given]),
+            _models=models,
+            _sharing=sharing,
+            _norms={},
+            _is_serving=False,
+        )
+        self._attach(
+            'tasks', {n: Outline(models[n], sharing.borrowed[n]) for n in others}
+        )
+
+    def _separate(self, sources: list[str]) -> None:
+        for source in sources:
+            task = self.routes.task_of(source)
+            # No other source reaches the modules of a task that has only its namesake.
+            is_alone = (
+                task != self.routes.main and task not in self.routes.given.values()
+            )
+            within = self._sharing.borrowed[task] if is_alone else ['']
+            with blame(f'separate_norm names {source!r}'):
+                self._norms[source] = OwnNorms(self._models[task], within)
+        self.routes = replace(self.routes, sources=[*self.routes.sources, *sources])
+        self._attach('norms', {n: self._norms[n].layers for n in sorted(sources)})
+
+    def _attach(self, name: str, modules: Settings) -> None:
+        if modules and hasattr(self.origin, name):
+            raise ConfigError(
+                f'the main task has an attribute {name!r}, a name that is needed here. '
+                'Rename it, or make another task the main one.'
+            )
+        if modules:
+            self.add_module(name, module_dict(modules))
+
+    def _prepare(self, runner: Runner) -> None:
+        """Before the Runner wraps this model, and dumps its config."""
+        cfg, tasks = runner.cfg, self.routes.tasks
+        if len(tasks) > 1 and runner.distributed:
+            expect_unused_parameters(cfg)
+        if cfg.get('train_cfg'):  # which a test needs too, to choose statistics
+            self.routes = replace(self.routes, sources=source_names(cfg.train_cfg))
+        sorted_main = 'main' if 'main' in tasks else min(tasks)
+        if is_omni_model(cfg.get('model')) and sorted_main != self.routes.main:
+            cfg.model['main_task'] = self.routes.main
+            dump_again(runner)
+
+    def take_sources(self, names: Sequence[str]) -> None:
+        routes = self.routes = replace(self.routes, sources=list(names))
+        if (task := routes.task_of(names[0])) != routes.main:
+            raise ConfigError(
+                f'train_dataloader, named {names[0]!r}, would feed task {task!r}, and '
+                f'not the main task {routes.main!r}. Set main_task={task!r}.'
+            )
+        for task in routes.tasks:
+            if routes.lead(task, names) is None:
+                raise ConfigError(
+                    f'no source feeds task {task!r}. Add a source named {task!r} to '
+                    'train_cfg.sources, or send one there with routes=dict(SOURCE='
+                    f'{task!r}). The sources are {", ".join(map(repr, names))}.'
+                )
+        with blame('separate_norm'):
+            check_keys('source', self._norms, names)
+
+    @property
+    def tells_sources_apart(self) -> bool:
+        return len(self._models) > 1 or bool(self._norms)
+
+    def borrowed_by(self, task: str) -> Sequence[str]:
+        """The paths at which a task has the main task's modules."""
+        return self._sharing.borrowed[task]
+
+    def model_for(self, name: str | None) -> Any:
+        return self._models[self.routes.task_of(name)]
+
+    @contextmanager
+    def serving(self, name: str | None) -> Iterator[None]:
+        was_serving, self._is_serving = self._is_serving, True
+        with ExitStack() as stack:
+            stack.callback(setattr, self, '_is_serving', was_serving)
+            if not was_serving:
+                self._sharing.relink(task := self.routes.task_of(name))
+                if (scope := self.routes.tasks[task].scope) != scope_of(None):
+                    stack.enter_context(DefaultScope.overwrite_default_scope(scope))
+                if norms := self._norms.get(self.routes.source_of(name) or ''):
+                    stack.enter_context(norms.in_use())
+            yield
+
+    def _call(self, method: str, *args: object, **kwargs: object) -> Any:
+        with self.serving(name := current_source()):
+            return getattr(self.model_for(name), method)(*args, **kwargs)
+
+    @property
+    def data_preprocessor(self) -> Any:
+        """That of the batch in hand, since DDP's wrapper calls it by itself."""
+        return self.model_for(current_source()).data_preprocessor
+
+    def forward(self, *args: object, **kwargs: object) -> Any:
+        if kwargs.get('mode') == 'loss' and self.training:
+            self._check_has_source()
+        return self._call('__call__', *args, **kwargs)
+
+    def train_step(self, data: object, optim_wrapper: OptimWrapper) -> Any:
+        self._check_has_source()
+        return self._call('train_step', data, optim_wrapper)
+
+    def val_step(self, data: object) -> Any:
+        return self._call('val_step', data)
+
+    def test_step(self, data: object) -> Any:
+        return self._call('test_step', data)
+
+    def parse_losses(self, losses: Settings) -> Any:
+        return self._call('parse_losses', losses)
+
+    def _check_has_source(self) -> None:
+        if self.tells_sources_apart and current_source() is None:
+            raise ConfigError(
+                f'OmniModel (tasks {", ".join(map(repr, self._models))}) was given a '
+                "batch of no source. Give train_cfg type='OmniEpochTrainLoop' or "
+                "'OmniIterTrainLoop', with a source for each task."
+            )
+
+    def init_weights(self) -> None:
+        """Each task by its own rules, and what is shared by the main task's."""
+        self._weights.initialise()
+
+    def before_loading(self, state: State, prefix: str) -> None:
+        self._weights.complete(state, prefix)
+
+
+def _names(key: str, given: object) -> list[str]:
+    names = [given] if isinstance(given, str) else given or []
+    if not isinstance(names, (list, tuple)) or not all(
+        isinstance(n, str) for n in names
+    ):
+        raise ConfigError(f'{key} must be a list of names, but is {given!r}.')
+    return list(names)
+
+
+def _refuse_misspelt(changes: Settings) -> None:
+    """Or the main task, which may take any keyword, would be handed it."""
+    known = [*OTHER_ARGUMENTS, 'tasks', 'main_task']
+    close = [key for key in changes if difflib.get_close_matches(key, known, 1, 0.8)]
+    check_keys('key', close, known)

@@ -1,0 +1,99 @@
+"""The weights that an ``OmniModel`` starts from: initialised, or loaded."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from mmengine.model import BaseModel
+from mmengine.runner.checkpoint import load_state_dict
+from torch import nn
+
+from ..compat.modules import key_of
+from ..errors import blame
+from ..sources.routes import Task
+from .norms import OwnNorms
+from .sharing import Sharing
+from .tasks import own_generators
+from .weights import State, check_some_match, matching, read_weights
+
+
+class StartingWeights:
+    """Lets no task but the main one write to what is shared.
+
+    Args:
+        whole: The ``OmniModel``.
+        tasks, models: By name, the main task first.
+        sharing: What they share.
+        norms: By source.
+    """
+
+    def __init__(
+        self,
+        whole: nn.Module,
+        tasks: Mapping[str, Task],
+        models: Mapping[str, BaseModel],
+        sharing: Sharing,
+        norms: Mapping[str, OwnNorms],
+    ) -> None:
+        self._whole, self._models = whole, models
+        self._sharing, self._norms = sharing, norms
+        self._main, *self._others = models
+        self._files = {n: task.load_from for n, task in tasks.items() if task.load_from}
+        self._is_done = False
+
+    def initialise(self) -> None:
+        """As each task's ``init_cfg`` and ``load_from`` say."""
+        self._models[self._main].init_weights()
+        for task in self._others:
+            with own_generators(task), self._sharing.protected_from(task):
+                self._models[task].init_weights()
+        for task in self._files:
+            self._load_own_file(task)
+        for norms in self._norms.values():
+            norms.reset()
+        self._is_done = True
+
+    def complete(self, state: State, prefix: str) -> None:
+        """Give a ``state`` that is being loaded, if it is a plain model's, our keys."""
+        places = {task: f'{prefix}tasks.{key_of(task)}.' for task in self._others}
+        absent = {
+            task: place
+            for task, place in places.items()
+            if not any(key.startswith(place) for key in state)
+        }
+        self._hand_out(state, prefix, absent)
+        check_some_match('the checkpoint', state, self._whole, prefix)
+        for task in filter(self._files.__contains__, absent):
+            if not self._is_done:  # as in a test, which initialises nothing
+                self._load_own_file(task)
+            state.update(self._own_part(task).state_dict(prefix=absent[task]))
+        keys = {id(buffer): prefix + key for key, buffer in self._whole.named_buffers()}
+        for source, norms in self._norms.items():
+            for key, value in norms.starting_from(state, keys).items():
+                state.setdefault(f'{prefix}norms.{key_of(source)}.{key}', value)
+        self._is_done = True
+
+    def _hand_out(self, state: State, prefix: str, places: Mapping[str, str]) -> None:
+        """Move what the main task has no use for to those of the tasks that have."""
+        mains = self._models[self._main].state_dict()
+        moves = [
+            (prefix + key, place + key)
+            for task, place in places.items()
+            for key in matching(state, self._own_part(task), prefix)
+            if key not in mains
+        ]
+        state.update({new: state[old] for old, new in moves})
+        for old, _ in moves:
+            state.pop(old, None)
+
+    def _own_part(self, task: str) -> nn.Module:
+        if task == self._main:
+            return self._models[task]
+        return dict(self._whole.get_submodule('tasks').named_children())[key_of(task)]
+
+    def _load_own_file(self, task: str) -> None:
+        with blame(subject := f'task {task!r}: load_from={self._files[task]!r}'):
+            state = read_weights(self._files[task])
+        check_some_match(subject, state, self._own_part(task))
+        with self._sharing.protected_from(task):
+            load_state_dict(self._models[task], state)

@@ -1,0 +1,117 @@
+"""Which task of a model each source and each set belongs to."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from typing import Any
+
+from mmengine.config import Config
+from torch import nn
+
+from ..compat.toolboxes.models import unwrapped
+from ..errors import ConfigError
+from .like import LIKE
+
+
+@dataclass(frozen=True)
+class Task:
+    """What is known of a task, besides its model."""
+
+    #: The toolbox among whose names it is built and run.
+    scope: str | None = None
+    #: The config that it is ``like``.
+    file: Config | None = None
+    load_from: str | None = None
+
+
+@dataclass(frozen=True)
+class Routes:
+    """By default, those of a plain model. ``None`` names the stock set.
+
+    Args:
+        tasks: By name, with the main task first.
+        given: The user's ``routes``.
+        sources: The names of the training sources, main first.
+    """
+
+    tasks: Mapping[str, Task] = field(default_factory=lambda: dict(main=Task()))
+    given: Mapping[str, str] = field(default_factory=dict)
+    sources: Sequence[str] = ('main',)
+
+    @property
+    def main(self) -> str:
+        return next(iter(self.tasks))
+
+    def task_of(self, name: str | None) -> str:
+        """The task that a source or a set goes to."""
+        task = name and self.given.get(name, name)
+        return task if task and task in self.tasks else self.main
+
+    def lead(self, task: str, names: Iterable[str]) -> str | None:
+        """Of ``names``, the task's main one: its namesake, or else its first."""
+        own = [name for name in names if self.task_of(name) == task]
+        return task if task in own and task != self.main else next(iter(own), None)
+
+    def source_of(self, name: str | None) -> str | None:
+        """The source that a set stands for: its namesake, or its task's main one."""
+        is_source = name in self.sources
+        return name if is_source else self.lead(self.task_of(name), self.sources)
+
+    def is_foreign(self, name: str | None) -> bool:
+        """Whether it goes to a task of another toolbox than the main task's."""
+        return self.tasks[self.task_of(name)].scope != self.tasks[self.main].scope
+
+    def check_entry(self, name: str | None, entry: object) -> None:
+        """Refuse one that was made for another task than it would go to by default."""
+        if not isinstance(entry, Mapping) or LIKE not in entry or name in self.given:
+            return
+        task = self.task_of(name)
+        fit = [n for n, one in self.tasks.items() if one.scope == entry.get('_scope_')]
+        if fit and task not in fit:
+            raise ConfigError(
+                f'it is copied from a config of {entry["_scope_"]}, as task {fit[0]!r} '
+                f'is, but would go to task {task!r}. Name it {fit[0]!r}, or give the '
+                f'model routes={{{name!r}: {fit[0]!r}}}.'
+            )
+
+
+class Routed(nn.Module):
+    """A model that holds a whole model for each task."""
+
+    routes: Routes
+
+    @property
+    def tells_sources_apart(self) -> bool:
+        """Whether it matters to it which source a batch is from."""
+        raise NotImplementedError
+
+    def model_for(self, name: str | None) -> Any:
+        """The model of the task that a source or a set goes to."""
+        raise NotImplementedError
+
+    def serving(self, name: str | None) -> AbstractContextManager[None]:
+        """Inside, that model is ready for the batches of ``name``."""
+        raise NotImplementedError
+
+    def take_sources(self, names: Sequence[str]) -> None:
+        """Learn the training sources, main first, and refuse any that do not fit."""
+        raise NotImplementedError
+
+
+def routes_of(model: nn.Module) -> Routes:
+    """Those of any model."""
+    return inner.routes if isinstance(inner := unwrapped(model), Routed) else Routes()
+
+
+def model_for(model: nn.Module, name: str | None) -> Any:
+    """``Routed.model_for``, of any model."""
+    inner = unwrapped(model)
+    return inner.model_for(name) if isinstance(inner, Routed) else inner
+
+
+def serving(model: nn.Module, name: str | None) -> AbstractContextManager[None]:
+    """``Routed.serving``, of any model."""
+    inner = unwrapped(model)
+    return inner.serving(name) if isinstance(inner, Routed) else nullcontext()

@@ -1,0 +1,103 @@
+from pathlib import Path
+
+import pytest
+import torch
+from mmengine.config import Config
+from mmengine.runner import Runner
+
+from mmext_omni import eval_history
+from mmext_omni.cli.export import main
+
+from ..models.toy_tasks import RUN, both_sets, headed, omni, two_sources
+from ..processes import run_tool
+
+EMA = [dict(type='EMAHook', momentum=0.3, update_buffers=True)]
+
+
+def trained(model, **options):
+    settings = dict(RUN, model=model, train_cfg=two_sources(), **both_sets(), **options)
+    Config(dict(settings, work_dir='run')).dump('mine.py')
+    (runner := Runner.from_cfg(Config.fromfile('mine.py'))).train()
+    return eval_history(runner)[-1]['metrics']
+
+
+def exported_score(*flags):
+    main(['mine.py', 'run/iter_4.pth', '--out', 'out', *flags])
+    text = Path('out/config.py').read_text()
+    assert 'omni' not in text.lower()
+    assert torch.load('out/model.pth', weights_only=True)['meta']['cfg'] == text
+    cfg = Config.fromfile('out/config.py')
+    cfg.update(work_dir='test', load_from='out/model.pth')
+    return Runner.from_cfg(cfg).test()['error']
+
+
+@pytest.mark.parametrize('hooks', [[], EMA])
+@pytest.mark.parametrize(
+    ('flags', 'key'),
+    [
+        ([], 'error'),
+        (['--task', 'web'], 'web/error'),
+        (['--source', 'web'], 'web/error'),
+    ],
+)
+def test_a_task_scores_what_it_scored_in_the_run(flags, key, hooks, capsys):
+    model = omni(web=headed(3, gain=2), separate_norm=['web'])
+    metrics = trained(model, custom_hooks=hooks)
+    assert exported_score(*flags) == metrics[key]
+    assert ('the EMA weights of task' in capsys.readouterr().out) == bool(hooks)
+
+
+@pytest.mark.parametrize(
+    'model',
+    [
+        headed(),
+        dict(type='OmniModel', tasks=dict(main=headed()), separate_norm=['web']),
+    ],
+)
+def test_a_source_of_a_run_with_one_task(model):
+    hooks = [dict(type='OmniEvalHook', name='initial', initial=True)]
+    metrics = trained(model, custom_hooks=hooks)
+    assert exported_score('--source', 'web') == metrics['web/error']
+
+
+@pytest.mark.slow
+def test_the_script_runs_from_a_checkout():
+    trained(omni())
+    done = run_tool('export.py', 'run/mine.py', 'run/iter_4.pth', '--out', 'a b')
+    assert done.returncode == 0, done.stderr
+    assert Path('a b/model.pth').exists()
+
+
+@pytest.mark.parametrize(
+    ('flags', 'message'),
+    [
+        (['--task', 'wbe'], "cannot be 'wbe'. Did you mean 'web'"),
+        (
+            ['--task', 'web', '--source', 'main'],
+            "source of task 'web' cannot be 'main'",
+        ),
+        (['--source', 'wbe'], "cannot be 'wbe'"),
+        (['--cfg-options', 'model.tasks.web.classes=4'], 'not of this config: size'),
+        (
+            ['--cfg-options', 'model.shared=backbone.norm', '--task', 'web'],
+            'lacks tasks.web.back',
+        ),
+        (['--cfg-options', 'model.separate_norm=[]'], 'the model lacks norms.web'),
+        (['--out', 'taken'], 'config.py exists'),
+    ],
+)
+def test_a_mistake_is_refused_and_nothing_is_written(flags, message, capsys):
+    trained(omni(separate_norm=['web']))
+    Path('taken').mkdir()
+    Path('taken/config.py').write_text('mine')
+    with pytest.raises(SystemExit, match='2'):
+        main(['mine.py', 'run/iter_4.pth', '--out', 'out', *flags])
+    assert message in capsys.readouterr().err
+    assert not Path('out').exists() and Path('taken/config.py').read_text() == 'mine'
+
+
+def test_a_shared_part_that_no_config_could_describe_is_refused(capsys):
+    trained(omni(web=headed(norm='SyncBN'), shared=['backbone.norm']))
+    with pytest.raises(SystemExit, match='2'):
+        main(['mine.py', 'run/iter_4.pth', '--out', 'out', '--task', 'web'])
+    assert 'has no config of its own to copy, and differs' in capsys.readouterr().err

@@ -1,0 +1,251 @@
+"""Tasks from config files and checkpoints, and what is refused before training."""
+
+from pathlib import Path
+
+import pytest
+import torch
+from mmengine.config import Config
+from mmengine.registry import MODELS
+from mmengine.runner import Runner
+from torch import nn
+
+from mmext_omni import CheckpointError, ConfigError, OmniModel, eval_history
+
+from ..processes import on_ranks
+from ..toys import (
+    Do,
+    Rows,
+    by_iter,
+    loader,
+    log_of,
+    make_runner,
+    net,
+    source,
+    train,
+    validation,
+    weights,
+)
+from .toy_tasks import RUN, both_sets, headed, omni, two_sources
+
+IMAGES = dict(type='ImgDataPreprocessor', mean=[1, 2, 3], std=[1, 1, 1])
+
+
+def run_file(path, **options):
+    cfg = Config.fromfile(path)
+    cfg.merge_from_dict({'work_dir': 'run', **options})
+    (runner := Runner.from_cfg(cfg)).train()
+    return runner
+
+
+def write_configs(tasks):
+    Path('configs').mkdir()
+    Config(dict(RUN, model=headed())).dump('configs/first.py')
+    web = dict(RUN, model=headed(3), train_dataloader=loader(6, 'web'))
+    Config(web).dump('configs/web.py')
+    Path('configs/both.py').write_text(f"""
+_base_ = 'first.py'
+web = dict(like='web.py')
+model = dict(_delete_=True, type='OmniModel', tasks={tasks}, shared=['backbone'])
+train_cfg = dict(
+    type='OmniIterTrainLoop', max_iters=4, sources=dict(web=web, extra=dict(like='web'))
+)
+default_hooks = dict(checkpoint=dict(interval=2))
+""")
+
+
+@pytest.mark.parametrize('main', ['main', 'zebra'])
+def test_files_beside_the_config_and_a_resume_from_its_sorted_dump(main):
+    write_configs(
+        f"dict({main}=_base_.model, web=web, extra=dict(like='web', classes=5))"
+    )
+    whole = run_file('configs/both.py')
+    heads = [net(whole).head, net(whole).tasks.web.head, net(whole).tasks.extra.head]
+    assert [head.out_features for head in heads] == [2, 3, 5]
+    resumed = run_file('run/both.py', resume=True, load_from='run/iter_2.pth')
+    assert weights(resumed) == weights(whole)
+
+
+def test_other_keys_change_the_main_task_and_its_copies():
+    model = MODELS.build(omni(web=dict(like='main'), backbone=dict(width=5)))
+    assert model.head.in_features == model.tasks.web.head.in_features == 5
+
+
+def test_built_models_and_any_name():
+    tasks = {name: MODELS.build(headed()) for name in ('first', 'train', 'v1.0')}
+    model = OmniModel(tasks, shared=['backbone'], separate_norm=['v1.0'])
+    sources = {name: source(4, name) for name in ('train', 'v1.0')}
+    train(by_iter(1, sources=sources), model=model)
+    assert [len(one.seen) for one in tasks.values()] == [1, 1, 1]
+
+
+def saved(path, model):
+    runner = train(by_iter(3), model=model, seed=len(path))
+    torch.save(dict(state_dict=net(runner).state_dict()), path)
+    return weights(runner)
+
+
+@pytest.mark.parametrize('stage', ['train', 'test'])
+def test_plain_checkpoints_for_the_main_task_and_for_another(stage):
+    mains, webs, found = saved('main.pth', headed()), saved('w.pth', headed(3)), {}
+    note = {f'before_{stage}': lambda runner: found.update(weights(runner))}
+    runner = make_runner(
+        two_sources(),
+        hooks=[Do(**note), dict(type='EMAHook')],
+        model=omni(web=dict(headed(3), load_from='w.pth'), separate_norm=['web']),
+        load_from='main.pth',
+        test_cfg={},
+        test_dataloader=loader(),
+        test_evaluator=dict(type='MeanError'),
+    )
+    getattr(runner, stage)()
+    assert {key: found[key] for key in mains} == mains
+    assert found['tasks.web.head.weight'] == webs['head.weight']
+    own = found['norms.web.backbone%2Enorm.running_var']
+    assert own == mains['backbone.norm.running_var'] != [1] * 8
+    assert 'missing keys' not in log_of(runner)
+
+
+def test_a_plain_checkpoint_of_the_main_task_leaves_the_other_heads_alone():
+    saved('main.pth', headed())
+    runner = make_runner(None, model=omni(web=headed()), load_from='main.pth')
+    before = weights(runner)['tasks.web.head.weight']
+    runner.load_or_resume()
+    assert weights(runner)['tasks.web.head.weight'] == before
+
+
+@pytest.mark.parametrize('whose', ['run', 'task'])
+def test_a_checkpoint_that_matches_nothing_is_an_error(whose):
+    torch.save({'backbone.linear.weight': torch.ones(1), 'fc': torch.ones(1)}, 'x.pth')
+    options = dict(model=omni(), load_from='x.pth')
+    if whose == 'task':
+        options = dict(model=omni(web=dict(headed(), load_from='x.pth')))
+    with pytest.raises(CheckpointError, match=r'matches nothing.*Name a checkpoint'):
+        train(two_sources(), **options)
+
+
+@MODELS.register_module()
+class Tied(nn.Module):
+    def __new__(cls):
+        model = MODELS.build(headed())
+        model.encoder = model.backbone
+        return model
+
+
+BAD = [
+    (omni(shared=['neck']), "names 'neck', but the main task has no.*has data_pre"),
+    (
+        omni(web=dict(type='Net')),
+        "'backbone', but no other task.*task 'web' has.*trunk",
+    ),
+    (omni(shared=7), 'shared must be a list of names, but is 7'),
+    (
+        omni(web=headed(width=4)),
+        r"task 'web'.*linear.weight is \(4, 3\) here, and \(8, 3\).*Configure both",
+    ),
+    (omni(web=dict(type='Tied')), "task 'web'.*tied to its own backbone"),
+    (omni(routes=dict(web='wbe')), "route of 'web' cannot be 'wbe'.*mean 'web'"),
+    (omni(routes=dict(web='main')), "no source feeds task 'web'. Add a source"),
+    (omni(routes=dict(main='web')), "train_dataloader.*would feed task 'web'"),
+    (omni(separate_norm=['wbe']), "separate_norm: unknown source 'wbe'"),
+    (omni(separate_norm='web', shared=[]), "names 'web': it shares no BatchNorm"),
+    (omni(shard=['backbone']), "unknown key 'shard'. Did you mean 'shared'"),
+    (omni(tasks=[headed()]), 'Give models by name'),
+    (omni(web=dict(type='Trunk')), "task 'web': it is a Trunk, and not a BaseModel"),
+    (omni(web=omni()), "task 'web': it is an OmniModel itself"),
+    (omni(web=dict(like='gone.py')), "task 'web'.*no config file at 'gone.py'"),
+    (
+        omni(web=dict(type='Recognizer3D', _scope_='mmaction')),
+        "task 'web': the toolbox mmaction is not installed: pip install mmaction2",
+    ),
+    (omni(web=dict(like='mmaction::tsn/x.py')), "task 'web'.*pip install mmaction2"),
+]
+
+
+@pytest.mark.parametrize(('model', 'message'), BAD)
+def test_a_bad_model_is_refused_before_training(model, message):
+    with pytest.raises(ConfigError, match=message):
+        train(two_sources(), hooks=[Do(before_train=lambda _: 1 / 0)], model=model)
+
+
+def test_loops_that_do_not_tell_the_source_are_refused():
+    with pytest.raises(ConfigError, match=r"OmniModel needs.*combine='sum'"):
+        train(two_sources(mix=dict(type='JointMix')), model=omni())
+    with pytest.raises(ConfigError, match="type='OmniEpochTrainLoop'"):
+        train(dict(by_epoch=True, max_epochs=1), model=omni())
+
+
+def with_static_graph():
+    cfg = dict(model_wrapper_cfg=dict(device_ids=None, static_graph=True))
+    with pytest.raises(ConfigError, match='static_graph=True cannot train several'):
+        make_runner(two_sources(), model=omni(), cfg=cfg)
+
+
+@pytest.mark.slow
+def test_a_static_graph_is_refused():
+    on_ranks(with_static_graph)
+
+
+def test_differences_that_fit_are_listed_in_a_warning():
+    web = dict(headed(gain=2, norm='SyncBN'), data_preprocessor=IMAGES)
+    log = log_of(make_runner(None, model=omni(web=web)))
+    assert (
+        'differently: gain is 2 here, and 1 in the main task; norm.type is Sync' in log
+    )
+    assert "Task 'web' normalises its input differently" in log
+    assert 'mean is [1, 2, 3] here, and None there' in log
+    assert 'differently' not in log_of(make_runner(None, model=omni()))
+
+
+def test_a_route_that_nothing_takes_gets_a_warning():
+    runner = train(two_sources(), model=omni(routes=dict(wbe='web')))
+    assert "routes names ['wbe'], but this run has no such" in log_of(runner)
+
+
+class Named(Rows):
+    def __init__(self, *classes):
+        super().__init__(4)
+        self.metainfo = dict(classes=classes)
+
+
+def test_classes_are_compared_with_those_of_the_tasks_main_source():
+    sources = dict(
+        more=dict(dataset=Named('y', 'x')), web=dict(dataset=Named('x', 'y'))
+    )
+    sets = dict(web=dict(dataloader=dict(dataset=Named('x', 'y'))))
+    runner = train(
+        by_iter(1, sources=sources),
+        dict(loader(), dataset=Named('a', 'b')),
+        model=omni(routes=dict(more='web')),
+        **validation(val_cfg=dict(type='OmniValLoop', sources=sets)),
+    )
+    assert log_of(runner).count('class 0 is') == 1
+    assert "In source 'more', class 0 is 'y'; in 'web', 'x'" in log_of(runner)
+
+
+def test_the_score_is_the_weighted_sum_and_chooses_the_best_checkpoint():
+    runner = train(
+        two_sources(8, val_interval=2),
+        checkpoint=dict(type='OmniCheckpointHook', by_epoch=False, save_best='score'),
+        model=omni(),
+        **both_sets(score={'error': -100, 'web/error': -1}),
+    )
+    history = [record['metrics'] for record in eval_history(runner)]
+    scores = [-100 * one['error'] - one['web/error'] for one in history]
+    assert [one['score'] for one in history] == scores
+    assert runner.message_hub.get_info('best_score') == max(scores)
+
+
+@pytest.mark.parametrize(
+    ('score', 'message', 'steps'),
+    [
+        ({'wbe/error': 1}, "score watches 'wbe/error'.*Its sets.*'web'", 0),
+        (['error'], 'Give a number for each metric', 0),
+        ({'error': float('nan')}, 'Give a number for each metric', 0),
+        ({'web/eror': 1}, "score: unknown metric 'web/eror'.*mean 'web/error'", 4),
+    ],
+)
+def test_a_bad_score(score, message, steps):
+    runner = make_runner(two_sources(), model=omni(), **both_sets(score=score))
+    with pytest.raises(ConfigError, match=message):
+        runner.train()
+    assert len(net(runner).seen) == steps

@@ -51,7 +51,6 @@ class Portion:
             parts = parts_of(source.loader, batch_sampler=batches)
             source = replace(source, loader=parts)
         self._source, self._passes = source, Passes(pools)
-        self._passes.expect(source)
         # Rows are the same pass every time, even under a random pipeline.
         self._pass_indices = itertools.count(0, step=int(self._rows is None))
         #: The batches of the last pass so far, and the most that a pass has had.

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import hashlib
 import itertools
+import pickle
 from collections.abc import Iterator, Mapping
-from numbers import Number
+from dataclasses import fields, is_dataclass, replace
 
 import numpy as np
 import torch
@@ -17,7 +18,7 @@ from ..compat.dataloader import stop_iterator
 from ..errors import ConfigError, log
 from ..loading.passes import Passes
 from ..seeding import preserve_generators, seed_host
-from ..sources.source import Source
+from ..sources.source import IterableSource, Source
 
 EMPTY = 'it is empty. Check its paths and filters.'
 
@@ -46,6 +47,8 @@ def warn_of_overlap(source: Source) -> None:
 def _starts(source: Source) -> list[list[bytes]]:
     """For each rank, a digest of each worker's first batch."""
     workers = getattr(source.loader, 'num_workers', 0)
+    if isinstance(source, IterableSource):  # or shuffling would hide the same rows
+        source = replace(source, shards_differ=False)
     own = _first_batches(source, workers or 1)
     if not workers and own != _first_batches(source, 1):
         log(
@@ -90,6 +93,8 @@ def _values(data: object) -> Iterator[bytes]:
     """What ``data`` holds, in a form that is the same in every process."""
     if isinstance(data, BaseDataElement):
         data = dict(sorted(data.all_items()))
+    if is_dataclass(data):
+        data = [getattr(data, field.name) for field in fields(data)]
     if isinstance(data, Mapping):
         data = list(data.values())
     if isinstance(data, Tensor):
@@ -105,7 +110,7 @@ def _values(data: object) -> Iterator[bytes]:
     if isinstance(data, (list, tuple)):
         for item in data:
             yield from _values(item)
-    elif isinstance(data, np.ndarray):
+    elif isinstance(data, np.ndarray) and not data.dtype.hasobject:
         yield hashlib.blake2b(data.tobytes()).digest()
-    elif isinstance(data, (str, bytes, Number)):
-        yield repr(data).encode()
+    else:
+        yield pickle.dumps(data)

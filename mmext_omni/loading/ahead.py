@@ -11,6 +11,7 @@ import itertools
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from typing import cast
+from weakref import WeakKeyDictionary
 
 import torch
 
@@ -18,7 +19,6 @@ from ..planning.order import Draw
 from .pool import Job, RequestPool
 from .prefetch import Copy, copier_to
 from .reader import Answer
-from .shared_memory import spare_bytes
 
 #: With several sources, up to this many times a stock loader's steps are read ahead.
 _FURTHEST = 8
@@ -43,7 +43,7 @@ class ReadAhead:
         together: bool,
         device: str | torch.device | None,
     ) -> None:
-        self._pool, self._seats, self._together = pool, seats, together
+        self.pool, self._seats, self._together = pool, seats, together
         self._begin_copy = copier_to(device)
         #: In steps: how far it always reads, how far it does now, and how far it may.
         self._least = self._reach = max(pool.depth, self._begin_copy is not None)
@@ -52,26 +52,29 @@ class ReadAhead:
         self._turns = {name: itertools.count(n) for n, name in enumerate(seats)}
         self._steps: Iterator[Sequence[Draw]] = iter(())
         self._planned: deque[list[Job]] = deque()
-        #: All that has been sent and not taken, by the identity of its first draw.
+        #: By the identity of their first draw: the jobs of those steps, and those of
+        #: former plans, oldest first.
         self._jobs: dict[int, Job] = {}
-        self._copies: dict[Job, Copy] = {}
+        self._kept: dict[int, Job] = {}
+        self._copies: WeakKeyDictionary[Job, Copy] = WeakKeyDictionary()
 
     def follow(self, steps: Iterator[Sequence[Draw]]) -> None:
         """Load ``steps``, in place of any earlier ones.
 
         A source's draws do not depend on the mix, so what was loaded for the earlier
-        steps is kept for the source's next turn.
+        steps is kept for the source's next turn, as far as there is room.
         """
         self._steps = steps
         self._planned.clear()
-        if self._together:  # its companions in the batch may have changed
-            self._jobs.clear()
-            self._copies.clear()
+        if not self._together:  # else its companions in the batch may have changed
+            self._kept.update(reversed(self._jobs.items()))
+        self._jobs.clear()
 
     def next_step(self) -> list[Answer]:
         """The next step's batches, but for those of streams."""
         while self._has_room(self._reach) and self._plan_step():
             pass
+        self._forget_surplus()
         for job in self._planned[0]:
             self._wait_for(job)
         if self._begin_copy is not None and len(self._planned) > 1:
@@ -83,8 +86,18 @@ class ReadAhead:
         """Whether to plan another step, beyond the one that is due."""
         if len(self._planned) <= self._least:
             return True
-        held = len(self._jobs) * self._pool.largest
-        return len(self._planned) <= reach and held < spare_bytes()
+        return len(self._planned) <= reach and self._burden(self._jobs) < 1
+
+    def _burden(self, jobs: Mapping[int, Job]) -> float:
+        """The part of the spare room that ``jobs`` will take."""
+        burdens, unknown = self.pool.burdens, 1 / (self._least or 1)
+        return sum(burdens.get(job.seat, unknown) for job in jobs.values())
+
+    def _forget_surplus(self) -> None:
+        while (count := len(self._kept)) > self._least and (
+            count > self._most or self._burden(self._jobs | self._kept) > 1
+        ):
+            del self._kept[next(iter(self._kept))]
 
     def _plan_step(self) -> bool:
         if (draws := next(self._steps, None)) is None:
@@ -94,25 +107,26 @@ class ReadAhead:
         return True
 
     def _job(self, draws: Sequence[Draw]) -> Job:
-        if (key := id(draws[0])) not in self._jobs:
+        if (job := self._kept.pop(key := id(draws[0]), None)) is None:
             request = [(self._seats[draw.source], draw) for draw in draws]
             turn = next(self._turns[draws[0].source])
-            self._jobs[key] = self._pool.submit(request, turn)
-        return self._jobs[key]
+            job = self.pool.submit(request, turn)
+        self._jobs[key] = job
+        return job
 
     def _wait_for(self, job: Job) -> None:
         while job.outcome is None:
-            could_help = self._pool.has_idle_worker and self._has_room(self._most)
-            if not self._pool.advance(job, _SILENCE_SECONDS if could_help else None):
+            could_help = self.pool.has_idle_worker and self._has_room(self._most)
+            if not self.pool.advance(job, _SILENCE_SECONDS if could_help else None):
                 self._reach_further(job)
         begin_copy = None if job in self._copies else self._begin_copy
         if begin_copy is not None and isinstance(job.outcome, Answer):
             self._copies[job] = begin_copy(job.outcome.batch)
 
     def _reach_further(self, job: Job) -> None:
-        while self._pool.has_idle_worker and self._has_room(self._most):
+        while self.pool.has_idle_worker and self._has_room(self._most):
             if not self._plan_step():  # the plan has ended, so there is only waiting
-                self._pool.advance(job)
+                self.pool.advance(job)
                 return
             self._reach = max(self._reach, len(self._planned) - 1)
 

@@ -23,6 +23,9 @@ from .stream import Stream
 from .tagging import tag_batch
 from .timing import LoadTimes
 
+#: The place in a pool of each source that is not a stream.
+Seats = Mapping[str, int]
+
 
 class Feed:
     """Supplies the steps of the iteration at the plan's cursor.
@@ -69,10 +72,12 @@ class Feed:
     def is_persistent(self) -> bool:
         return bool(self.options.get('persistent_workers'))
 
-    def load_through(self, pool: RequestPool, seats: Mapping[str, int]) -> ReadAhead:
+    def load_through(self, pool: RequestPool, seats: Seats) -> ReadAhead:
         """Use ``pool``, in which the sources have these ``seats``."""
-        together = self.plan.combination.collates_together
-        self._ahead = ReadAhead(pool, seats, together, self._device)
+        if self._ahead is None or self._ahead.pool is not pool:
+            together = self.plan.combination.collates_together
+            self._ahead = ReadAhead(pool, seats, together, self._device)
+            self.replan()
         return self._ahead
 
     def begin(self, horizon: int) -> Iterator[Step]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import nullcontext
 from typing import Any
 
@@ -54,7 +54,7 @@ class IterableLoader:
     def _make_pool(self) -> WorkerPool:
         source, parts = self._source, self._source.loader
         return WorkerPool(
-            _SeededStream(source.dataset, shared=parts.num_workers > 0),
+            _SeededStream(source),
             WorkerSetup(source.shards, [(source.dataset, parts.worker_init_fn)]),
             seed=0,  # the stream seeds each pass itself
             batch_size=parts.batch_size,
@@ -101,10 +101,10 @@ class _Collate:
 class _SeededStream(IterableDataset):
     """Seeds each sample of a stream by its pass, shard and number."""
 
-    def __init__(self, dataset: Iterable[object], shared: bool) -> None:
-        self._dataset = dataset
+    def __init__(self, source: IterableSource) -> None:
+        self._dataset, self._shards_differ = source.dataset, source.shards_differ
         self._pass = torch.zeros(3, dtype=torch.int64)
-        if shared:  # the only way to reach a worker that is already running
+        if source.loader.num_workers:  # the only way to reach one that is running
             self._pass.share_memory_()
 
     def announce(self, epoch: int, seed: int | None) -> None:
@@ -112,7 +112,7 @@ class _SeededStream(IterableDataset):
 
     def __iter__(self) -> Iterator[object]:
         epoch, is_seeded, seed = self._pass.tolist()
-        key = derive_key(seed, epoch, worker_shard()[0])
+        key = derive_key(seed, epoch, worker_shard()[0] if self._shards_differ else 0)
         if is_seeded:
             seed_host(key)
         if hasattr(self._dataset, 'set_epoch'):

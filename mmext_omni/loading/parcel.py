@@ -18,6 +18,7 @@ from torch import Tensor
 from ..compat.dataloader import pin_as_torch_does, pin_tensor
 from .block import BlockReader, BlockWriter
 from .prefetch import map_tensors
+from .shared_memory import burden_of
 
 #: Below this many bytes, an array is quicker in the pickle than in the block.
 _WORTH_THE_BLOCK = 2**12
@@ -36,11 +37,11 @@ class Parcel:
 
     Args:
         content: What it holds.
-        size: The bytes of its tensors and arrays, if they came from a worker.
+        burden: The part of the spare room that it takes, if it came from a worker.
     """
 
-    def __init__(self, content: object, size: int = 0) -> None:
-        self._content, self.size = content, size
+    def __init__(self, content: object, burden: float = 0) -> None:
+        self._content, self.burden = content, burden
 
     def open(self) -> Any:
         """The content."""
@@ -58,13 +59,13 @@ class PackedParcel(Parcel):
         writer, pickled = BlockWriter(), io.BytesIO()
         _Packer(pickled, writer).dump(content)
         self._pickled, self._block = pickled.getvalue(), writer.finish()
-        self.size = self._block.size
+        self.burden = burden_of(self._block.size, len(self._block.shared))
 
     def open(self, pinned: bool = False) -> Any:
         return _Unpacker(self._pickled, BlockReader(self._block, pinned)).load()
 
     def pin_memory(self) -> Parcel:
-        return Parcel(pin_as_torch_does(self.open(pinned=True)), self.size)
+        return Parcel(pin_as_torch_does(self.open(pinned=True)), self.burden)
 
 
 class _Packer(ForkingPickler):

@@ -9,7 +9,8 @@ from ..planning.plan import SinglePass
 from ..seeding import preserve_generators
 from ..sources.source import IndexedSource, IterableSource, Source
 from .bad_rows import BadRows
-from .feed import Feed
+from .feed import Feed, Seats
+from .pool import RequestPool
 from .sharing import SharedPool, SharedPools
 from .stream import Stream
 from .workers import acting_as
@@ -24,18 +25,10 @@ class Passes:
 
     def __init__(self, pools: SharedPools | None = None) -> None:
         self._pools = pools or SharedPools()
-        self._pool: SharedPool | None = None
-        self._seat = 0
+        #: The pool that it has joined, and the source as that has it.
+        self._joined: tuple[SharedPool, IndexedSource] | None = None
         self._stream: Stream | None = None
         self._bad_rows: dict[str, BadRows] = {}
-
-    def expect(self, source: Source) -> None:
-        """Take a seat before the shared workers start, which a later one restarts."""
-        if self._pool is not None or not isinstance(source, IndexedSource):
-            return
-        if source.loader.persistent_workers:
-            self._pool = self._pools.fit_for(source)
-            self._seat = self._pool.join(source)
 
     def read(self, source: Source, pass_index: int) -> Iterator[object]:
         """The batches of one pass. ``source`` must be the same at each call."""
@@ -49,20 +42,20 @@ class Passes:
 
     def close(self) -> None:
         """End any persistent workers. The next pass starts new ones."""
-        for owner in (self._pool, self._stream):
-            if owner is not None:
-                owner.close()
-        self._stream = None
+        joined, stream = self._joined, self._stream
+        self._joined = self._stream = None
+        if joined is not None:
+            joined[0].leave(joined[1])
+        if stream is not None:
+            stream.close()
 
     def _read_rows(self, source: IndexedSource, pass_index: int) -> Iterator[object]:
         feed = Feed(plan := SinglePass(source, pass_index))
         self._bad_rows = feed.bad_rows = self._bad_rows or feed.bad_rows
-        self.expect(source)
-        if self._pool is not None:
-            pool = self._pool.running(plan.worker_seed)
-            feed.load_through(pool, {source.name: self._seat})
         try:
             while True:
+                if source.loader.persistent_workers:  # which may restart at any batch
+                    feed.load_through(*self._seated(source, plan.worker_seed))
                 # Planning seeds the generators, as does loading without workers.
                 with acting_as(source.ranks), preserve_generators():
                     steps = list(feed.begin(sys.maxsize))
@@ -72,3 +65,8 @@ class Passes:
                 yield from steps.pop().batches
         finally:
             feed.close()
+
+    def _seated(self, source: IndexedSource, seed: int) -> tuple[RequestPool, Seats]:
+        self._joined = self._joined or (self._pools.fit_for(source), source)
+        pool, seat = self._joined[0].running(self._joined[1], seed)
+        return pool, {source.name: seat}

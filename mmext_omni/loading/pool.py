@@ -90,6 +90,10 @@ class Job:
     #: An error is kept until its batch is due, so that the steps before it train.
     outcome: Answer | Exception | None = None
 
+    @property
+    def seat(self) -> int:
+        return self.request[0][0]
+
 
 class RequestPool(WorkerPool):
     """Workers that answer requests for the rows of ``sources``, each those sent to it.
@@ -111,8 +115,8 @@ class RequestPool(WorkerPool):
         self.size: int = options.get('num_workers', 0)
         #: How many batches a stock loader would read ahead.
         self.depth: int = self.size and self.size * (options['prefetch_factor'] or 2)
-        #: The bytes of the largest batch that a worker has sent.
-        self.largest = 0
+        #: By seat, the greatest ``Parcel.burden`` so far.
+        self.burdens: dict[int, float] = {}
         self._fetcher = Fetcher(sources, in_workers=self.size > 0)
         datasets = [(one.dataset, one.loader.worker_init_fn) for one in sources]
         super().__init__(
@@ -156,8 +160,11 @@ class RequestPool(WorkerPool):
             return False
         ticket, outcome = arrival
         self._backlogs[ticket % self.size] -= 1
+        if (answered := self._jobs.pop(ticket, None)) is None:
+            return True
         if isinstance(outcome, Parcel):
-            outcome, self.largest = outcome.open(), max(self.largest, outcome.size)
-        if (answered := self._jobs.pop(ticket, None)) is not None:
-            answered.outcome = outcome
+            seat = answered.seat
+            self.burdens[seat] = max(self.burdens.get(seat, 0), outcome.burden)
+            outcome = outcome.open()
+        answered.outcome = outcome
         return True

@@ -15,6 +15,8 @@ from ..errors import add_note, log
 FOLDER = '/dev/shm'
 #: Of the folder, one process may fill this part with batches that it need not read.
 _SPARE_PART = 1 / 16
+#: And it may hold so many files open for them, of the usual limit of 1,024.
+_SPARE_FILES = 256
 _CURE = (
     "Give it more room (Docker's --shm-size, or a memory volume in Kubernetes), or "
     'lower num_workers or prefetch_factor.'
@@ -32,6 +34,11 @@ def spare_bytes() -> int:
     """How much may be read ahead, beyond what ``prefetch_factor`` asks for."""
     size = shutil.disk_usage(FOLDER).total if has_folder() else 0
     return int(size * _SPARE_PART) or sys.maxsize  # one without a limit has size 0
+
+
+def burden_of(size: int, files: int) -> float:
+    """The part of what can be spared that so many bytes, or open files, take."""
+    return max(size / spare_bytes(), files / _SPARE_FILES)
 
 
 @cache

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from mmengine.dataset import worker_init_fn
+
 from ..compat.dataloader import worker_options
 from ..settings import Settings
 from ..sources.source import IndexedSource
@@ -12,25 +14,25 @@ class SharedPool:
     """A pool that starts when it is needed, with all sources that have joined."""
 
     def __init__(self, options: Settings) -> None:
-        self.options = options
+        self._options = options
         self._sources: list[IndexedSource] = []
         self._pool: RequestPool | None = None
 
-    def join(self, source: IndexedSource) -> int:
-        """Give ``source`` a seat."""
-        self.close()  # only new processes would have it
-        self._sources.append(source)
-        return len(self._sources) - 1
-
-    def running(self, seed: int) -> RequestPool:
-        """The pool, started under ``seed`` if it has to be."""
+    def running(self, source: IndexedSource, seed: int) -> tuple[RequestPool, int]:
+        """The pool, started under ``seed`` if need be, and the source's seat."""
+        if source not in self._sources:
+            self._close()  # only new processes would have it, and as it is now
+            self._sources.append(source)
         if self._pool is None:
-            ranks = self._sources[0].ranks
-            self._pool = RequestPool(self._sources, ranks, seed, self.options)
-        return self._pool
+            self._pool = RequestPool(self._sources, source.ranks, seed, self._options)
+        return self._pool, self._sources.index(source)
 
-    def close(self) -> None:
+    def leave(self, source: IndexedSource) -> None:
         """End the workers, until the pool is needed again."""
+        self._close()
+        self._sources = [other for other in self._sources if other is not source]
+
+    def _close(self) -> None:
         pool, self._pool = self._pool, None
         if pool is not None:
             pool.close()
@@ -40,13 +42,15 @@ class SharedPools:
     """One pool for each choice of worker settings."""
 
     def __init__(self) -> None:
-        self._pools: list[SharedPool] = []
+        self._pools: list[tuple[object, SharedPool]] = []
 
     def fit_for(self, source: IndexedSource) -> SharedPool:
         """The one that has the settings of ``source``."""
-        options = worker_options(source.loader)
-        for pool in self._pools:
-            if pool.options == options:
+        options, init_fn = worker_options(source.loader), source.loader.worker_init_fn
+        only_seeds = getattr(init_fn, 'func', None) is worker_init_fn
+        settings = options, None if only_seeds else init_fn
+        for known, pool in self._pools:
+            if known == settings:
                 return pool
-        self._pools.append(SharedPool(options))
-        return self._pools[-1]
+        self._pools.append((settings, pool := SharedPool(options)))
+        return pool

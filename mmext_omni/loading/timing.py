@@ -50,13 +50,15 @@ class LoadTimes:
         """Warn, once, if the same source is to blame for two stretches in a row."""
         if self._has_warned or not self._stretch.is_long_enough:
             return
+        streams = self._stretch.stream_waits
         (culprit, part), self._stretch = self._stretch.verdict(), _Stretch()
         if culprit is not None and culprit == self._suspect:
             self._has_warned = True
+            whose = 'its' if culprit in streams else "train_dataloader's"
             log(
                 f'Source {culprit!r} holds training back: the trainer waits for it '
                 f'{part:.0%} of the time, and a batch takes {self.of(culprit):.3g} s. '
-                'Raise num_workers, or make its samples cheaper to load.'
+                f'Raise {whose} num_workers, or make its samples cheaper to load.'
             )
         self._suspect = culprit
 

@@ -1,14 +1,25 @@
 """A set may be a stream with no length, and each of its rows counts once."""
 
+import random
+from dataclasses import dataclass
+from types import SimpleNamespace
+
 import pytest
 from mmengine.dataset import default_collate
 from mmengine.dist import get_rank
-from torch.utils.data import IterableDataset
+from torch.utils.data import DataLoader, IterableDataset
 
-from mmext_omni import ConfigError, eval_history, worker_shard
+from mmext_omni import (
+    ConfigError,
+    OmniEvalHook,
+    build_dataloader,
+    eval_history,
+    worker_shard,
+)
 
 from ..processes import on_ranks
 from ..toys import (
+    MeanError,
     Rows,
     by_epoch,
     loader,
@@ -98,6 +109,35 @@ def test_as_the_main_set_and_in_the_hook():
     assert metrics['count'] == metrics['hook/count'] == len(ROWS)
 
 
+@pytest.mark.parametrize('make', [DataLoader, build_dataloader])
+def test_a_ready_loaders_drop_last_is_ignored(make):
+    ready = make(Sliced(), 4, drop_last=True, collate_fn=default_collate)
+    runner = train(by_epoch(1), hooks=[OmniEvalHook(ready, MeanError())])
+    assert eval_history(runner)[0]['metrics']['count'] == len(ROWS)
+
+
+@dataclass
+class Boxed:
+    content: object
+
+
+class OpaqueRows(Sliced):
+    def __iter__(self):
+        return (Boxed(SimpleNamespace(row=one['rows'])) for one in super().__iter__())
+
+
+def test_slices_are_told_apart_whatever_their_samples_are():
+    options = dict(num_workers=2, collate_fn=list)
+    runner = make_runner(None, **settings(OpaqueRows(), **options))
+    batches = runner.val_loop.sets[1].portion
+    assert sorted(one.content.row for b in batches for one in b) == list(range(11))
+
+
+class Shuffled(Unsliced):
+    def __iter__(self):
+        return iter(random.sample(list(super().__iter__()), len(ROWS)))
+
+
 def refusal(stream, **options):
     runner = make_runner(by_epoch(), **settings(stream, **options))
     with pytest.raises(ConfigError, match="set 'web'") as caught:
@@ -106,8 +146,9 @@ def refusal(stream, **options):
     return str(caught.value)
 
 
-def test_workers_that_all_read_everything_are_refused():
-    assert 'its workers all start with the same' in refusal(Unsliced(), num_workers=2)
+@pytest.mark.parametrize('stream', [Unsliced(), Shuffled()])
+def test_workers_that_all_read_everything_are_refused(stream):
+    assert 'its workers all start with the same' in refusal(stream, num_workers=2)
 
 
 @pytest.mark.slow

@@ -1,5 +1,6 @@
 """Which worker loads a batch, and how far ahead."""
 
+import gc
 import multiprocessing
 import os
 import time
@@ -8,6 +9,8 @@ from collections import Counter
 import pytest
 import torch
 from torch.utils.data import get_worker_info
+
+from mmext_omni.loading.pool import Job
 
 from ..processes import wait_until
 from ..toys import Do, Rows, at_iter, by_iter, loader, net, seen, train
@@ -87,8 +90,28 @@ def test_several_sources_are_read_further_ahead_up_to_a_bound(factor):
 
 
 def test_reading_further_stops_at_the_spare_shared_memory(monkeypatch):
-    monkeypatch.setattr('mmext_omni.loading.ahead.spare_bytes', lambda: 4000)
+    monkeypatch.setattr('mmext_omni.loading.shared_memory.spare_bytes', lambda: 4000)
     assert furthest_ahead(1, ballast=1000) <= 2
+
+
+def test_large_batches_do_not_keep_small_ones_from_being_read_ahead(monkeypatch):
+    monkeypatch.setattr('mmext_omni.loading.shared_memory.spare_bytes', lambda: 20_000)
+    video, cheap, leads = Watched('video', 0.03, ballast=1000), Watched(), []
+    note = Do(after_train_iter=lambda r: leads.append(cheap.count.value - r.iter))
+    ratio = dict(type='RatioMix', ratio=[7, 1])
+    run([cheap, video], 140, [note], ratio, num_workers=3, prefetch_factor=1)
+    assert max(leads) > 20_000 / 4000 + 3
+
+
+def test_batches_of_sources_that_lose_their_weight_are_not_hoarded():
+    def move_on(runner):
+        runner.train_loop.set_weights([int(n == runner.iter // 3) for n in range(30)])
+        held.append(sum(type(one) is Job for one in gc.get_objects()))
+
+    held, datasets = [], [Watched(), *(Watched(f's{n}') for n in range(29))]
+    hook = Do(after_train_iter=lambda runner: runner.iter % 3 == 0 and move_on(runner))
+    run(datasets, 90, [hook], dict(type='WeightedMix'), num_workers=2)
+    assert max(held) - held[0] <= 2 * 8 * 4
 
 
 def reweigh(runner):

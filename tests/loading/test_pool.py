@@ -10,7 +10,7 @@ import pytest
 import torch
 from torch.utils.data import get_worker_info
 
-from mmext_omni import eval_history
+from mmext_omni import build_dataloader, eval_history
 
 from ..processes import Ranks, children_of, is_running, wait_until
 from ..toys import (
@@ -126,9 +126,9 @@ def test_a_blow_ends_the_run_and_leaves_no_process(blow):
 
 def test_eight_sets_and_a_hooks_share_the_same_two_workers():
     def count(runner):
-        children.update(child.pid for child in multiprocessing.active_children())
+        children.append({child.pid for child in multiprocessing.active_children()})
 
-    children, workers = set(), dict(num_workers=2, persistent_workers=True)
+    children, workers = [], dict(num_workers=2, persistent_workers=True)
     sets = {f's{n}': dict(dataloader=source(n, f's{n}')) for n in range(1, 8)}
     hook = dict(type='OmniEvalHook', name='hook', dataloader=loader(9, **workers))
     runner = train(
@@ -138,5 +138,52 @@ def test_eight_sets_and_a_hooks_share_the_same_two_workers():
     )
     metrics = {k: v for one in eval_history(runner) for k, v in one['metrics'].items()}
     assert [metrics[f'{name}/count'] for name in (*sets, 'hook')] == [*range(1, 8), 9]
-    assert len(children) == 2
+    assert set(map(len, children)) == {2}
+    assert children[len(children) // 2] == children[-1]
     assert multiprocessing.active_children() == []
+
+
+def test_persistent_workers_restart_in_mid_pass_and_then_have_the_loaders_changes():
+    options = dict(persistent_workers=True, shuffle=False, collate_fn=list)
+    built, got = build_dataloader(range(12), 2, 2, **options), []
+    for batch in built:
+        got += batch
+        built._iterator = None
+    assert got == list(range(12))
+    list(built)
+    built.collate_fn, built.num_workers, built._iterator = sum, 1, None
+    assert list(built) == [1, 5, 9, 13, 17, 21]
+    assert len(multiprocessing.active_children()) == 1
+
+
+def note_in_environment(worker_id, name):
+    os.environ['SET'] = name
+
+
+class TellsEnvironment(Rows):
+    def __getitem__(self, row):
+        return dict(
+            super().__getitem__(row), origins=os.environ.get('SET', self.origin)
+        )
+
+
+def test_a_set_in_shared_workers_sees_earlier_changes_and_no_others_init_fn():
+    def note(runner, batch_idx, data_batch):
+        origins.append(data_batch['origins'][0])
+
+    def rename(runner):
+        runner.val_dataloader.dataset.origin = 'renamed'
+
+    origins, workers = [], dict(num_workers=1, persistent_workers=True)
+    init = dict(type=note_in_environment, name='own')
+    own = dict(dataset=TellsEnvironment(2), worker_init_fn=init)
+    val_cfg = dict(type='OmniValLoop', sources=dict(own=dict(dataloader=own)))
+    settings = validation(2, val_cfg, **workers)
+    settings['val_dataloader']['dataset'] = TellsEnvironment(2)
+    hooks = [
+        dict(type='OmniEvalHook', name='earlier', dataloader=source(4, 'earlier')),
+        Do(before_val=rename),
+        Do(with_args=True, before_val_iter=note),
+    ]
+    train(by_epoch(2), hooks=hooks, **settings)
+    assert origins == ['renamed', 'own'] * 2

@@ -217,3 +217,9 @@ def test_collating_whole_batches_again_fails_with_the_cure():
     main = dict(loader(), dataset=Batches(), batch_size=None, sampler=None)
     with pytest.raises(SampleError, match='set collate_fn=None'):
         train(by_iter(3), main)
+
+
+def test_beside_a_main_that_batches_itself_a_source_must_name_its_batch_size():
+    main = dict(dataset=Batches(), batch_size=None)
+    with pytest.raises(ConfigError, match=r"source 'web'.*Set batch_size here"):
+        train(by_iter(3, sources=dict(web=dict(dataset=Batches()))), main)

@@ -29,6 +29,8 @@ def test_a_source_that_holds_training_back_is_named_once(video, workers):
     runner = train(by_iter(75, sources=sources), loader(num_workers=workers))
     assert log_of(runner).count('holds training back') == 1
     assert "Source 'video' holds training back" in log_of(runner)
+    whose = 'its' if isinstance(video, Stream) else "train_dataloader's"
+    assert f'Raise {whose} num_workers' in log_of(runner)
     assert 'load_time/web' in log_of(runner)
     assert logged(runner, 'load_time/video')[-1] >= 0.06
     assert logged(runner, 'load_time/web')[-1] < logged(runner, 'load_time/video')[-1]

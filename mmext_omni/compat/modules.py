@@ -121,3 +121,9 @@ def put_module(root: nn.Module, path: str, module: nn.Module) -> None:
     """Replace the module at a dotted ``path``."""
     parent, _, name = path.rpartition('.')
     setattr(root.get_submodule(parent), name, module)
+
+
+def exchange_buffer(first: nn.Module, second: nn.Module, name: str) -> None:
+    """Give each the other's. ``setattr`` inspects a signature at every call."""
+    here, there = first._buffers, second._buffers
+    here[name], there[name] = there[name], here[name]

@@ -8,7 +8,7 @@ from typing import Any
 
 from torch import nn
 
-from ..compat.modules import key_of, module_dict
+from ..compat.modules import exchange_buffer, key_of, module_dict
 from ..errors import ConfigError
 
 _STATISTICS = ('running_mean', 'running_var', 'num_batches_tracked')
@@ -84,6 +84,4 @@ class OwnNorms:
 
     def _exchange(self) -> None:
         for own, common, name in self._pairs():
-            mine, theirs = getattr(own, name), getattr(common, name)
-            setattr(own, name, theirs)
-            setattr(common, name, mine)
+            exchange_buffer(own, common, name)

@@ -59,7 +59,8 @@ def ratio_row(work, against, ours, theirs, unit, at_most=None, at_least=None):
     """The median and range of the ratio within each round, and both medians."""
     ratios = [a / b for a, b in zip(ours, theirs)]
     ratio = statistics.median(ratios)
-    medians = ' against '.join(f'{statistics.median(v):,.4g}' for v in (ours, theirs))
+    middles = map(statistics.median, (ours, theirs))
+    medians = ' against '.join(f'{float(f"{x:.4g}"):,g}' for x in middles)
     target, met = '', None
     if at_most is not None:
         target, met = f'at most {at_most:g}x', ratio <= at_most

@@ -25,6 +25,8 @@ class History:
         self.evaluated_at: dict[str, int] = {}
         #: Which records came from the file on resume, and give way if redone.
         self._adopted: list[int] = []
+        #: The file that holds the first so many records as they are.
+        self._written: tuple[Path | None, int] = None, 0
 
     def state_dict(self) -> dict[str, Any]:
         return dict(records=self.records, evaluated_at=self.evaluated_at)
@@ -42,7 +44,7 @@ class History:
                 metrics.keys(),
             ):
                 self._adopted.remove(number)
-                self.records[number] = record
+                self.records[number], self._written = record, (None, 0)
                 return
         self.records.append(record)
 
@@ -54,30 +56,49 @@ class History:
         # its own iteration may not be: a stock loop does not repeat its validation.
         beyond = [record for record in shared[0] if record['iter'] == iteration]
         self._adopted = [len(self.records) + n for n in range(len(beyond))]
-        self.records += beyond
+        self.records, self._written = self.records + beyond, (None, 0)
         self.write(path)
 
     @master_only
     def write(self, path: Path) -> None:
         """Make ``path`` hold the records."""
-        if self.records or path.exists():
+        former, count = self._written
+        if former == path and path.exists():
+            with path.open('a', encoding='utf-8') as file:
+                file.write(_text(self.records[count:]))
+        elif self.records or path.exists():
             with replacing(path) as draft:
-                draft.write_text(self._text(), encoding='utf-8')
+                draft.write_text(_text(self.records), encoding='utf-8')
+        self._written = path, len(self.records)
 
     @master_only
     def _read_beyond_records(
         self, path: Path, stamp: str, resumed: bool
     ) -> list[dict[str, Any]]:
-        text = path.read_text(encoding='utf-8') if path.exists() else ''
-        if resumed and text.startswith(self._text()):
-            return list(map(json.loads, text.split('\n')[len(self.records) : -1]))
-        if text:
+        if not path.exists():
+            return []
+        text = path.read_text(encoding='utf-8-sig', errors='replace')
+        lines = [_record_in(line) for line in text.split('\n') if line.strip()]
+        whole, known = list(filter(None, lines)), _for_json(self.records, finite=True)
+        is_this_runs = resumed and whole[: len(known)] == known
+        if lines and not (is_this_runs and whole == lines):
             path.replace(path.with_name(f'{path.stem}.before_{stamp}.jsonl'))
-        return []
+        return whole[len(known) :] if is_this_runs else []
 
-    def _text(self) -> str:
-        records = _for_json(self.records, finite=True)
-        return ''.join(f'{json.dumps(one, ensure_ascii=False)}\n' for one in records)
+
+def _record_in(line: str) -> dict[str, Any] | None:
+    """``None`` for a line that a kill, or an editor, has spoilt."""
+    try:
+        record = json.loads(line)
+    except json.JSONDecodeError:
+        return None
+    is_whole = isinstance(record, dict) and {'iter', 'metrics'} <= record.keys()
+    return record if is_whole else None
+
+
+def _text(records: list[dict[str, Any]]) -> str:
+    strict = _for_json(records, finite=True)
+    return ''.join(f'{json.dumps(one, ensure_ascii=False)}\n' for one in strict)
 
 
 def _for_json(value: object, finite: bool = False) -> Any:

@@ -7,7 +7,16 @@ import pytest
 from mmext_omni import eval_history
 
 from ..resuming import assert_resumes_exactly
-from ..toys import MeanError, by_epoch, by_iter, make_runner, source, train, validation
+from ..toys import (
+    MeanError,
+    at_iter,
+    by_epoch,
+    by_iter,
+    make_runner,
+    source,
+    train,
+    validation,
+)
 
 WEB = dict(type='OmniEvalHook', dataloader=source(3, 'web'), name='web', initial=True)
 
@@ -92,3 +101,32 @@ def test_the_validation_after_a_checkpoint_is_kept_once(loop, priority):
         return [(record['iter'], list(record['metrics'])) for record in lines(runner)]
 
     assert run() == run(resume=True, load_from='run/epoch_1.pth')
+
+
+@pytest.mark.parametrize(
+    ('damage', 'is_set_aside'),
+    [
+        (lambda text: text.replace('\n', '\n\n'), False),
+        (lambda text: '\ufeff' + text.replace('\n', '\r\n'), False),
+        (lambda text: text[:-9], True),
+        (lambda text: text[9:], True),
+        (lambda text: text + '7\n\0\0\n', True),
+    ],
+)
+def test_a_damaged_file_does_not_stop_a_resume(damage, is_set_aside):
+    options = dict(validation(), checkpoint=dict(type='CheckpointHook', interval=1))
+    whole = lines(train(by_epoch(3), work_dir='run', **options))
+    path = Path('run/eval_history.jsonl')
+    path.write_bytes(damage(path.read_text()).encode())
+    options.update(resume=True, load_from='run/epoch_2.pth')
+    assert lines(train(by_epoch(3), work_dir='run', **options)) == whole
+    assert bool(list(Path('run').glob('*.before_*'))) == is_set_aside
+
+
+def test_a_validation_appends_its_line_and_rewrites_no_other():
+    def mark(runner):
+        path = Path(runner.work_dir, 'eval_history.jsonl')
+        path.write_text(path.read_text().replace('count', 'marked'))
+
+    runner = train(by_epoch(3), hooks=[at_iter(7, mark)], **validation())
+    assert ['marked' in one['metrics'] for one in lines(runner)] == [True, False, False]

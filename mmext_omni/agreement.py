@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-import itertools
-import os
+import uuid
 from datetime import timedelta
 
-from mmengine.dist import get_dist_info
+import torch
+from mmengine.dist import broadcast_object_list, get_dist_info
 
 from .compat.distributed import default_store
 from .errors import ConfigError
 
 _PATIENCE = timedelta(seconds=5)
-_serial = itertools.count()
 
 
 def _new_key(subject: str) -> str:
-    """The same on all ranks, since they make the same agreements in the same order."""
-    attempt = os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)  # the store outlives one
-    return f'mmext_omni/{attempt}/{next(_serial)}/{subject}'
+    """The same on all ranks, and none that a store has from before a restart."""
+    token = [uuid.uuid4().hex]
+    broadcast_object_list(token)
+    return f'mmext_omni/{token[0]}/{subject}'
 
 
 class StopVote:
@@ -70,6 +70,8 @@ class SameOnAllRanks:
 
     def settle(self) -> None:
         """Call after a gradient synchronisation, when no rank can still be behind."""
+        if self._unchecked and torch.cuda.is_initialized():
+            torch.cuda.synchronize()  # NCCL returns before the others have come
         while self._unchecked:
             if not self._compare(self._unchecked.pop()):
                 raise ConfigError(

@@ -13,8 +13,8 @@ from ..compat.runner import found_nothing_to_resume
 from ..errors import CheckpointError
 from ..loading.training import TrainingFeed
 from ..settings import Settings, fingerprint, same_settings
+from .folders import Folders
 from .format import take_state
-from .writer import check_nothing_to_resume
 
 
 class Stateful(Protocol):
@@ -76,12 +76,14 @@ class RunState:
         for key, part in self._parts.items():
             part.load_state_dict(state[key])
 
-    def restore(self) -> bool:
+    def restore(self, folders: Folders) -> bool:
         """Bring the run to where the resumed checkpoint was, and say if one was."""
         runner = self._runner
         if found_nothing_to_resume(runner):
-            check_nothing_to_resume(work_dir := runner.work_dir)
-            runner.logger.info(f'Nothing to resume in {work_dir}: starting afresh.')
+            folders.check_nothing_to_resume()
+            runner.logger.info(
+                f'Nothing to resume in {runner.work_dir}: starting afresh.'
+            )
         if (state := take_state(runner.message_hub, 'train')) is not None:
             self.load_state_dict(state)
         elif runner.iter != self._feed.plan.cursor.iteration:

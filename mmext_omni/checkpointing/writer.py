@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import re
+import tempfile
 from pathlib import Path
 
 from mmengine.dist import master_only
 from mmengine.fileio import LocalBackend
 from mmengine.runner import Runner
 
-from ..errors import CheckpointError
+from ..errors import CheckpointError, ConfigError, log
 from ..files import commit, flush, replacing
 
-_POINTER = 'last_checkpoint'
+POINTER = 'last_checkpoint'
 _NEXT_POINTER = '.last_checkpoint.next'
 # One name for all, so that the next save overwrites what a kill left.
 _DRAFT = '.checkpoint.partial'
@@ -50,8 +50,20 @@ class AtomicSaver:
                 'make room, or mend the folder, and resume.'
             ) from error
         if is_latest:
-            commit(pointer, pointer.with_name(_POINTER))
+            commit(pointer, pointer.with_name(POINTER))
         self._backend.spare(path)
+
+
+def check_writable(out_dir: str) -> None:
+    """Refuse now a folder in which the first save would fail."""
+    try:
+        if '://' not in str(out_dir):
+            Path(out_dir).mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=out_dir).close()
+    except OSError as error:
+        raise ConfigError(
+            f"cannot write checkpoints to {out_dir} ({error}). Mend the hook's out_dir."
+        ) from error
 
 
 def _announce(path: str, pointer: Path, is_latest: bool) -> None:
@@ -62,27 +74,15 @@ def _announce(path: str, pointer: Path, is_latest: bool) -> None:
 
 def has_latest_checkpoint(work_dir: str) -> bool:
     """Whether a resume will find a ``last_checkpoint`` in ``work_dir``."""
-    return Path(work_dir, _POINTER).exists() or _lacks_only_pointer(work_dir)
+    return Path(work_dir, POINTER).exists() or _lacks_only_pointer(work_dir)
 
 
 def finish_interrupted_save(work_dir: str) -> None:
     """Move ``last_checkpoint`` on, if a kill came between the file and the pointer."""
     pointer = Path(work_dir, _NEXT_POINTER)
     if _lacks_only_pointer(work_dir):
-        commit(pointer, pointer.with_name(_POINTER))
+        commit(pointer, pointer.with_name(POINTER))
     pointer.unlink(missing_ok=True)
-
-
-def check_nothing_to_resume(work_dir: str) -> None:
-    """Refuse to start from zero beside checkpoints that have lost their pointer."""
-    files = Path(work_dir).glob('*.pth')
-    saved = [f.name for f in files if re.fullmatch(r'(epoch|iter)_\d+', f.stem)]
-    if saved:
-        raise CheckpointError(
-            f'{work_dir} holds checkpoints, such as {max(saved)}, but no '
-            'last_checkpoint to say which is the latest. Name one with --resume FILE, '
-            'or start afresh without --resume.'
-        )
 
 
 def _lacks_only_pointer(work_dir: str) -> bool:
@@ -113,10 +113,14 @@ class DeferredRemovals:
         self._doomed = [doomed for doomed in self._doomed if doomed != path]
 
     def carry_out(self) -> None:
-        """Remove what was noted."""
+        """Remove what was noted. What cannot be removed is tried again next time."""
         doomed, self._doomed = self._doomed, []
         for path in doomed:
-            if self._backend.isfile(path):
-                self._backend.remove(path)
-            elif self._backend.isdir(path):
-                self._backend.rmtree(path)
+            try:
+                if self._backend.isfile(path):
+                    self._backend.remove(path)
+                elif self._backend.isdir(path):
+                    self._backend.rmtree(path)
+            except OSError as error:
+                log(f'Cannot delete {path} ({error}). The next save tries again.')
+                self._doomed.append(path)

@@ -76,7 +76,7 @@ def short_errors(
         raise SystemExit(EXIT_INTERRUPTED) from None
     except Exception as error:
         ours = isinstance(error, (ConfigError, CheckpointError))
-        if show_traceback or not (ours or still_setting_up()):
+        if show_traceback or not (isinstance(error, ConfigError) or still_setting_up()):
             raise
         print(f'error: {error if ours else _explain(error)}', file=sys.stderr)
         raise SystemExit(EXIT_MISTAKE) from None

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from mmengine.config import Config
 from mmengine.device import get_device
 
-from ..checkpointing.writer import check_nothing_to_resume, has_latest_checkpoint
+from ..checkpointing.folders import Folders
+from ..checkpointing.writer import has_latest_checkpoint
 from ..errors import ConfigError
 from ..settings import type_name
 from .common import add_run_arguments, load_run_config
@@ -62,7 +63,11 @@ def _choose_checkpoint(cfg: Config, checkpoint: str) -> None:
     elif has_latest_checkpoint(cfg.work_dir):
         cfg.resume, cfg.load_from = True, None
     else:  # a first start, which keeps any pretrained weights of `load_from`
-        check_nothing_to_resume(cfg.work_dir)
+        saver = (cfg.get('default_hooks') or {}).get('checkpoint')
+        others = (
+            h for h in cfg.get('custom_hooks') or () if 'Checkpoint' in type_name(h)
+        )
+        Folders(cfg.work_dir, [saver, *others]).check_nothing_to_resume()
         print(f'Nothing to resume in {cfg.work_dir}: starting afresh.')
 
 

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import importlib.util
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from typing import Any
 
 from mmengine.config import Config, ConfigDict
+from mmengine.config import config as config_module
 from mmengine.config.utils import MODULE2PACKAGE
 from mmengine.registry import DATASETS
 
 from ..errors import ConfigError
 from ..settings import Settings
+from .patching import overriding
 
 
 def merged(override: Settings, base: Settings) -> dict[str, Any]:
@@ -48,3 +51,16 @@ def dataset_class(cfg: object) -> Any:
             return registry.get(cfg['type'])
     except (ImportError, AssertionError, RuntimeError):  # building it will say why
         return None
+
+
+def formatting_once() -> AbstractContextManager[None]:
+    """Inside, yapf's work on a config is kept. Each save asks for it, for seconds."""
+    format_code = config_module.FormatCode
+    last: dict[str, Any] = {}
+
+    def remembering(text: str, **options: object) -> Any:
+        if last.get('text') != text:
+            last.update(result=format_code(text, **options), text=text)
+        return last['result']
+
+    return overriding(config_module, 'FormatCode', remembering)

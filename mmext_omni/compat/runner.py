@@ -23,6 +23,11 @@ def found_nothing_to_resume(runner: Runner) -> bool:
     return runner._resume and not runner._has_loaded
 
 
+def resumes_from_latest(runner: Runner) -> bool:
+    """Whether it will read ``last_checkpoint``."""
+    return runner._resume and runner._load_from is None
+
+
 def given_dataloader(runner: Runner, stage: str) -> Any:
     """The ``'train'``, ``'val'`` or ``'test'`` dataloader, as the user gave it."""
     return getattr(runner, f'_{stage}_dataloader')

@@ -15,16 +15,37 @@ from ..checkpointing.signals import StopRequest
 from ..checkpointing.writer import (
     AtomicSaver,
     DeferredRemovals,
-    finish_interrupted_save,
+    check_writable,
 )
 from ..compat.optim import accumulation
 from ..errors import check_positive
 from ..evaluation.score import SCORE
 from ..loading.workers import shield_workers, unshield_workers
+from ..ranks import failing_together
 from .planned_loop import PlannedLoop, when_training_ends
+from .work_dir import WorkDirHook
 
 #: ``EX_TEMPFAIL`` of sysexits.h: the run is saved, and should be started again.
 EXIT_PREEMPTED = 75
+_PATIENCE_IN_WINDOWS = 8
+
+
+class _Chances:
+    """The iterations after which it may save off the schedule: at a window's end.
+
+    A mix can step over every end. Then it is any iteration with an optimizer step.
+    """
+
+    def __init__(self, window: int) -> None:
+        self._window = window
+        self._windows = self._iterations_without = 0
+
+    def is_one(self, steps: int) -> bool:
+        windows, made = divmod(steps, self._window)
+        has_stepped, self._windows = windows > self._windows, windows
+        self._iterations_without = self._iterations_without + 1 if made else 0
+        is_overdue = self._iterations_without >= _PATIENCE_IN_WINDOWS * self._window
+        return not made or (is_overdue and has_stepped)
 
 
 @HOOKS.register_module()
@@ -55,14 +76,15 @@ class OmniCheckpointHook(CheckpointHook):
         shield_workers(self)
 
     def before_run(self, runner: Runner) -> None:
-        if is_main_process():
-            finish_interrupted_save(runner.work_dir)
-        barrier()
+        WorkDirHook.of(runner).before_run(runner)
 
     def before_train(self, runner: Runner) -> None:
         super().before_train(runner)
+        with failing_together():
+            if is_main_process():
+                check_writable(self.out_dir)
         self._runner, self._files = runner, DeferredRemovals(self.file_backend)
-        self._window = accumulation(runner.optim_wrapper)
+        self._chances = _Chances(accumulation(runner.optim_wrapper))
         self._saved_iter, self._saved_time = runner.iter, time.monotonic()
         shield_workers(self)
         self._stop = StopRequest()
@@ -78,7 +100,7 @@ class OmniCheckpointHook(CheckpointHook):
         super().after_train_iter(runner, batch_idx, data_batch, outputs)
         loop = runner.train_loop
         steps = loop.steps if isinstance(loop, PlannedLoop) else runner.iter + 1
-        if steps % self._window or self.is_last_train_iter(runner):
+        if not self._chances.is_one(steps) or self.is_last_train_iter(runner):
             return
         if self._stop.is_agreed():
             self._save_and_exit(runner)

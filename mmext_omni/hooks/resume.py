@@ -16,6 +16,7 @@ from ..compat.toolboxes.pipelines import remembers, transforms_of
 from ..loading.training import TrainingFeed
 from ..settings import Settings, type_name
 from .turn import OwedTurns
+from .work_dir import WorkDirHook
 
 
 class ResumeHook(Hook):
@@ -42,6 +43,7 @@ class ResumeHook(Hook):
             input_sizes=InputSizes(runner),
         )
         self.state = RunState(runner, feed, epoch_length, parts)
+        self._folders = WorkDirHook.of(runner).folders
         self._just_resumed = False
         self._feed = feed
         feed.may_save_in_hand = lambda: any(map(_acts_before_iterations, runner.hooks))
@@ -51,7 +53,7 @@ class ResumeHook(Hook):
         if self not in runner.hooks:
             runner.register_hook(self)
             self._owed.watch()
-        self._just_resumed = self.state.restore()
+        self._just_resumed = self.state.restore(self._folders)
 
     def before_train_iter(self, runner: Runner, *args: object, **kw: object) -> None:
         self._stopping.note(None)

@@ -6,6 +6,8 @@ import copy
 from collections.abc import Iterator
 from typing import Any
 
+from torch.utils.data import DataLoader, IterableDataset
+
 from ..compat.dataloader import stop_iterator, stop_persistent_workers
 from ..errors import SampleError, describe, log
 from ..hashing import derive_key
@@ -42,7 +44,11 @@ class Stream:
     def open(self, pass_index: int) -> Iterator[object]:
         """The batches of one pass."""
         batch_sampler = getattr(self._loader, 'batch_sampler', None)
-        set_epoch(pass_index, self._loader, row_sampler(batch_sampler))
+        dataset = getattr(self._loader, 'dataset', None)
+        stream = dataset if isinstance(dataset, IterableDataset) else None
+        if type(self._loader) is DataLoader and hasattr(stream, 'set_epoch'):
+            stop_persistent_workers(self._loader)  # whose copies would miss the call
+        set_epoch(pass_index, self._loader, row_sampler(batch_sampler), stream)
         return iter(self._loader)
 
     def read(self, position: Position, seed: int) -> tuple[object, Position]:

@@ -14,6 +14,7 @@ from multiprocessing import get_start_method, parent_process, resource_tracker
 from mmengine.dist import get_dist_info, is_distributed
 from torch.utils.data import get_worker_info
 
+from ..compat.programs import unblock_in_programs
 from ..ranks import Ranks
 
 STOP_SIGNALS = [
@@ -71,11 +72,13 @@ def watch_parent(parent: int) -> None:
     global _watched_pid
     if _watched_pid != os.getpid():
         _watched_pid = os.getpid()
+        if _is_shielded():
+            unblock_in_programs(*STOP_SIGNALS)
         threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
 
 
 def _exit_with(parent: int) -> None:
-    shielded = _can_shield() and signal.SIGTERM in _block([])
+    shielded = _is_shielded()
     # Under forkserver, the process that forked this one is not `parent`.
     forked_by, started_by = os.getppid(), parent_process()
     direct = forked_by == parent or started_by is None
@@ -100,6 +103,7 @@ def shield_workers(owner: object) -> None:
     if not _can_shield():
         return
     _shield_owners.add(owner)
+    unblock_in_programs(*STOP_SIGNALS)
     if not _forks_are_hooked:
         _forks_are_hooked = True
         os.register_at_fork(
@@ -129,6 +133,10 @@ def starting_workers(context: object) -> Iterator[None]:
 
 def _can_shield() -> bool:
     return hasattr(signal, 'sigtimedwait')
+
+
+def _is_shielded() -> bool:
+    return _can_shield() and signal.SIGTERM in _block([])
 
 
 def _block(signals: list[signal.Signals]) -> set[int | signal.Signals]:

@@ -223,3 +223,12 @@ def test_beside_a_main_that_batches_itself_a_source_must_name_its_batch_size():
     main = dict(dataset=Batches(), batch_size=None)
     with pytest.raises(ConfigError, match=r"source 'web'.*Set batch_size here"):
         train(by_iter(3, sources=dict(web=dict(dataset=Batches()))), main)
+
+
+@pytest.mark.parametrize('workers', [{}, dict(num_workers=1, persistent_workers=True)])
+def test_the_stream_under_a_ready_loader_is_told_each_pass(workers):
+    def ready():
+        return DataLoader(Stream(4), 2, collate_fn=default_collate, **workers)
+
+    runner = train(by_iter(5, sources=dict(web=ready)))
+    assert rows(runner, 'web') == [0, 1, 2, 3, 100, 101, 102, 103, 200, 201]

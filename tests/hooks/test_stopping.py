@@ -1,0 +1,51 @@
+"""Stop signals, where the run or its programs are out of the ordinary."""
+
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+from mmengine.dist import get_rank
+
+from ..processes import Ranks
+from ..toys import Rows, at_iter, by_iter, loader, sgd, source, train
+
+SAVER = dict(type='OmniCheckpointHook', by_epoch=False)
+
+
+class Decoding(Rows):
+    def __getitem__(self, row):
+        with subprocess.Popen(
+            ['sleep', '5'], preexec_fn=[None, os.setsid][row]
+        ) as program:
+            program.terminate()
+        return dict(super().__getitem__(row), noise=program.returncode)
+
+
+@pytest.mark.parametrize('loop', [by_iter(1), dict(by_epoch=False, max_iters=1)])
+@pytest.mark.parametrize('workers', [0, 1])
+def test_a_program_that_a_dataset_starts_can_be_terminated(loop, workers):
+    runner = train(
+        loop, dict(loader(num_workers=workers), dataset=Decoding(2)), checkpoint=SAVER
+    )
+    assert runner.model.seen[0].noise == [-signal.SIGTERM] * 2
+
+
+def stop_at_odd_steps():
+    # As on two nodes, of which only one has restarted its ranks.
+    os.environ['TORCHELASTIC_RESTART_COUNT'] = str(get_rank())
+    options = dict(optim_wrapper=sgd(accumulative_counts=2), work_dir='run')
+    train(by_iter(3), checkpoint=SAVER, **options)
+    tell = at_iter(
+        5, lambda _: get_rank() == 0 and os.kill(os.getpid(), signal.SIGTERM)
+    )
+    cfg = by_iter(100, sources=dict(web=source(8, 'web')))
+    train(cfg, hooks=[tell], checkpoint=SAVER, resume=True, **options)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize('ranks', [1, 2])
+def test_it_stops_although_no_iteration_ends_an_accumulation_window(ranks):
+    assert Ranks(stop_at_odd_steps, world_size=ranks).exit_codes() == [75] * ranks
+    assert Path('run/last_checkpoint').read_text().endswith(f'iter_{18 + ranks}.pth')

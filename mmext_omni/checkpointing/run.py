@@ -12,9 +12,10 @@ from ..compat.optim import accumulation
 from ..compat.runner import found_nothing_to_resume
 from ..errors import CheckpointError
 from ..loading.training import TrainingFeed
-from ..settings import Settings, fingerprint, same_settings
+from ..settings import Settings
 from .folders import Folders
 from .format import take_state
+from .schedule import ResumedSchedule
 
 
 class Stateful(Protocol):
@@ -29,7 +30,8 @@ class RunState:
     """The run's progress, its feed, and any further parts.
 
     Args:
-        runner: Its schedulers must not have been built yet.
+        runner: The Runner.
+        schedule: Its learning rate.
         feed: That of its train loop.
         epoch_length: The iterations per epoch; ``None`` in the iteration loop.
         parts: By their key in the checkpoint. They are loaded last, in this order.
@@ -38,6 +40,7 @@ class RunState:
     def __init__(
         self,
         runner: Runner,
+        schedule: ResumedSchedule,
         feed: TrainingFeed,
         epoch_length: int | None,
         parts: Mapping[str, Stateful],
@@ -46,7 +49,7 @@ class RunState:
         self._feed = feed
         self._epoch_length = epoch_length
         self._parts = parts
-        self._schedulers = fingerprint(runner.param_schedulers)
+        self._schedule = schedule
         self.epochs_done = 0
         #: The value of ``runner.iter`` at the last validation.
         self.validated_at = 0
@@ -57,7 +60,7 @@ class RunState:
             epoch=self.epochs_done,
             epoch_length=self._epoch_length,
             max_iters=self._runner.max_iters,
-            schedulers=self._schedulers,
+            schedulers=self._schedule.followed,
             validated_at=self.validated_at,
             **{key: part.state_dict() for key, part in self._parts.items()},
         )
@@ -72,9 +75,11 @@ class RunState:
             self._runner.logger.info(f'Changed since the checkpoint: {changes}.')
         self.validated_at = state['validated_at']
         self._warn_inside_window('The resumed checkpoint was')
-        self._warn_of_schedulers(state['max_iters'], state['schedulers'])
+        must_replay = self._schedule.choose(state['max_iters'], state['schedulers'])
         for key, part in self._parts.items():
             part.load_state_dict(state[key])
+        if must_replay:  # last, since it covers any turn that the schedulers are owed
+            self._replay()
 
     def restore(self, folders: Folders) -> bool:
         """Bring the run to where the resumed checkpoint was, and say if one was."""
@@ -102,7 +107,8 @@ class RunState:
         self._set_progress(runner.epoch, runner.iter, length)
         if info('loop_stage') == 'val':
             self.validated_at = runner.iter
-        self._warn_of_schedulers(max_iters, self._schedulers)
+        if self._schedule.choose(max_iters, None):
+            self._replay()
         runner.logger.info(
             'The checkpoint is from a stock loop. Main goes on from the place that its '
             'iteration implies, and other sources start from their beginning.'
@@ -122,18 +128,10 @@ class RunState:
         self.epochs_done = epoch
         set_progress(self._runner.train_loop, epoch, iteration)
 
-    def _warn_of_schedulers(self, max_iters: int, schedulers: str) -> None:
-        runner, changes = self._runner, []
-        if max_iters != (now := runner.max_iters):
-            changes.append(f'the run went from {max_iters} to {now} iterations')
-        if not same_settings(schedulers, now := self._schedulers):
-            changes.append(f'param_scheduler went from {schedulers} to {now}')
-        if changes and runner.param_schedulers:
-            runner.logger.warning(
-                f'Since the checkpoint, {" and ".join(changes)}. Training goes on with '
-                "the checkpoint's schedulers. To follow the config's, use load_from "
-                'without resume.'
-            )
+    def _replay(self) -> None:
+        history = self._runner.message_hub.get_info('omni/evaluation') or {}
+        is_validated = self.validated_at == self._runner.iter
+        self._schedule.replay(history.get('records', []), is_validated)
 
     def _warn_inside_window(self, subject: str) -> None:
         window = accumulation(self._runner.optim_wrapper)

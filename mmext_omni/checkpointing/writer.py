@@ -19,10 +19,18 @@ _DRAFT = '.checkpoint.partial'
 
 
 class AtomicSaver:
-    """What ``CheckpointHook`` uses of a Runner, with a save that is all or nothing."""
+    """What ``CheckpointHook`` uses of a Runner, with a save that is all or nothing.
 
-    def __init__(self, runner: Runner, backend: DeferredRemovals) -> None:
-        self._runner, self._backend = runner, backend
+    Args:
+        runner: The Runner.
+        backend: Is told of each file that is written.
+        resumable: Save the optimizer and the schedulers, whatever the hook says.
+    """
+
+    def __init__(
+        self, runner: Runner, backend: DeferredRemovals, resumable: bool
+    ) -> None:
+        self._runner, self._backend, self._resumable = runner, backend, resumable
         self.logger, self.message_hub = runner.logger, runner.message_hub
         self.epoch, self.iter = runner.epoch, runner.iter
 
@@ -31,6 +39,9 @@ class AtomicSaver:
         self, out_dir: str, filename: str, is_latest: bool = False, **options: object
     ) -> None:
         """Save as the Runner does. ``is_latest`` also moves ``last_checkpoint``."""
+        if self._resumable:
+            has_schedulers = bool(self._runner.param_schedulers)
+            options.update(save_optimizer=True, save_param_scheduler=has_schedulers)
         path = str(self._backend.join_path(out_dir, filename))
         pointer = Path(self._runner.work_dir, _NEXT_POINTER)
         try:

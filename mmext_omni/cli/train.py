@@ -9,6 +9,7 @@ from mmengine.config import Config
 from mmengine.device import get_device
 
 from ..checkpointing.folders import Folders
+from ..checkpointing.schedule import CHOICES
 from ..checkpointing.writer import has_latest_checkpoint
 from ..errors import ConfigError
 from ..settings import type_name
@@ -26,6 +27,11 @@ def make_parser() -> argparse.ArgumentParser:
         const='auto',
         metavar='CHECKPOINT',
         help="resume from this checkpoint, or else from the work dir's latest",
+    )
+    parser.add_argument(
+        '--resume-schedule',
+        choices=CHOICES,
+        help="whose learning rate a resume follows; by default the checkpoint's",
     )
     parser.add_argument('--amp', action='store_true', help='train in mixed precision')
     parser.add_argument(
@@ -48,6 +54,8 @@ def main(argv: Sequence[str] | None = None) -> None:
             raise ConfigError(f'{cfg.filename} has no train_cfg, so nothing to train.')
         if args.resume is not None:
             _choose_checkpoint(cfg, args.resume)
+        if args.resume_schedule is not None:
+            _choose_schedule(cfg, args.resume_schedule)
         if args.amp:
             _enable_amp(cfg)
         if args.auto_scale_lr:
@@ -69,6 +77,19 @@ def _choose_checkpoint(cfg: Config, checkpoint: str) -> None:
         )
         Folders(cfg.work_dir, [saver, *others]).check_nothing_to_resume()
         print(f'Nothing to resume in {cfg.work_dir}: starting afresh.')
+
+
+def _choose_schedule(cfg: Config, choice: str) -> None:
+    if type_name(cfg.train_cfg) in (
+        'None',
+        'EpochBasedTrainLoop',
+        'IterBasedTrainLoop',
+    ):
+        raise ConfigError(
+            '--resume-schedule needs an Omni train loop. Give train_cfg '
+            "type='OmniEpochTrainLoop' or 'OmniIterTrainLoop'."
+        )
+    cfg.train_cfg.resume_schedule = choice
 
 
 def _enable_amp(cfg: Config) -> None:

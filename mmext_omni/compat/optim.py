@@ -9,6 +9,8 @@ from mmengine.optim import OptimWrapper, OptimWrapperDict
 from mmengine.runner import Runner
 from torch import Tensor
 
+from ..settings import values_of
+
 
 def accumulation(wrapper: OptimWrapper) -> int:
     """The steps in an accumulation window; for several optimizers, in a common one."""
@@ -36,3 +38,9 @@ def schedulers_of(runner: Runner) -> list[Any]:
     if isinstance(schedulers, dict):
         return [one for part in schedulers.values() for one in part]
     return schedulers
+
+
+def has_built_optimizer(runner: Runner) -> bool:
+    """Whether it has that, and its schedulers, which a test or a validation has not."""
+    has_configs = values_of('type', runner.param_schedulers)
+    return isinstance(runner.optim_wrapper, OptimWrapper) and not has_configs

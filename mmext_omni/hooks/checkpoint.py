@@ -57,6 +57,7 @@ class OmniCheckpointHook(CheckpointHook):
 
     Args:
         every_minutes: Also save when this long has passed since the last save.
+        resumable_best: Keep the optimizer and the schedulers in the best files too.
     """
 
     file_backend: Any
@@ -64,14 +65,18 @@ class OmniCheckpointHook(CheckpointHook):
     _runner: Runner = None
 
     def __init__(
-        self, *args: Any, every_minutes: float | None = None, **kwargs: Any
+        self,
+        *args: Any,
+        every_minutes: float | None = None,
+        resumable_best: bool = False,
+        **kwargs: Any,
     ) -> None:
         if kwargs.get('save_best') == SCORE:  # a key whose rule mmengine cannot guess
             kwargs.setdefault('rule', 'greater')
         super().__init__(*args, **kwargs)
         if every_minutes is not None:
             check_positive('every_minutes', every_minutes)
-        self.every_minutes = every_minutes
+        self.every_minutes, self.resumable_best = every_minutes, resumable_best
         # Already now, since the stock iteration loop starts workers as it is built.
         shield_workers(self)
 
@@ -163,7 +168,8 @@ class OmniCheckpointHook(CheckpointHook):
             return
         backend, self.file_backend = self.file_backend, self._files
         try:
-            super()._save_best_checkpoint(AtomicSaver(runner, self._files), metrics)
+            saver = AtomicSaver(runner, self._files, self.resumable_best)
+            super()._save_best_checkpoint(saver, metrics)
         finally:
             self.file_backend = backend
         self._files.carry_out()
@@ -176,14 +182,13 @@ class OmniCheckpointHook(CheckpointHook):
         scheduled = not interim or path == self.last_ckpt
         hub.update_info('interim_ckpt', None if scheduled else filename)
         hub.update_info('last_ckpt', path)
-        AtomicSaver(runner, self._files).save_checkpoint(
+        AtomicSaver(runner, self._files, resumable=interim).save_checkpoint(
             self.out_dir,
             filename,
             is_latest=True,
             file_client_args=self.file_client_args,
-            save_optimizer=self.save_optimizer or interim,
-            save_param_scheduler=self.save_param_scheduler
-            or (interim and bool(runner.param_schedulers)),
+            save_optimizer=self.save_optimizer,
+            save_param_scheduler=self.save_param_scheduler,
             meta=meta,
             by_epoch=self.by_epoch,
             backend_args=self.backend_args,

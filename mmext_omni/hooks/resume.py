@@ -10,6 +10,8 @@ from mmengine.runner import Runner
 from ..checkpointing.early_stopping import EarlyStoppingState
 from ..checkpointing.format import store_state
 from ..checkpointing.run import RunState, Stateful
+from ..checkpointing.schedule import ResumedSchedule
+from ..compat.optim import has_built_optimizer
 from ..compat.toolboxes import is_stock
 from ..compat.toolboxes.models import InputSizes
 from ..compat.toolboxes.pipelines import remembers, transforms_of
@@ -27,12 +29,17 @@ class ResumeHook(Hook):
 
     Args:
         runner, feed, epoch_length: As for ``RunState``.
+        schedule: The loop's ``resume_schedule``.
     """
 
     priority = 'HIGHEST'
 
     def __init__(
-        self, runner: Runner, feed: TrainingFeed, epoch_length: int | None
+        self,
+        runner: Runner,
+        feed: TrainingFeed,
+        epoch_length: int | None,
+        schedule: str,
     ) -> None:
         self._has_epochs = epoch_length is not None
         self._owed = OwedTurns(runner)
@@ -42,7 +49,10 @@ class ResumeHook(Hook):
             early_stopping=self._stopping,
             input_sizes=InputSizes(runner),
         )
-        self.state = RunState(runner, feed, epoch_length, parts)
+        runner.register_hook(
+            _ScheduleHook(resumed := ResumedSchedule(runner, schedule))
+        )
+        self.state = RunState(runner, resumed, feed, epoch_length, parts)
         self._folders = WorkDirHook.of(runner).folders
         self._just_resumed = False
         self._feed = feed
@@ -95,6 +105,20 @@ class ResumeHook(Hook):
             after_val_epoch=True,
         )
         store_state(checkpoint, 'train', self.state.state_dict())
+
+
+class _ScheduleHook(Hook):
+    """Shows a ``ResumedSchedule`` what the Runner has before it loads, and loads."""
+
+    def __init__(self, schedule: ResumedSchedule) -> None:
+        self._schedule = schedule
+
+    def before_run(self, runner: Runner) -> None:
+        if has_built_optimizer(runner) and runner.iter == 0:
+            self._schedule.note_start()
+
+    def after_load_checkpoint(self, runner: Runner, checkpoint: Settings) -> None:
+        self._schedule.note_checkpoint(checkpoint)
 
 
 def _acts_before_iterations(hook: Hook) -> bool:

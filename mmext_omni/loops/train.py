@@ -75,6 +75,7 @@ class _OmniTrainLoop(BaseTrainLoop):
         strict_resume: bool = True,
         device_prefetch: bool = False,
         flat_log_keys: bool = False,
+        resume_schedule: str = 'checkpoint',
         **stock_args: Any,
     ) -> None:
         self._check_stock_args(stock_args)
@@ -100,7 +101,8 @@ class _OmniTrainLoop(BaseTrainLoop):
         plan.bind(self.max_iters, shared_seed(runner))
         self._learner = SourceSteps(runner, plan)
         keep_order_in_dumps(runner, 'train_cfg', list(plan.sources)[1:])
-        self._resume = ResumeHook(runner, self._feed, length if self.by_epoch else None)
+        per_epoch = length if self.by_epoch else None
+        self._resume = ResumeHook(runner, self._feed, per_epoch, resume_schedule)
         self._weights_check = SameOnAllRanks('set_weights')
         self._weight_lines = WeightLines(runner.logger)
 
@@ -263,6 +265,8 @@ class OmniEpochTrainLoop(_OmniTrainLoop, EpochBasedTrainLoop):
         source_key: Also put the source's name in each batch, under this key.
         strict_resume: Refuse to resume a source whose size or global batch has
             changed. If ``False``, it starts a new pass.
+        resume_schedule: Whose learning rate a resume follows: ``'checkpoint'`` or
+            ``'config'``.
         device_prefetch: Copy the next batch to the GPU while this one trains.
         flat_log_keys: Send this package's keys to the vis backends without a slash.
         val_begin, val_interval, dynamic_intervals: As for the stock loop.

@@ -17,9 +17,9 @@ from torch import nn
 from ..compat.optim import accumulation, optimizers_of, schedulers_of
 from ..compat.runner import given_dataloader, pretend_world_size, shared_seed
 from ..errors import ConfigError, check_choice, check_count
+from ..evaluation.pretend import PretendMetrics
 from ..loops.base import BaseTrainLoop, loader_length, schedules_by_epoch
 from ..settings import type_name
-from .dry_metrics import PretendMetrics
 from .dry_sources import build_dry_plan
 
 Group = dict[str, Any]
@@ -30,7 +30,13 @@ PARAMETERS: dict[str, Callable[[Group], float]] = dict(
     wd=lambda group: group.get('weight_decay', 0),
 )
 _PLAN_KEYS = ('sources', 'source_order', 'mix', 'main_name', 'epoch_length')
-_LOADING_KEYS = ('source_key', 'strict_resume', 'device_prefetch', 'flat_log_keys')
+_LOADING_KEYS = (
+    'source_key',
+    'strict_resume',
+    'resume_schedule',
+    'device_prefetch',
+    'flat_log_keys',
+)
 _PROGRESS_EVERY = 1024
 
 

@@ -1,4 +1,4 @@
-"""The validation results that a dry run pretends to get."""
+"""The validation results that a dry run, or a replay, pretends to get."""
 
 from __future__ import annotations
 

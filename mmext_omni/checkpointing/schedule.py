@@ -1,0 +1,181 @@
+"""The learning rate after a resume: wholly the checkpoint's, or wholly the config's."""
+
+from __future__ import annotations
+
+import copy
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from mmengine.registry import PARAM_SCHEDULERS
+from mmengine.runner import Runner
+
+from ..compat.optim import optimizers_of, schedulers_of
+from ..errors import CheckpointError, check_choice
+from ..settings import Settings, fingerprint, same_settings, type_name
+from .replay import replay_schedule
+
+CHOICES = ('checkpoint', 'config')
+_WAY_OUT = (
+    "To follow the config, set resume_schedule='config' in train_cfg, or pass "
+    '--resume-schedule config.'
+)
+
+
+class ResumedSchedule:
+    """The Runner would load the checkpoint's numbers into the config's schedulers.
+
+    Args:
+        runner: Its schedulers must not have been built yet.
+        choice: One of ``CHOICES``.
+    """
+
+    def __init__(self, runner: Runner, choice: str) -> None:
+        check_choice('resume_schedule', choice, CHOICES)
+        self._runner, self._choice = runner, choice
+        #: The config of the schedulers that the run follows, as JSON.
+        self.followed = fingerprint(runner.param_schedulers)
+        #: The optimizers' settings and the schedulers' states at iteration 0.
+        self._start: tuple[list[Settings], list[Settings]] | None = None
+        self._stored_schedulers: Any = None
+        self._has_optimizer = True
+
+    def note_start(self) -> None:
+        """Call once the optimizer and the schedulers are built, and nothing loaded."""
+        groups: list[Settings] = [_settings(group) for group in self._groups()]
+        states = [one.state_dict() for one in schedulers_of(self._runner)]
+        self._start = copy.deepcopy((groups, states))
+
+    def note_checkpoint(self, checkpoint: Settings) -> None:
+        """Call with what is being loaded."""
+        self._stored_schedulers = copy.deepcopy(checkpoint.get('param_schedulers'))
+        self._has_optimizer = 'optimizer' in checkpoint
+
+    def choose(self, max_iters: int, schedulers: str | None) -> bool:
+        """Put the checkpoint's schedule in place, or say that it is to be replayed.
+
+        Args:
+            max_iters: The length of the run that saved it.
+            schedulers: Their config in that run, as JSON, if it is known.
+        """
+        runner = self._runner
+        if self._start is None:  # `runner.resume` was called by hand
+            if self._choice == 'config':
+                raise CheckpointError(
+                    "resume_schedule='config' needs the Runner to resume by itself. "
+                    'Give it resume=True and load_from, in place of runner.resume().'
+                )
+            return False
+        had_schedulers = json.loads(schedulers or self.followed)
+        lacks_schedulers = had_schedulers and self._stored_schedulers is None
+        if not self._has_optimizer:
+            runner.logger.warning(
+                "The checkpoint has no optimizer state, so the optimizer's moments are "
+                "lost. The learning rate is the config's at this iteration."
+            )
+        elif lacks_schedulers or self._choice == 'config':
+            runner.logger.info("The learning rate is the config's at this iteration.")
+        else:
+            self._follow_checkpoint(max_iters, schedulers, *self._start)
+            return False
+        return True
+
+    def replay(self, records: list[Settings], is_validated: bool) -> None:
+        """Start the config's schedule afresh, and then ``replay_schedule``."""
+        settings, states = self._start or ((), ())
+        for group, start in zip(self._groups(), settings):
+            for key in [key for key in group if key.startswith('initial_')]:
+                del group[key]
+            group.update(start)
+        for scheduler, state in zip(schedulers_of(self._runner), states):
+            scheduler.__dict__ = dict(state, optimizer=scheduler.optimizer)
+        replay_schedule(self._runner, records, is_validated)
+
+    def _follow_checkpoint(
+        self,
+        max_iters: int,
+        schedulers: str | None,
+        groups: list[Settings],
+        states: list[Settings],
+    ) -> None:
+        runner, changes = self._runner, _changed_settings(self._groups(), groups)
+        if 'lr' in changes and (runner.auto_scale_lr or {}).get('enable'):
+            changes['lr'] += ', with auto_scale_lr'
+        if schedulers is None:
+            _check_same_kinds(self._stored_schedulers, states)
+        elif not same_settings(schedulers, self.followed):
+            changes[''] = f'param_scheduler went from {schedulers} to {self.followed}'
+            self.followed = schedulers
+            runner.param_schedulers = self._revive(json.loads(schedulers))
+        if max_iters != (now := runner.max_iters) and runner.param_schedulers:
+            changes['length'] = f'the run went from {max_iters} to {now} iterations'
+        if changes:
+            runner.logger.warning(
+                f'Since the checkpoint, {" and ".join(changes.values())}. Training '
+                "goes on with the checkpoint's schedulers and optimizer settings. "
+                + _WAY_OUT
+            )
+
+    def _revive(self, configs: Any) -> Any:
+        """The checkpoint's own, in the form of ``runner.param_schedulers``."""
+        stored, wrappers = (
+            self._stored_schedulers,
+            optimizers_of(self._runner.optim_wrapper),
+        )
+        revived = {}
+        for name, wrapper in wrappers.items():
+            is_by_name = name and isinstance(configs, Mapping) and 'type' not in configs
+            own = (configs[name] if is_by_name else configs) or []
+            states = (stored[name] if name else stored) if own else []
+            own = [own] if isinstance(own, Mapping) else own
+            revived[name] = [_revived(*pair, wrapper) for pair in zip(own, states)]
+        return revived.get('', revived)
+
+    def _groups(self) -> list[dict[str, Any]]:
+        wrappers = optimizers_of(self._runner.optim_wrapper).values()
+        return [group for wrapper in wrappers for group in wrapper.param_groups]
+
+
+def _settings(group: Settings) -> dict[str, Any]:
+    return {key: value for key, value in group.items() if key != 'params'}
+
+
+def _changed_settings(
+    stored: list[dict[str, Any]], config: list[Settings]
+) -> dict[str, str]:
+    """By key, the first group in which it started otherwise than the config says."""
+    changes: dict[str, str] = {}
+    for old, new in zip(stored, config):
+        for key in ('lr', 'weight_decay', 'momentum', 'betas', 'eps'):
+            was, now = (one.get(f'initial_{key}', one.get(key)) for one in (old, new))
+            is_scheduled = key == 'betas' and 'initial_momentum' in {**old, **new}
+            if fingerprint(was) != fingerprint(now) and not is_scheduled:
+                changes.setdefault(key, f'{key} went from {was} to {now}')
+    return changes
+
+
+def _check_same_kinds(stored: Any, states: list[Settings]) -> None:
+    """A stock checkpoint does not name its schedulers, so none can be revived."""
+    parts = stored.values() if isinstance(stored, Mapping) else [stored or []]
+    if [set(one) for part in parts for one in part] != list(map(set, states)):
+        raise CheckpointError(
+            'cannot resume: the checkpoint is from a stock loop, and has other '
+            f'schedulers than the config. Put those back. {_WAY_OUT}'
+        )
+
+
+def _revived(cfg: Any, state: Settings, wrapper: object) -> Any:
+    """Not built, since a scheduler's first act is to step."""
+    name = cfg['type'] if isinstance(cfg, Mapping) else cfg
+    kind = PARAM_SCHEDULERS.get(name) or PARAM_SCHEDULERS.get(
+        type_name(dict(type=name))
+    )
+    if kind is None:
+        raise CheckpointError(
+            f"cannot resume: the checkpoint's scheduler {name} is not registered. Add "
+            f'its module to custom_imports. {_WAY_OUT}'
+        )
+    scheduler = kind.__new__(kind)
+    scheduler.optimizer = wrapper
+    scheduler.load_state_dict(state)
+    return scheduler

@@ -1,0 +1,131 @@
+"""After a resume, the learning rate is one run's or the other's, and never a blend."""
+
+import pytest
+import torch
+
+from mmext_omni import CheckpointError, ConfigError
+from mmext_omni.cli.train import main
+
+from ..cli.test_train import CONFIG, config_with
+from ..resuming import assert_resumes_exactly
+from ..toys import Do, by_epoch, by_iter, log_of, make_runner, sgd, validation, weights
+
+WARM = dict(type='LinearLR', by_epoch=False, start_factor=0.1, end=4)
+COSINE = dict(type='CosineAnnealingLR', convert_to_iter_based=True)
+STEPS = dict(type='MultiStepLR', milestones=[1, 3], gamma=0.5)
+PLATEAU = dict(type='ReduceOnPlateauLR', monitor='error', patience=0, threshold=0.9)
+MOMENTUM = dict(type='CosineAnnealingMomentum', by_epoch=False, eta_min=0.5)
+GROUPS = dict(paramwise_cfg=dict(custom_keys=dict(trunk=dict(lr_mult=0.1))))
+BEFORE = dict(param_scheduler=[WARM, STEPS], optim_wrapper=sgd(**GROUPS))
+CHANGES = dict(
+    changed=dict(param_scheduler=[WARM, COSINE]),
+    added=dict(param_scheduler=[MOMENTUM, WARM, STEPS, PLATEAU]),
+    removed=dict(param_scheduler=STEPS),
+    none=dict(param_scheduler=None),
+    lr=dict(
+        optim_wrapper=dict(GROUPS, optimizer=dict(type='SGD', lr=0.2, momentum=0.9))
+    ),
+    scaled=dict(auto_scale_lr=dict(enable=True, base_batch_size=8)),
+)
+
+
+def run(loop, saver=(), **options):
+    """The Runner, and each group's settings at each iteration."""
+    values = {}
+
+    def note(runner):
+        groups = runner.optim_wrapper.param_groups
+        values[runner.iter] = [(one['lr'], one['momentum']) for one in groups]
+
+    saver = {
+        **dict(type='OmniCheckpointHook', by_epoch=False, interval=1),
+        **dict(saver),
+    }
+    settings = {**validation(), **BEFORE, **options}
+    runner = make_runner(loop, None, [Do(before_train_iter=note)], saver, **settings)
+    runner.train()
+    return runner, values
+
+
+def resumed(first, iteration, loop, **options):
+    path = f'{first.work_dir}/iter_{iteration}.pth'
+    return run(loop, resume=True, load_from=path, **options)
+
+
+def from_on(iteration, values):
+    return {key: value for key, value in values.items() if key >= iteration}
+
+
+@pytest.mark.parametrize('change', CHANGES)
+def test_by_default_it_is_the_checkpoints_also_after_a_second_resume(change):
+    whole, expected = run(by_epoch(4))
+    once, values = resumed(whole, 2, by_epoch(4), **CHANGES[change])
+    assert values == from_on(2, expected)
+    twice, values = resumed(once, 7, by_epoch(4), **CHANGES[change])
+    assert values == from_on(7, expected) and weights(twice) == weights(whole)
+    named = (
+        'lr went from 0.005' if change in ('lr', 'scaled') else 'param_scheduler went'
+    )
+    assert named in log_of(twice) and "resume_schedule='config'" in log_of(twice)
+    assert ('with auto_scale_lr' in log_of(twice)) == (change == 'scaled')
+
+
+def test_a_checkpoint_with_no_schedulers_gets_none():
+    whole, expected = run(by_epoch(3), param_scheduler=None)
+    assert resumed(whole, 2, by_epoch(3))[1] == from_on(2, expected)
+
+
+@pytest.mark.parametrize('change', CHANGES)
+def test_under_config_it_is_that_of_a_run_of_the_new_config(change):
+    first, longer = run(by_epoch(3))[0], by_epoch(5, resume_schedule='config')
+    expected = run(longer, **CHANGES[change])[1]
+    for iteration in (2, 10, 13):
+        runner, values = resumed(first, iteration, longer, **CHANGES[change])
+        assert values == from_on(iteration, expected)
+        assert 'Since the checkpoint' not in log_of(runner)
+
+
+@pytest.mark.parametrize('loop', [by_epoch(3), by_iter(7, val_interval=2)])
+@pytest.mark.parametrize('saver', [{}, dict(by_epoch=True), dict(priority='HIGH')])
+@pytest.mark.slow
+def test_under_config_an_unchanged_run_ends_on_the_same_bits(loop, saver):
+    if saver.get('by_epoch') and 'max_iters' in loop:
+        saver = dict(save_param_scheduler=False)
+    assert_resumes_exactly(dict(loop, resume_schedule='config'), saver=saver)
+
+
+@pytest.mark.parametrize('resumable', [False, True])
+def test_the_best_file_resumes_at_the_unbroken_runs_rate(resumable):
+    saver = dict(
+        by_epoch=True, save_best='count', rule='less', resumable_best=resumable
+    )
+    whole, expected = run(by_epoch(4), saver)
+    path = f'{whole.work_dir}/best_count_epoch_1.pth'
+    runner, values = run(by_epoch(4), resume=True, load_from=path)
+    assert values == from_on(5, expected)
+    assert ('moments are lost' not in log_of(runner)) is resumable
+    assert (weights(runner) == weights(whole)) is resumable
+
+
+def test_a_stock_loops_checkpoint_with_other_schedulers():
+    first, _ = run(dict(by_epoch=True, max_epochs=2))
+    with pytest.raises(CheckpointError, match="other schedulers.*='config'"):
+        resumed(first, 3, by_epoch(2), **CHANGES['changed'])
+    loop = by_epoch(2, resume_schedule='config')
+    values = resumed(first, 3, loop, **CHANGES['changed'])[1]
+    assert values == from_on(3, run(loop, **CHANGES['changed'])[1])
+
+
+def test_the_flag(capsys):
+    main([CONFIG, '--work-dir', 'run'])
+    options = ['train_cfg.max_epochs=3', 'optim_wrapper.optimizer.lr=0.5']
+    flags = ['--work-dir', 'run', '--resume', '--resume-schedule', 'config']
+    main([CONFIG, *flags, '--cfg-options', *options])
+    stored = torch.load('run/epoch_3.pth', weights_only=False)
+    assert stored['optimizer']['param_groups'][0]['lr'] == 0.5
+    stock = config_with('train_cfg = dict(_delete_=True, by_epoch=True, max_epochs=1)')
+    with pytest.raises(SystemExit, match='2'):
+        main([stock, *flags])
+    assert 'needs an Omni train loop' in capsys.readouterr().err
+    with pytest.raises(ConfigError, match="resume_schedule cannot be 'cfg'"):
+        run(by_epoch(resume_schedule='cfg'))

@@ -9,7 +9,4 @@ model = dict(
     shared=['trunk'],
 )
 train_cfg = dict(sources=dict(mnist=dict(dataset=dict(parity=True))))
-val_cfg = dict(
-    sources=dict(mnist=dict(dataloader=dict(dataset=dict(parity=True)))),
-    score={'accuracy': 0.5, 'mnist/accuracy': 0.5},
-)
+val_cfg = dict(sources=dict(mnist=dict(dataloader=dict(dataset=dict(parity=True)))))

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from torch import nn
@@ -30,10 +31,12 @@ class Outline(nn.Module):
     """
 
     origin: Any
+    _without: Collection[str]
 
     def __init__(self, origin: nn.Module, without: Collection[str] = ()) -> None:
         nn.Module.__init__(self)
-        self.keep(origin=origin, **{key: getattr(origin, key) for key in _OWN})
+        self.keep(origin=origin, _without=without)
+        self.keep(**{key: getattr(origin, key) for key in _OWN})
         for name, child in origin._modules.items():
             below = [p[len(name) + 1 :] for p in without if p.startswith(f'{name}.')]
             if child is not None and name not in without:
@@ -79,7 +82,9 @@ class Outline(nn.Module):
         for name, child in self.named_children():
             if name not in self.origin._modules:
                 child.train(mode)
-        self.origin.train(mode)  # last, so that it has the say in what others use too
+        # Last, so that it has the say in what others use too.
+        with keeping_requires_grad(map(self.origin.get_submodule, self._without)):
+            self.origin.train(mode)
         return self
 
     def before_loading(self, state: dict[str, Any], prefix: str) -> None:
@@ -95,6 +100,15 @@ class Outline(nn.Module):
         aside = {key: state.pop(key) for key in list(state) if key.startswith(added)}
         self.origin._load_from_state_dict(state, prefix, *args)
         state.update(aside)
+
+
+@contextmanager
+def keeping_requires_grad(modules: Iterable[nn.Module]) -> Iterator[None]:
+    """Undo what the ``frozen_stages`` of a module around them does to ``modules``."""
+    before = {p: p.requires_grad for module in modules for p in module.parameters()}
+    yield
+    for parameter, requires_grad in before.items():
+        parameter.requires_grad = requires_grad
 
 
 def module_dict(modules: Mapping[str, nn.Module]) -> nn.ModuleDict:

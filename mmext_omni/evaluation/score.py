@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
-from ..errors import ConfigError, blame, check_keys, is_number
+from ..compat.toolboxes.metrics import scores_detections
+from ..errors import ConfigError, blame, check_keys, is_number, log
 from ..settings import arguments
 from .outputs import scalars_of
 
@@ -31,6 +33,12 @@ def add_score(metrics: dict[str, Any], factors: Mapping[str, float]) -> None:
     if not factors:
         return
     numbers = scalars_of(metrics)
+    folders = {key.rpartition('/')[0] for key in numbers}
+    # A metric that reports nothing at all is no misspelling: COCO's had no detections.
+    silent = [key for key in factors if key.rpartition('/')[0] not in {'', *folders}]
+    for key in silent:
+        numbers[key] = 0.0 if scores_detections(key) else math.nan
+        log(f'Nothing was reported as {key!r}, which score counts as {numbers[key]}.')
     with blame(SCORE):
         check_keys('metric', factors, numbers)
         if SCORE in metrics:

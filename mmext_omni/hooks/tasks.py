@@ -31,14 +31,16 @@ class TasksHook(Hook):
             runner.register_hook(cls())
 
     def before_train(self, runner: Runner) -> None:
-        routes = routes_of(runner.model)
+        routes, sets = routes_of(runner.model), _set_names(runner)
         for task, facts in routes.tasks.items():
             fed = [name for name in routes.sources if routes.task_of(name) == task]
             kind = type_name(model_for(runner.model, routes.lead(task, fed)))
-            runner.logger.info(
+            line = (
                 f'Task {task!r}: {kind} of {facts.scope}, trained on {", ".join(fed)}'
             )
-        known = {*routes.sources, *_set_names(runner)}
+            scored = sorted(n for n in sets if n and routes.task_of(n) == task)
+            runner.logger.info(line + f'; scored on {", ".join(scored)}' * bool(scored))
+        known = {*routes.sources, *sets}
         if unknown := [name for name in routes.given if name not in known]:
             log(f'routes names {unknown}, but this run has no such source or set.')
 

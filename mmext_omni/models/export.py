@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import os
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -60,6 +61,8 @@ def export(
     with replacing(files[0]) as config_draft, replacing(files[1]) as model_draft:
         config_draft.write_text(text := config.pretty_text, encoding='utf-8')
         torch.save(dict(meta=dict(meta, cfg=text), state_dict=weights), model_draft)
+    if owner := model.statistics_of(source):
+        notes.append(f'Its BatchNorm statistics are those of source {owner!r}.')
     if imports := config.get('custom_imports'):
         notes.append(f'It still imports {", ".join(imports["imports"])}.')
     kind = 'EMA weights' if 'ema_state_dict' in stored else 'weights'
@@ -71,8 +74,8 @@ def _build(cfg: Config) -> tuple[OmniModel, Settings]:
         raise ConfigError(f'{cfg.filename} has no model. Is it a complete config?')
     if not is_omni_model(settings):
         settings = dict(type=OmniModel, tasks=dict(main=settings))
-    settings = {'data_preprocessor': cfg.get('data_preprocessor'), **settings}
-    settings = spelled_out(settings, lambda name: read_beside(cfg, name))
+    read = partial(read_beside, cfg)
+    settings = spelled_out(settings, read, cfg.get('data_preprocessor'))
     model = MODELS.build(dict(settings))
     if cfg.get('train_cfg'):
         model.routes = replace(model.routes, sources=source_names(cfg.train_cfg))

@@ -71,15 +71,15 @@ class OmniModel(Outline, Routed, BaseModel):
         separate_norm: Sequence[str] = (),
         main_task: str | None = None,
         data_preprocessor: object = None,
-        **changes: object,
+        **changes: Any,
     ) -> None:
         runner = runner_building_model()
         with blame('OmniModel'):
             _refuse_misspelt(changes)
-            read = (
-                partial(read_for, runner) if runner else partial(read_beside, Config())
-            )
-            entries = read_tasks(read, tasks, main_task, data_preprocessor, **changes)
+            cfg = runner.cfg if runner else Config()
+            read = partial(read_for, runner) if runner else partial(read_beside, cfg)
+            given = cfg.get('data_preprocessor'), tasks, main_task, data_preprocessor
+            entries = read_tasks(read, *given, **changes)
             self._assemble(entries, _names('shared', shared), routes)
             self._separate(_names('separate_norm', separate_norm))
         parts = self.routes.tasks, self._models, self._sharing, self._norms
@@ -168,6 +168,11 @@ class OmniModel(Outline, Routed, BaseModel):
         """The paths at which a task has the main task's modules."""
         return self._sharing.borrowed[task]
 
+    def statistics_of(self, name: str | None) -> str | None:
+        """The source in ``separate_norm`` that serves a source or a set, if any."""
+        source = self.routes.source_of(name)
+        return source if source in self._norms else None
+
     def model_for(self, name: str | None) -> Any:
         return self._models[self.routes.task_of(name)]
 
@@ -180,8 +185,8 @@ class OmniModel(Outline, Routed, BaseModel):
                 self._sharing.relink(task := self.routes.task_of(name))
                 if (scope := self.routes.tasks[task].scope) != scope_of(None):
                     stack.enter_context(DefaultScope.overwrite_default_scope(scope))
-                if norms := self._norms.get(self.routes.source_of(name) or ''):
-                    stack.enter_context(norms.in_use())
+                if owner := self.statistics_of(name):
+                    stack.enter_context(self._norms[owner].in_use())
             yield
 
     def _call(self, method: str, *args: object, **kwargs: object) -> Any:

@@ -50,6 +50,11 @@ class PlainSets:
             notes.append(f'Its {stage}_dataloader is {title}.')
             keys = 'cfg', 'dataloader', 'evaluator'
             settings.update({f'{stage}_{key}': parts.get(key) for key in keys})
+        if settings['test_dataloader'] is None:
+            notes.append(
+                'A test script and an inferencer need one. Add a set of this task to '
+                'val_cfg.sources, and export again.'
+            )
         return settings, notes
 
     def _choices(

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 
 from mmengine.model import BaseModel
 
-from ..compat.modules import find_module, put_module
+from ..compat.modules import find_module, keeping_requires_grad, put_module
 from ..compat.patching import overriding
 from ..compat.toolboxes.models import normalisation_of
 from ..errors import ConfigError, blame, log
@@ -106,7 +106,7 @@ class Sharing:
         modules = [self._main.get_submodule(path) for path in self.borrowed[name]]
         kept = [{k: v.clone() for k, v in m.state_dict().items()} for m in modules]
         self.relink(name)
-        with ExitStack() as stack:
+        with ExitStack() as stack, keeping_requires_grad(modules):
             for module in modules:  # which would fetch its pretrained weights again
                 stack.enter_context(overriding(module, 'init_weights', lambda: None))
             yield

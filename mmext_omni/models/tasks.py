@@ -13,6 +13,7 @@ from mmengine.model import BaseModel
 from mmengine.registry import MODELS, DefaultScope
 
 from ..compat.config import check_installed, merged
+from ..compat.toolboxes.datasets import setting
 from ..errors import ConfigError, blame, check_choice, log
 from ..hashing import derive_key
 from ..seeding import seeded_apart
@@ -55,6 +56,8 @@ class _TaskLikes(Likes):
 
 def read_tasks(
     read_config: Callable[[str], Config],
+    top_level: object,
+    /,
     tasks: object = None,
     main_task: str | None = None,
     data_preprocessor: object = None,
@@ -63,6 +66,7 @@ def read_tasks(
     """Each task's entry in full, by name, with the main task first.
 
     The others are sorted, as in a dumped config, which so has the same parameter order.
+    ``top_level`` is the ``data_preprocessor`` that the config has beside its model.
     """
     given = arguments(tasks) if isinstance(tasks, Mapping) else {}
     if not (given := {name: one for name, one in given.items() if one is not None}):
@@ -75,9 +79,11 @@ def read_tasks(
     main = main_task or ('main' if 'main' in given else next(iter(given)))
     check_choice('main_task', main, given)
     entries = {name: given[name] for name in (main, *sorted(given))}
-    if changes and not isinstance(entries[main], Mapping):
-        raise ConfigError(f'{", ".join(changes)} cannot change a built main task.')
-    entries[main] = merged(changes, entries[main]) if changes else entries[main]
+    mains = entries[main] if isinstance(entries[main], Mapping) else {}
+    has_own = bool(mains.keys() & {'like', 'data_preprocessor'})
+    if has_own and data_preprocessor not in (None, top_level):
+        changes['data_preprocessor'], data_preprocessor = data_preprocessor, top_level
+    entries[main] = _changed(entries[main], changes) if changes else entries[main]
     for name, entry in entries.items():
         is_written_out = isinstance(entry, Mapping) and 'like' not in entry
         if is_written_out and scope_of(entry) == scope_of(entries[main]):
@@ -90,7 +96,27 @@ def read_tasks(
     return resolved
 
 
-def spelled_out(model: Settings, read_config: Callable[[str], Config]) -> Settings:
+def _changed(main: object, changes: Settings) -> Settings:
+    if not isinstance(main, Mapping):
+        raise ConfigError(f'{", ".join(changes)} cannot change a built main task.')
+    result = merged(changes, main)
+    # A change has no need to restate a type, as what comes from a `_base_` does.
+    restates = any(_has_same_type(new, main.get(key)) for key, new in changes.items())
+    if restates and (undone := [k for k in changes if result[k] != main.get(k)]):
+        log(
+            f"The keys {', '.join(undone)} of model override the main task's. If they "
+            'only come from a _base_, give the model _delete_=True.'
+        )
+    return result
+
+
+def _has_same_type(first: object, second: object) -> bool:
+    return bool(kind := setting(first, 'type')) and kind == setting(second, 'type')
+
+
+def spelled_out(
+    model: Settings, read_config: Callable[[str], Config], top_level: object
+) -> Settings:
     """The config of any model, such that building it reads no other config."""
     if not is_omni_model(model):
         return model
@@ -98,7 +124,8 @@ def spelled_out(model: Settings, read_config: Callable[[str], Config]) -> Settin
         k: v for k, v in model.items() if k in ('type', '_scope_', *OTHER_ARGUMENTS)
     }
     rest = {key: value for key, value in arguments(model).items() if key not in kept}
-    tasks = read_tasks(read_config, **rest)
+    rest.setdefault('data_preprocessor', top_level)
+    tasks = read_tasks(read_config, top_level, **rest)
     return dict(kept, tasks=tasks, main_task=next(iter(tasks)))
 
 
@@ -125,7 +152,8 @@ def model_config(entry: Settings) -> ConfigDict:
 def build_task(name: str, entry: object, is_main: bool) -> tuple[Task, BaseModel]:
     """A task and its model. Only the main one draws from the global generators."""
     settings = entry if isinstance(entry, Mapping) else {}
-    task = Task(scope_of(entry), settings.get(_FILE), settings.get('load_from'))
+    like = settings.get(LIKE, {}).get('like')
+    task = Task(scope_of(entry), settings.get(_FILE), settings.get('load_from'), like)
     if task.file and task.file.get('load_from') and 'load_from' not in settings:
         log(
             f'Task {name!r} takes only the model of its config, and not its load_from='
@@ -134,6 +162,11 @@ def build_task(name: str, entry: object, is_main: bool) -> tuple[Task, BaseModel
     with blame(f'task {name!r}'), nullcontext() if is_main else own_generators(name):
         if is_omni_model(entry):
             raise ConfigError("it is an OmniModel itself. List that one's tasks here.")
+        if 'loss_weight' in settings:
+            raise ConfigError(
+                'loss_weight belongs to a source. Move it to train_cfg.sources, or to '
+                'train_dataloader.'
+            )
         model = _build(settings, task.scope) if 'type' in settings else entry
         if not isinstance(model, BaseModel):
             raise ConfigError(

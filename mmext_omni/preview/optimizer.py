@@ -129,7 +129,9 @@ def _build_on_model(
     toolbox.require(cfg.model, MODELS)
     model_cfg = toolbox.in_scope(cfg.model)
     with DefaultScope.overwrite_default_scope(model_cfg['_scope_']):
-        model_cfg = _without_downloads(spelled_out(model_cfg, toolbox.read_config))
+        top_level = cfg.get('data_preprocessor')
+        model_cfg = spelled_out(model_cfg, toolbox.read_config, top_level)
+        model_cfg = _without_downloads(model_cfg)
         model = MODELS.build(type(cfg.model)(model_cfg))
         wrapper = build_optim_wrapper(model, type(cfg.optim_wrapper)(settings))
     return wrapper, {id(value): name for name, value in model.named_parameters()}

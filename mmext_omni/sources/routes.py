@@ -11,7 +11,7 @@ from mmengine.config import Config
 from torch import nn
 
 from ..compat.toolboxes.models import unwrapped
-from ..errors import ConfigError
+from ..errors import ConfigError, log
 from .like import LIKE
 
 
@@ -24,6 +24,8 @@ class Task:
     #: The config that it is ``like``.
     file: Config | None = None
     load_from: str | None = None
+    #: Its ``like``, as it was written.
+    like: str | None = None
 
 
 @dataclass(frozen=True)
@@ -64,17 +66,26 @@ class Routes:
         return self.tasks[self.task_of(name)].scope != self.tasks[self.main].scope
 
     def check_entry(self, name: str | None, entry: object) -> None:
-        """Refuse one that was made for another task than it would go to by default."""
-        if not isinstance(entry, Mapping) or LIKE not in entry or name in self.given:
+        """Object if it was made for another task than it would go to by default."""
+        if not isinstance(entry, Mapping) or name in self.given:
             return
-        task = self.task_of(name)
-        fit = [n for n, one in self.tasks.items() if one.scope == entry.get('_scope_')]
-        if fit and task not in fit:
-            raise ConfigError(
-                f'it is copied from a config of {entry["_scope_"]}, as task {fit[0]!r} '
-                f'is, but would go to task {task!r}. Name it {fit[0]!r}, or give the '
-                f'model routes={{{name!r}: {fit[0]!r}}}.'
-            )
+        task, scope = self.task_of(name), entry.get('_scope_')
+        like = entry.get(LIKE, {}).get('like')
+        of_toolbox = [n for n, one in self.tasks.items() if one.scope == scope]
+        of_file = [n for n, t in self.tasks.items() if t.file and t.like == like]
+        if (like or scope) and of_toolbox and task not in of_toolbox:
+            raise ConfigError(f'it is of {scope}, {_misrouted(name, of_toolbox, task)}')
+        if of_file and task not in of_file:
+            subject = 'A set' if name is None else repr(name)
+            log(f'{subject} is like {like!r}, {_misrouted(name, of_file, task)}')
+
+
+def _misrouted(name: str | None, fit: Sequence[str], task: str) -> str:
+    route = f', or give the model routes={{{name!r}: {fit[0]!r}}}' if name else ''
+    return (
+        f'as task {fit[0]!r} is, but would go to task {task!r}. Name it {fit[0]!r}'
+        f'{route}.'
+    )
 
 
 class Routed(nn.Module):

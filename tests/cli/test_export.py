@@ -44,7 +44,16 @@ def test_a_task_scores_what_it_scored_in_the_run(flags, key, hooks, capsys):
     model = omni(web=headed(3, gain=2), separate_norm=['web'])
     metrics = trained(model, custom_hooks=hooks)
     assert exported_score(*flags) == metrics[key]
-    assert ('the EMA weights of task' in capsys.readouterr().out) == bool(hooks)
+    printed = capsys.readouterr().out
+    assert ('the EMA weights of task' in printed) == bool(hooks)
+    assert ("statistics are those of source 'web'" in printed) == bool(flags)
+
+
+def test_a_task_with_no_set_says_what_it_lacks(capsys):
+    trained(omni())
+    flags = '--task', 'web', '--cfg-options', 'val_cfg.sources.web=None'
+    main(['mine.py', 'run/iter_4.pth', '--out', 'out', *flags])
+    assert 'Add a set of this task to val_cfg.sources' in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

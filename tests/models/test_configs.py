@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 import torch
 from mmengine.config import Config
-from mmengine.registry import MODELS
+from mmengine.evaluator import BaseMetric
+from mmengine.registry import METRICS, MODELS
 from mmengine.runner import Runner
 from torch import nn
 
@@ -68,6 +69,40 @@ def test_files_beside_the_config_and_a_resume_from_its_sorted_dump(main):
 def test_other_keys_change_the_main_task_and_its_copies():
     model = MODELS.build(omni(web=dict(like='main'), backbone=dict(width=5)))
     assert model.head.in_features == model.tasks.web.head.in_features == 5
+
+
+def test_a_preprocessor_in_the_model_changes_mains_and_one_beside_it_does_not():
+    def mean(model, **options):
+        runner = make_runner(None, model=model, **options)
+        return runner.model.data_preprocessor.mean.flatten().tolist()
+
+    main, other = dict(headed(), data_preprocessor=IMAGES), dict(mean=[7, 8, 9])
+    assert mean(omni(main, data_preprocessor=other)) == [7, 8, 9]
+    beside = dict(data_preprocessor=dict(IMAGES, **other))
+    assert mean(omni(main), cfg=beside, **beside) == [1, 2, 3]
+
+
+def test_keys_that_a_base_left_in_the_model_are_warned_of():
+    inherited = {key: value for key, value in headed().items() if key != 'type'}
+    log = log_of(make_runner(None, model=omni(headed(5), **inherited)))
+    assert "The keys classes of model override the main task's" in log
+    assert 'of model override' not in log_of(make_runner(None, model=omni(**inherited)))
+
+
+@pytest.mark.parametrize('main', [True, False])
+def test_only_the_main_task_freezes_what_is_shared(main):
+    tasks = dict(main=headed(frozen=main), web=headed(frozen=not main))
+    runner = train(two_sources(), model=omni(**tasks, shared=['backbone.linear']))
+    assert net(runner).backbone.linear.weight.requires_grad != main
+
+
+def test_a_copy_of_a_tasks_file_that_goes_to_another_task_is_warned_of():
+    write_configs('dict(main=_base_.model, web=web)')
+    log = log_of(
+        run_file('configs/both.py', **{'train_cfg.sources.extra.like': 'web.py'})
+    )
+    assert "'extra' is like 'web.py', as task 'web' is, but would go to task" in log
+    assert log.count('is like') == 1
 
 
 def test_built_models_and_any_name():
@@ -151,6 +186,7 @@ BAD = [
     (omni(shard=['backbone']), "unknown key 'shard'. Did you mean 'shared'"),
     (omni(tasks=[headed()]), 'Give models by name'),
     (omni(web=dict(type='Trunk')), "task 'web': it is a Trunk, and not a BaseModel"),
+    (omni(web=dict(headed(), loss_weight=2)), 'loss_weight belongs to a source'),
     (omni(web=omni()), "task 'web': it is an OmniModel itself"),
     (omni(web=dict(like='gone.py')), "task 'web'.*no config file at 'gone.py'"),
     (
@@ -233,6 +269,36 @@ def test_the_score_is_the_weighted_sum_and_chooses_the_best_checkpoint():
     scores = [-100 * one['error'] - one['web/error'] for one in history]
     assert [one['score'] for one in history] == scores
     assert runner.message_hub.get_info('best_score') == max(scores)
+
+
+@METRICS.register_module()
+class SilentAtFirst(BaseMetric):
+    default_prefix = 'coco'
+    calls = 0
+
+    def process(self, data_batch, data_samples):
+        self.results.append(None)
+
+    def compute_metrics(self, results):
+        self.calls += 1
+        return dict(bbox_mAP=0.25, other=0.25) if self.calls > 1 else {}
+
+
+@pytest.mark.parametrize(('key', 'first'), [('bbox_mAP', '0.0'), ('other', 'nan')])
+def test_a_metric_that_reports_nothing_does_not_end_the_run(key, first):
+    options = both_sets(score={f'coco/{key}': 100})
+    options['val_evaluator'] = [dict(type='SilentAtFirst'), dict(type='MeanError')]
+    hook = dict(type='OmniCheckpointHook', by_epoch=False, save_best='score')
+    runner = train(
+        two_sources(val_interval=2), checkpoint=hook, model=omni(), **options
+    )
+    scores = [str(record['metrics']['score']) for record in eval_history(runner)]
+    assert scores == [first, '25.0']
+    assert runner.message_hub.get_info('best_ckpt').endswith('iter_4.pth')
+    assert f'which score counts as {first}' in log_of(runner)
+    assert "Task 'web': Headed of mmengine, trained on web; scored on web" in log_of(
+        runner
+    )
 
 
 @pytest.mark.parametrize(

@@ -13,12 +13,19 @@ from ..toys import Seen, by_iter, loader, source, validation
 
 @MODELS.register_module()
 class Trunk(BaseModule):
-    def __init__(self, width=8, gain=1, norm='BN', with_cp=False, init_cfg=None):
+    def __init__(
+        self, width=8, gain=1, norm='BN', with_cp=False, frozen=False, init_cfg=None
+    ):
         super().__init__(init_cfg)
-        self.gain, self.with_cp = gain, with_cp
+        self.gain, self.with_cp, self.frozen = gain, with_cp, frozen
         self.linear = nn.Linear(3, width)
         kinds = dict(BN=nn.BatchNorm1d, SyncBN=nn.SyncBatchNorm, none=nn.Identity)
         self.norm = kinds[norm](width)
+
+    def train(self, mode=True):
+        if self.frozen:
+            self.linear.requires_grad_(False)
+        return super().train(mode)
 
     def forward(self, inputs):
         features = self.linear(inputs) * self.gain

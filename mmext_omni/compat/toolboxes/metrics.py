@@ -47,9 +47,14 @@ def check_fit_for_classes(metric: object, scored: Sized, own: Sized) -> None:
         )
 
 
+def scores_detections(key: str) -> bool:
+    """Whether it is an average precision or recall."""
+    return bool(re.search(r'(?<![A-Za-z])m?A[PR]', key))
+
+
 def is_no_score(key: str, value: float | None) -> bool:
     """COCO's way to say that a set has no objects of a size."""
-    return value == -1 and bool(re.search(r'(?<![A-Za-z])m?A[PR]', key))
+    return value == -1 and scores_detections(key)
 
 
 def picture_folder(hook: object) -> str | None:

@@ -7,7 +7,8 @@ PARALLEL := -n auto --maxprocesses 4
 # The pinned releases need Python 3.11. On an older one, pip chooses.
 PINS := $(shell $(PYTHON) -c "import sys; print('-c constraints.txt' * (sys.version_info >= (3, 11)))")
 
-.PHONY: demo test test-quick lint bench soak check-install test-toolboxes test-fork test-oldest
+.PHONY: demo test test-quick lint bench soak check-install test-toolboxes test-fork \
+	test-oldest test-slurm
 
 demo: $(VENV)/.demo
 	$(BIN)/python -m mmext_omni.demo
@@ -36,6 +37,10 @@ bench: $(VENV)/.dev $(TOOLBOXES)/.ready
 
 soak: $(VENV)/.demo
 	$(BIN)/python tools/soak_resume.py
+
+# It starts a Slurm of its own. On Debian: apt install slurm-wlm munge.
+test-slurm: $(VENV)/.dev
+	$(BIN)/python -m pytest -q tests/slurm
 
 # Other stacks, each in an environment of its own.
 TEST_TOOLS := pytest pytest-timeout pytest-xdist hypothesis psutil tensorboard \

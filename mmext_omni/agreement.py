@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 
 import torch
@@ -12,6 +14,10 @@ from .compat.distributed import default_store
 from .errors import ConfigError
 
 _PATIENCE = timedelta(seconds=5)
+#: For a rank to come to a save, and for one to finish a save.
+_MAIL_PATIENCE, _SAVE_PATIENCE = timedelta(seconds=30), timedelta(minutes=10)
+#: A TCPStore takes at most 8 MiB at once.
+_PIECE_BYTES = 4 << 20
 
 
 def _new_key(subject: str) -> str:
@@ -21,8 +27,8 @@ def _new_key(subject: str) -> str:
     return f'mmext_omni/{token[0]}/{subject}'
 
 
-class StopVote:
-    """Picks the one poll at which every rank stops, once any rank wants to.
+class Vote:
+    """Picks the one poll at which every rank acts, each time that any rank wants to.
 
     A gradient synchronisation must lie between two polls. It is what guarantees that
     every rank sees a request before it reaches the poll that the request names.
@@ -30,22 +36,76 @@ class StopVote:
 
     def __init__(self) -> None:
         self._alone = get_dist_info()[1] == 1
-        self._polls = 0
-        if not self._alone:
-            self._store = default_store()
-            self._key = _new_key('stop')
+        self._polls = self._round = 0
+        self._prefix = _new_key('vote')
 
-    def poll(self, wants_to_stop: bool) -> bool:
-        """Whether to stop now."""
+    def poll(self, wants_to: bool) -> bool:
+        """Whether to act now."""
         if self._alone:
-            return wants_to_stop
+            return wants_to
         self._polls += 1
+        store, key = default_store(), f'{self._prefix}/{self._round}'
         # Only `add`: in conda-forge's torch 2.1, `compare_set` is a segfault.
-        if wants_to_stop and self._store.add(f'{self._key}/wishes', 1) == 1:
+        if wants_to and store.add(f'{key}/wishes', 1) == 1:
             # The next poll, since other ranks may have passed this one.
-            self._store.add(self._key, self._polls + 1)
-        agreed = self._store.add(self._key, 0)
-        return 0 < agreed <= self._polls
+            store.add(key, self._polls + 1)
+        is_agreed = 0 < store.add(key, 0) <= self._polls
+        self._round += is_agreed
+        return is_agreed
+
+
+class Volunteer:
+    """Picks one of however many ranks come to do a thing, without the others."""
+
+    def __init__(self) -> None:
+        self._key = _new_key('volunteer')
+
+    @contextmanager
+    def stepping_up(self) -> Iterator[bool]:
+        """Whether this rank is the first. Any other is held until that one is done."""
+        if get_dist_info()[1] == 1:
+            yield True
+        elif (store := default_store()).add(self._key, 1) == 1:
+            try:
+                yield True
+            finally:
+                store.set(f'{self._key}/done', '')
+        else:
+            with suppress(RuntimeError):  # the store may end with the first rank
+                store.wait([f'{self._key}/done'], _SAVE_PATIENCE)
+            yield False
+
+
+class Mailbox:
+    """Carries bytes to rank 0. No other rank ever waits."""
+
+    def __init__(self) -> None:
+        self._rank, self._world_size = get_dist_info()
+        self._prefix = _new_key('mail')
+        self._patience = _MAIL_PATIENCE
+
+    def post(self, label: str, data: bytes) -> None:
+        """Leave ``data`` for rank 0."""
+        store, key = default_store(), f'{self._prefix}/{label}/{self._rank}'
+        for number, start in enumerate(starts := range(0, len(data), _PIECE_BYTES)):
+            store.set(f'{key}/{number}', data[start : start + _PIECE_BYTES])
+        store.add(key, len(starts))
+
+    def collect(self, label: str) -> dict[int, bytes]:
+        """By rank, what has come under ``label`` in good time."""
+        store = default_store()
+        keys = {r: f'{self._prefix}/{label}/{r}' for r in range(1, self._world_size)}
+        with suppress(RuntimeError):
+            store.wait(list(keys.values()), self._patience)
+        posts = {}
+        for rank, key in keys.items():
+            if pieces := [f'{key}/{number}' for number in range(store.add(key, 0))]:
+                posts[rank] = b''.join(map(store.get, pieces))
+            for used in (*pieces, key):
+                store.delete_key(used)
+        # Ranks that have stayed away once are likely never to come.
+        self._patience = _MAIL_PATIENCE if len(posts) == len(keys) else _PATIENCE
+        return posts
 
 
 class SameOnAllRanks:

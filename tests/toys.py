@@ -247,7 +247,7 @@ def weights(runner):
 
 
 def log_of(runner):
-    return Path(runner.logger.log_file).read_text()
+    return '' if runner.rank else Path(runner.logger.log_file).read_text()
 
 
 def logged(runner, key):

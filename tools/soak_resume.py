@@ -1,6 +1,8 @@
-"""Kill a run at random moments, resume it each time, and compare the final weights.
+"""Stop a run at random moments, resume it each time, and compare how it ends.
 
-Each blow is SIGKILL or SIGTERM, sent to the whole process group.
+Each blow is SIGKILL or SIGTERM, sent to whole process groups. Some come in start-up,
+some while a row hangs, and some after a second job has tried the work dir. Between the
+runs, that may be moved, or its history damaged.
 """
 
 import argparse
@@ -8,6 +10,7 @@ import multiprocessing
 import os
 import random
 import signal
+import socket
 import sys
 import tempfile
 import time
@@ -15,98 +18,163 @@ from collections import Counter
 from pathlib import Path
 
 import torch
-from mmengine.hooks import Hook
-from mmengine.registry import HOOKS
 from mmengine.runner import CheckpointLoader
 
 ROOT = Path(__file__).resolve().parents[1]
+sys.path.insert(0, str(ROOT))
+
+from soak_parts import HANGS, PROGRESS  # noqa: E402
+
+from mmext_omni.cli.train import main as train  # noqa: E402
+from mmext_omni.demo import DigitsDataset, MNISTDataset  # noqa: E402
+
 CONFIG = """
 _base_ = {base!r}
-train_cfg = dict(max_iters={iters}, val_interval=50)
+unreliable = [dict(type='Unreliable'), *_base_.train_pipeline]
+train_cfg = dict(
+    max_iters={iters},
+    val_interval=50,
+    sources=dict(
+        mnist=dict(dataset=dict(pipeline=unreliable), max_bad_samples=100),
+        stream=dict(dataset=dict(type='UnevenStream', pipeline=_base_.train_pipeline)),
+    ),
+    mix=dict(weights=dict(stream=2)),
+)
 train_dataloader = dict(batch_size=8, num_workers=1, persistent_workers=True)
-optim_wrapper = dict(accumulative_counts=2)
+optim_wrapper = dict(accumulative_counts={window})
 default_hooks = dict(checkpoint=dict(interval=12, save_best='accuracy'))
-custom_hooks = [dict(type='EMAHook', momentum=0.01), dict(type='ReportProgress')]
+custom_hooks = [dict(type='EMAHook', momentum=0.01), dict(type='Tally')]
 """
-PROGRESS = multiprocessing.RawValue('i')
+BLOWS = ['start-up', 'second job', 'hanging row', *['plain'] * 7]
 
 
-@HOOKS.register_module()
-class ReportProgress(Hook):
-    def before_train_iter(self, runner, batch_idx, data_batch=None):
-        PROGRESS.value = runner.iter
-
-
-def live(config, work_dir):
-    from mmext_omni.cli.train import main
-
-    with open(os.devnull, 'w') as sys.stdout:
-        main([str(config), '--work-dir', str(work_dir), '--resume'])
-
-
-def start(config, work_dir):
-    process = multiprocessing.get_context('fork').Process(
-        target=live, args=(config, work_dir)
-    )
-    process.start()
-    os.setpgid(process.pid, 0)  # long before it starts a worker
-    return process
-
-
-def latest(work_dir):
-    return CheckpointLoader.load_checkpoint(
-        (work_dir / 'last_checkpoint').read_text(), logger='silent'
+def live(config, work_dir, rank, ranks, port):
+    os.setpgid(0, 0)
+    os.environ.update(RANK=str(rank), WORLD_SIZE=str(ranks), MASTER_PORT=str(port))
+    os.environ.update(MASTER_ADDR='127.0.0.1', CUDA_VISIBLE_DEVICES='')
+    with config.with_name('output.txt').open('a') as output:
+        for stream in (sys.stdout, sys.stderr):
+            os.dup2(output.fileno(), stream.fileno())
+    launcher = 'pytorch' if ranks > 1 else 'none'
+    train(
+        [str(config), '--work-dir', str(work_dir), '--resume', '--launcher', launcher]
     )
 
 
-def soak(folder, kills, seed):
-    config = folder / 'soak.py'
+class Job:
+    """A run's ranks, each in a process group of its own."""
+
+    def __init__(self, config, work_dir, ranks):
+        with socket.socket() as probe:
+            probe.bind(('127.0.0.1', 0))
+            port = probe.getsockname()[1]
+        PROGRESS.value, HANGS.value, self.processes = -1, False, []
+        for rank in range(ranks):
+            process = multiprocessing.get_context('fork').Process(
+                target=live, args=(config, work_dir, rank, ranks, port)
+            )
+            process.start()
+            os.setpgid(process.pid, 0)
+            self.processes.append(process)
+
+    def is_whole(self):
+        return all(process.is_alive() for process in self.processes)
+
+    def send(self, number):
+        for process in self.processes:
+            if process.is_alive():
+                os.killpg(process.pid, number)
+
+    def end(self):
+        """The first status. As a launcher does, it then kills the ranks that stay."""
+        while self.is_whole():
+            time.sleep(0.01)
+        first = [one.exitcode for one in self.processes if not one.is_alive()]
+        for process in self.processes:
+            process.join(5)
+        self.send(signal.SIGKILL)
+        for process in self.processes:
+            process.join()
+        statuses = [*first, *(one.exitcode for one in self.processes)]
+        # A rank may die of another's end, and even be the first to be gone.
+        return next((one for one in statuses if one in (75, -signal.SIGKILL)), first[0])
+
+
+def strike(config, work_dir, ranks, moment, rng):
+    """Start the run and stop it. Returns the kind of blow, and the exit status."""
+    job, kind = Job(config, work_dir, ranks), rng.choice(BLOWS)
+    number = rng.choice([signal.SIGKILL, signal.SIGTERM])
+    if kind == 'hanging row' and ranks > 1:  # which loses the other rank's stream
+        kind = 'plain'
+    if kind == 'start-up':
+        time.sleep(rng.uniform(0.2, 0.6))
+    else:
+        while PROGRESS.value < moment and job.is_whole():
+            time.sleep(0.001)
+        time.sleep(rng.uniform(0, 0.2))  # often into a save
+    if kind == 'second job':
+        job.send(signal.SIGSTOP)
+        if (status := Job(config, work_dir, ranks).end()) != 2:
+            sys.exit(f'a second job on the work dir ended with {status}')
+        job.send(signal.SIGCONT)
+    if kind == 'hanging row':
+        HANGS.value, number = True, signal.SIGTERM
+        time.sleep(2)
+    job.send(number)
+    status = job.end()
+    if status != (75 if number == signal.SIGTERM else -number):
+        output = config.with_name('output.txt').read_text()[-5000:]
+        sys.exit(f'{output}\n{number.name} ({kind}) ended the run with {status}')
+    return kind, status
+
+
+def outcome(work_dir):
+    path = (work_dir / 'last_checkpoint').read_text()
+    stored = CheckpointLoader.load_checkpoint(path, logger='silent')
+    ranks = stored['message_hub']['runtime_info']['omni/train']['ranks']
+    own = [[one['hooks'], sorted(one['bad_rows']['mnist'])] for one in ranks]
+    return stored['state_dict'], stored['ema_state_dict'], own
+
+
+def soak(folder, ranks, kills, seed):
+    config, iterations = folder / 'soak.py', 24 * kills
     base = str(ROOT / 'configs/demo/weighted.py')
-    iterations = 12 * kills
-    config.write_text(CONFIG.format(base=base, iters=iterations))
-    start(config, folder / 'whole').join()
+    window = 1 if ranks == 1 else 2  # a row that hangs inside one loses its gradients
+    config.write_text(CONFIG.format(base=base, iters=iterations, window=window))
+    Job(config, folder / 'whole', ranks).end()
 
-    rng, statuses = random.Random(seed), Counter()
-    for moment in sorted(rng.sample(range(iterations * 9 // 10), kills)):
-        PROGRESS.value = -1
-        process = start(config, folder / 'stopped')
-        if rng.random() < 0.1:  # while it starts up, or loads its checkpoint
-            time.sleep(rng.uniform(0.05, 1))
-        else:
-            while PROGRESS.value < moment and process.is_alive():
-                time.sleep(0.001)
-            time.sleep(rng.uniform(0, 0.2))  # often into a save
-        os.killpg(process.pid, rng.choice([signal.SIGKILL, signal.SIGTERM]))
-        process.join()
-        statuses[process.exitcode] += 1
-    print(f'exit statuses: {dict(statuses)}')
-    reached = latest(folder / 'stopped')['meta']['iter']
-    print(f'the last blow left it at iteration {reached}')
-    if set(statuses) - {-signal.SIGKILL, -signal.SIGTERM, 75}:
-        sys.exit('a run failed, or finished before its blow')
-    start(config, folder / 'stopped').join()
+    rng, blows, work_dir = random.Random(seed), Counter(), folder / 'stopped'
+    for moment in sorted(rng.sample(range(iterations * 7 // 10), kills)):
+        blows[strike(config, work_dir, ranks, moment, rng)] += 1
+        if (history := work_dir / 'eval_history.jsonl').exists():
+            if rng.random() < 0.1:
+                history.write_bytes(history.read_bytes()[:-9] + b'\n\n')
+            if rng.random() < 0.1:
+                work_dir = work_dir.rename(folder / f'moved at {moment}')
+    print(f'{ranks} rank(s); blows and their exit statuses: {dict(blows)}')
+    Job(config, work_dir, ranks).end()
 
-    ours, theirs = latest(folder / 'stopped'), latest(folder / 'whole')
-    for key in ('state_dict', 'ema_state_dict'):
-        torch.testing.assert_close(ours[key], theirs[key], rtol=0, atol=0)
-    print(f'after {kills} blows and {ours["meta"]["iter"]} iterations: the same bits')
+    ours, theirs = outcome(work_dir), outcome(folder / 'whole')
+    torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
+    print(f'after {kills} blows and {iterations} iterations: the same bits')
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument('--kills', type=int, default=50)
+    parser.add_argument('--ranks', type=int, nargs='+', default=[1, 2])
     parser.add_argument('--seed', type=int, default=0)
     args = parser.parse_args()
-    from mmext_omni.demo import DigitsDataset, MNISTDataset
 
     # Read once here, so that the blows land on training and not on start-up.
     torch.set_num_threads(1)
     DigitsDataset(), MNISTDataset()
     torch.optim.SGD([torch.zeros(1)])
-    with tempfile.TemporaryDirectory() as folder:
-        soak(Path(folder), args.kills, args.seed)
+    for ranks in args.ranks:
+        with tempfile.TemporaryDirectory() as folder:
+            soak(Path(folder), ranks, args.kills, args.seed)
+        sys.stdout.flush()
 
 
 if __name__ == '__main__':
-    sys.path.insert(0, str(ROOT))
     main()

@@ -9,10 +9,28 @@ from collections.abc import Callable
 from typing import Any
 
 from ..settings import Settings
+from .sealed import seal
 
 
 def _add_parts(state: Settings) -> dict[str, Any]:
-    return dict(state, owed=dict(stages={}, metrics=None), input_sizes={})
+    """It had only rank 0's bad rows and streams, among the sources' positions."""
+    sources = state['sources']
+    streams = {
+        name: dict(
+            {key: saved[key] for key in ('passes', 'batches', 'samples')},
+            state=seal(saved['stream'], f'source {name!r}'),
+        )
+        for name, saved in sources.items()
+        if saved['stream'] is not None
+    }
+    bad_rows = {name: saved['bad_rows'] for name, saved in sources.items()}
+    return dict(
+        state,
+        begun=0,
+        owed=dict(stages={}, metrics=None),
+        input_sizes={},
+        ranks=[dict(bad_rows=bad_rows, streams=streams, hooks={})],
+    )
 
 
 def _know_hooks_by_name(state: Settings) -> dict[str, Any]:

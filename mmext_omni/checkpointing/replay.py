@@ -32,7 +32,7 @@ def replay_schedule(
 
     def validate() -> None:
         is_past = loop.iter < end[1] or is_validated
-        if monitors and is_past and runner.val_loop and validation_is_due(loop):
+        if monitors and is_past and loop.validates and validation_is_due(loop):
             metrics = results.after(loop.epoch, loop.iter)
             for hook in hooks:
                 hook.after_val_epoch(runner, metrics)

@@ -3,27 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, Protocol
+from typing import Any
 
 from mmengine.runner import Runner
 
-from ..compat.loops import set_progress
 from ..compat.optim import accumulation
 from ..compat.runner import found_nothing_to_resume
-from ..errors import CheckpointError
 from ..loading.training import TrainingFeed
 from ..settings import Settings
 from .folders import Folders
 from .format import take_state
+from .hook_states import Stateful
+from .progress import resume_progress, stock_progress
 from .schedule import ResumedSchedule
-
-
-class Stateful(Protocol):
-    """A part of the run that saves itself, as plain values."""
-
-    def state_dict(self) -> Any: ...
-
-    def load_state_dict(self, state: Any, /) -> None: ...
 
 
 class RunState:
@@ -70,10 +62,9 @@ class RunState:
 
     def load_state_dict(self, state: Settings) -> None:
         self._feed.load_state_dict(state)
-        self._set_progress(state['epoch'], state['iter'], state['epoch_length'])
+        self._set_progress(state)
         if changes := '; '.join(self._feed.state.changes):
             self._runner.logger.info(f'Changed since the checkpoint: {changes}.')
-        self.validated_at = state['validated_at']
         self._warn_inside_window('The resumed checkpoint was')
         must_replay = self._schedule.choose(state['max_iters'], state['schedulers'])
         for key, part in self._parts.items():
@@ -98,44 +89,26 @@ class RunState:
         return True
 
     def _restore_stock(self) -> None:
-        runner, info = self._runner, self._runner.message_hub.get_info
-        max_iters = info('max_iters', runner.max_iters)
-        max_epochs = info('max_epochs', 1)
-        # The stock iteration loop says that it has one epoch.
-        length = max_iters // max_epochs if max_epochs > 1 or runner.epoch else None
-        self._feed.assume_stock_loop(runner.iter)
-        self._set_progress(runner.epoch, runner.iter, length)
-        if info('loop_stage') == 'val':
-            self.validated_at = runner.iter
-        if self._schedule.choose(max_iters, None):
+        state = stock_progress(self._runner)
+        self._feed.assume_stock_loop(state['iter'])
+        self._set_progress(state)
+        if self._schedule.choose(state['max_iters'], None):
             self._replay()
-        runner.logger.info(
+        self._runner.logger.info(
             'The checkpoint is from a stock loop. Main goes on from the place that its '
             'iteration implies, and other sources start from their beginning.'
         )
 
-    def _set_progress(self, epoch: int, iteration: int, length: int | None) -> None:
-        if self._epoch_length is None:
-            epoch = 0
-        elif length is None:
-            epoch = iteration // self._epoch_length
-        elif length != self._epoch_length:
-            raise CheckpointError(
-                f'cannot resume: an epoch had {length} iterations, and now has '
-                f'{self._epoch_length}. Set epoch_length={length} in train_cfg to keep '
-                'it.'
-            )
-        self.epochs_done = epoch
-        set_progress(self._runner.train_loop, epoch, iteration)
+    def _set_progress(self, state: Settings) -> None:
+        resume_progress(self._runner, state, self._epoch_length)
+        self.epochs_done, self.validated_at = self._runner.epoch, state['validated_at']
 
     def _replay(self) -> None:
-        history = self._runner.message_hub.get_info('omni/evaluation') or {}
-        is_validated = self.validated_at == self._runner.iter
-        self._schedule.replay(history.get('records', []), is_validated)
+        self._schedule.replay(is_validated=self.validated_at == self._runner.iter)
 
     def _warn_inside_window(self, subject: str) -> None:
         window = accumulation(self._runner.optim_wrapper)
-        if made := self._feed.plan.cursor.steps % window:
+        if made := self._feed.steps_trained % window:
             self._runner.logger.warning(
                 f'{subject} saved inside an accumulation window, after {made} of its '
                 f'{window} steps. Their gradients are not in it, so a resume from it '

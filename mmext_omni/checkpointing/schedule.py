@@ -80,7 +80,7 @@ class ResumedSchedule:
             return False
         return True
 
-    def replay(self, records: list[Settings], is_validated: bool) -> None:
+    def replay(self, is_validated: bool) -> None:
         """Start the config's schedule afresh, and then ``replay_schedule``."""
         settings, states = self._start or ((), ())
         for group, start in zip(self._groups(), settings):
@@ -89,7 +89,8 @@ class ResumedSchedule:
             group.update(start)
         for scheduler, state in zip(schedulers_of(self._runner), states):
             scheduler.__dict__ = dict(state, optimizer=scheduler.optimizer)
-        replay_schedule(self._runner, records, is_validated)
+        history = self._runner.message_hub.get_info('omni/evaluation') or {}
+        replay_schedule(self._runner, history.get('records', []), is_validated)
 
     def _follow_checkpoint(
         self,

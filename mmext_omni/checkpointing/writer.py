@@ -5,7 +5,7 @@ from __future__ import annotations
 import tempfile
 from pathlib import Path
 
-from mmengine.dist import master_only
+from mmengine.dist import is_main_process
 from mmengine.fileio import LocalBackend
 from mmengine.runner import Runner
 
@@ -34,11 +34,13 @@ class AtomicSaver:
         self.logger, self.message_hub = runner.logger, runner.message_hub
         self.epoch, self.iter = runner.epoch, runner.iter
 
-    @master_only
     def save_checkpoint(
         self, out_dir: str, filename: str, is_latest: bool = False, **options: object
     ) -> None:
         """Save as the Runner does. ``is_latest`` also moves ``last_checkpoint``."""
+        if not is_main_process():  # it writes nothing, but may have a part to add
+            self._runner.save_checkpoint(out_dir, filename, **options)
+            return
         if self._resumable:
             has_schedulers = bool(self._runner.param_schedulers)
             options.update(save_optimizer=True, save_param_scheduler=has_schedulers)

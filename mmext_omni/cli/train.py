@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Sequence
+from contextlib import ExitStack
 
 from mmengine.config import Config
 from mmengine.device import get_device
 
 from ..checkpointing.folders import Folders
 from ..checkpointing.schedule import CHOICES
+from ..checkpointing.signals import exiting_on_signal
 from ..checkpointing.writer import has_latest_checkpoint
 from ..errors import ConfigError
+from ..hooks.checkpoint import OmniCheckpointHook
 from ..settings import type_name
 from .common import add_run_arguments, load_run_config
 from .launch import launch
@@ -48,21 +51,29 @@ def make_parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> None:
     """Run the command."""
     args = make_parser().parse_args(argv)
-    with launch(args.traceback) as current:
-        cfg = load_run_config(args)
-        if cfg.get('train_cfg') is None:
-            raise ConfigError(f'{cfg.filename} has no train_cfg, so nothing to train.')
-        if args.resume is not None:
-            _choose_checkpoint(cfg, args.resume)
-        if args.resume_schedule is not None:
-            _choose_schedule(cfg, args.resume_schedule)
-        if args.amp:
-            _enable_amp(cfg)
-        if args.auto_scale_lr:
-            _enable_lr_scaling(cfg)
-        if args.no_validate:
-            _disable_validation(cfg)
-        current.build_runner(cfg).train()
+    with launch(args.traceback) as current, ExitStack() as starting:
+        starting.enter_context(exiting_on_signal())
+        runner = current.build_runner(_configure(args))
+        if not any(isinstance(hook, OmniCheckpointHook) for hook in runner.hooks):
+            starting.close()  # nothing would save, so a signal kills as usual
+        runner.train()
+
+
+def _configure(args: argparse.Namespace) -> Config:
+    cfg = load_run_config(args)
+    if cfg.get('train_cfg') is None:
+        raise ConfigError(f'{cfg.filename} has no train_cfg, so nothing to train.')
+    if args.resume is not None:
+        _choose_checkpoint(cfg, args.resume)
+    if args.resume_schedule is not None:
+        _choose_schedule(cfg, args.resume_schedule)
+    if args.amp:
+        _enable_amp(cfg)
+    if args.auto_scale_lr:
+        _enable_lr_scaling(cfg)
+    if args.no_validate:
+        _disable_validation(cfg)
+    return cfg
 
 
 def _choose_checkpoint(cfg: Config, checkpoint: str) -> None:

@@ -11,6 +11,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
+from ..checkpointing.schedule import CHOICES
 from ..errors import ConfigError, check_choice, check_count
 from ..preview import plot, preview_schedule
 from ..preview.dry_loop import PARAMETERS
@@ -47,6 +48,8 @@ def make_parser() -> argparse.ArgumentParser:
         help='for plateau schedulers: a value a validation, a CSV, a history or a log',
     )
     add('--hooks', nargs='+', default=[], metavar='TYPE', help='hooks to run, by class')
+    add('--resume', metavar='CHECKPOINT', help='draw the run so far, and what follows')
+    add('--resume-schedule', choices=CHOICES, help='as for omni-train')
     add('--export', type=Path, metavar='FILE', help='write the values as .csv or .json')
     add('-s', '--save-path', type=Path, help='save the picture, as .png, .pdf or .svg')
     add('--not-show', action='store_true', help='open no window')
@@ -70,7 +73,8 @@ def main(argv: Sequence[str] | None = None) -> None:
             parameter=args.parameter,
             metrics=_read_metrics(args.metrics),
             hooks=args.hooks,
-            cfg_options=args.cfg_options,
+            cfg_options=_read_options(args),
+            resume=args.resume,
         )
         show = not args.not_show and plot.can_show()
         picture = args.save_path
@@ -100,6 +104,15 @@ def main(argv: Sequence[str] | None = None) -> None:
         )
         if picture is not None:
             print(f'Saved the picture to {picture.absolute()}')
+
+
+def _read_options(args: argparse.Namespace) -> dict[str, Any]:
+    options = dict(args.cfg_options or {})
+    if args.resume_schedule is not None:
+        if args.resume is None:
+            raise ConfigError('--resume-schedule needs --resume CHECKPOINT.')
+        options['train_cfg.resume_schedule'] = args.resume_schedule
+    return options
 
 
 def _read_window_size(text: str) -> tuple[float, float]:

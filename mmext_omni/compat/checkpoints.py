@@ -7,6 +7,7 @@ files name more. This allows those few while mmengine loads, and nothing else.
 from __future__ import annotations
 
 import functools
+import io
 import os
 import pickle
 import re
@@ -69,6 +70,17 @@ def load_from_http(filename: str, map_location: Any = None) -> Any:
     finally:
         if is_main_process():
             barrier()
+
+
+def load_bytes(data: bytes, name: str, map_location: Any) -> Any:
+    """What ``torch.save`` made, as restricted as a checkpoint is here."""
+    is_restricted = stock_loading_is_broken()
+    weights_only: Any = None if is_restricted else False  # None is torch's own default
+
+    def load(name: str, map_location: Any) -> Any:
+        return torch.load(io.BytesIO(data), map_location, weights_only=weights_only)
+
+    return (_restricted(load) if is_restricted else load)(name, map_location)
 
 
 def _restricted(loader: Loader) -> Loader:

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from mmengine.config import Config
-from mmengine.dist import get_world_size, is_distributed
+from mmengine.dist import get_world_size, is_distributed, utils
 from mmengine.registry import MODEL_WRAPPERS
 from mmengine.utils import digit_version
 from torch.nn.parallel import DistributedDataParallel
@@ -50,6 +50,13 @@ def expect_unused_parameters(cfg: Config) -> None:
 def default_store() -> Any:
     """The process group's key-value store, which ranks can use without waiting."""
     return dist.distributed_c10d._get_default_store()
+
+
+@contextmanager
+def acting_alone() -> Iterator[None]:
+    """Inside, mmengine takes this rank for the only one, and so lets it write."""
+    with overriding(utils, 'is_distributed', lambda: False):
+        yield
 
 
 @contextmanager

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from mmengine.optim import OptimWrapper, OptimWrapperDict
 from mmengine.runner import Runner
 from torch import Tensor
 
-from ..settings import values_of
+from ..settings import Settings, values_of
+from .toolboxes import is_stock
+
+#: Where mmengine's schedulers keep a value for each parameter group.
+_PER_GROUP = ('base_values', '_last_value', 'min_values')
 
 
 def accumulation(wrapper: OptimWrapper) -> int:
@@ -44,3 +49,32 @@ def has_built_optimizer(runner: Runner) -> bool:
     """Whether it has that, and its schedulers, which a test or a validation has not."""
     has_configs = values_of('type', runner.param_schedulers)
     return isinstance(runner.optim_wrapper, OptimWrapper) and not has_configs
+
+
+def take_stored_groups(wrapper: OptimWrapper, state: Settings) -> None:
+    """Give it the groups of a ``state_dict``, with its own parameters if they fit."""
+    groups, stored = wrapper.optimizer.param_groups, state['param_groups']
+    fits = len(groups) == len(stored)
+    groups[:] = [
+        dict(group, params=groups[number]['params'] if fits else [])
+        for number, group in enumerate(stored)
+    ]
+    wrapper.base_param_settings = state.get('base_param_settings')
+
+
+def treats_groups_alike(scheduler: object) -> bool:
+    """Whether a built scheduler is known to keep equal groups equal."""
+    floors = getattr(scheduler, 'min_values', ())
+    return is_stock(type(scheduler)) and len(set(floors)) < 2
+
+
+def keep_groups(
+    wrapper: OptimWrapper, kept: list[int], schedulers: Sequence[Any]
+) -> None:
+    """Drop all other groups, also from ``schedulers`` of mmengine that are built."""
+    groups = wrapper.optimizer.param_groups
+    for scheduler in schedulers:
+        for key in set(_PER_GROUP) & set(vars(scheduler)):
+            values = getattr(scheduler, key)  # whose last may be the base group's
+            setattr(scheduler, key, [values[n] for n in kept] + values[len(groups) :])
+    groups[:] = [groups[number] for number in kept]

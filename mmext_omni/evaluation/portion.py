@@ -16,6 +16,7 @@ from ..compat.dataloader import parts_of
 from ..errors import ConfigError
 from ..loading.passes import Passes
 from ..loading.sharing import SharedPools
+from ..loading.waits import watched
 from ..ranks import across_ranks
 from ..settings import plain
 from ..sources.sizes import is_presharded, length_of
@@ -68,7 +69,10 @@ class Portion:
 
     def __iter__(self) -> Iterator[object]:
         self._count = 0
-        for batch in self._passes.read(self._source, next(self._pass_indices)):
+        batches = self._passes.read(self._source, next(self._pass_indices))
+        if self._rows is None:  # else the pool watches, and knows the rows
+            batches = watched(batches, self._source.name)
+        for batch in batches:
             self._count += 1
             self._longest = max(self._longest, self._count)
             yield batch

@@ -2,20 +2,15 @@
 
 from __future__ import annotations
 
-import hashlib
 import itertools
-import pickle
-from collections.abc import Iterator, Mapping
-from dataclasses import fields, is_dataclass, replace
+from collections.abc import Iterator
+from dataclasses import replace
 
-import numpy as np
-import torch
 from mmengine.dist import all_gather_object
-from mmengine.structures import BaseDataElement
-from torch import Tensor
 
 from ..compat.dataloader import stop_iterator
 from ..errors import ConfigError, log
+from ..loading.digests import field_digests
 from ..loading.passes import Passes
 from ..seeding import preserve_generators, seed_host
 from ..sources.source import IterableSource, Source
@@ -86,31 +81,4 @@ def _first_batches(source: Source, count: int) -> list[bytes]:
 
 
 def _digest(batch: object) -> bytes:
-    return hashlib.blake2b(b'\0'.join(_values(batch))).digest()
-
-
-def _values(data: object) -> Iterator[bytes]:
-    """What ``data`` holds, in a form that is the same in every process."""
-    if isinstance(data, BaseDataElement):
-        data = dict(sorted(data.all_items()))
-    if is_dataclass(data):
-        data = [getattr(data, field.name) for field in fields(data)]
-    if isinstance(data, Mapping):
-        data = list(data.values())
-    if isinstance(data, Tensor):
-        data = (
-            data.detach()
-            .to_dense()
-            .cpu()
-            .flatten()
-            .contiguous()
-            .view(torch.uint8)
-            .numpy()
-        )
-    if isinstance(data, (list, tuple)):
-        for item in data:
-            yield from _values(item)
-    elif isinstance(data, np.ndarray) and not data.dtype.hasobject:
-        yield hashlib.blake2b(data.tobytes()).digest()
-    else:
-        yield pickle.dumps(data)
+    return b''.join(field_digests(batch).values())

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import logging
 import time
 from collections.abc import Mapping
+from contextlib import ExitStack
 from typing import Any
 
 from mmengine.dist import barrier, is_main_process
@@ -11,41 +13,28 @@ from mmengine.hooks import CheckpointHook
 from mmengine.registry import HOOKS
 from mmengine.runner import EpochBasedTrainLoop, Runner
 
-from ..checkpointing.signals import StopRequest
+from ..agreement import Volunteer, Vote
+from ..checkpointing.chances import Chances
+from ..checkpointing.signals import (
+    EXIT_PREEMPTED,
+    StopRequest,
+    Stuck,
+    exiting_on_signal,
+)
 from ..checkpointing.writer import (
     AtomicSaver,
     DeferredRemovals,
     check_writable,
 )
+from ..compat.distributed import acting_alone
 from ..compat.optim import accumulation
+from ..compat.runner import built_train_loop
 from ..errors import check_positive
 from ..evaluation.score import SCORE
 from ..loading.workers import shield_workers, unshield_workers
 from ..ranks import failing_together
 from .planned_loop import PlannedLoop, when_training_ends
 from .work_dir import WorkDirHook
-
-#: ``EX_TEMPFAIL`` of sysexits.h: the run is saved, and should be started again.
-EXIT_PREEMPTED = 75
-_PATIENCE_IN_WINDOWS = 8
-
-
-class _Chances:
-    """The iterations after which it may save off the schedule: at a window's end.
-
-    A mix can step over every end. Then it is any iteration with an optimizer step.
-    """
-
-    def __init__(self, window: int) -> None:
-        self._window = window
-        self._windows = self._iterations_without = 0
-
-    def is_one(self, steps: int) -> bool:
-        windows, made = divmod(steps, self._window)
-        has_stepped, self._windows = windows > self._windows, windows
-        self._iterations_without = self._iterations_without + 1 if made else 0
-        is_overdue = self._iterations_without >= _PATIENCE_IN_WINDOWS * self._window
-        return not made or (is_overdue and has_stepped)
 
 
 @HOOKS.register_module()
@@ -77,11 +66,15 @@ class OmniCheckpointHook(CheckpointHook):
         if every_minutes is not None:
             check_positive('every_minutes', every_minutes)
         self.every_minutes, self.resumable_best = every_minutes, resumable_best
+        self._handlers = ExitStack()
         # Already now, since the stock iteration loop starts workers as it is built.
         shield_workers(self)
 
     def before_run(self, runner: Runner) -> None:
         WorkDirHook.of(runner).before_run(runner)
+        if built_train_loop(runner) is not None:
+            self._handlers.enter_context(exiting_on_signal())
+            when_training_ends(runner, self._stand_down)
 
     def before_train(self, runner: Runner) -> None:
         super().before_train(runner)
@@ -89,11 +82,15 @@ class OmniCheckpointHook(CheckpointHook):
             if is_main_process():
                 check_writable(self.out_dir)
         self._runner, self._files = runner, DeferredRemovals(self.file_backend)
-        self._chances = _Chances(accumulation(runner.optim_wrapper))
+        self._chances = Chances(accumulation(runner.optim_wrapper))
         self._saved_iter, self._saved_time = runner.iter, time.monotonic()
         shield_workers(self)
-        self._stop = StopRequest()
-        when_training_ends(runner, self._stand_down)
+        self._clock, self._volunteer = Vote(), Volunteer()
+        is_planned = isinstance(loop := runner.train_loop, PlannedLoop)
+        self._stop = StopRequest(breaks_waits=is_planned)
+        self._handlers.enter_context(self._stop.listening())
+        if is_planned:
+            loop.cleanup.push(self._exit_if_stuck)
 
     def after_train_iter(
         self,
@@ -108,48 +105,56 @@ class OmniCheckpointHook(CheckpointHook):
         if not self._chances.is_one(steps) or self.is_last_train_iter(runner):
             return
         if self._stop.is_agreed():
-            self._save_and_exit(runner)
-        # Only rank 0 writes, so the ranks' clocks need not agree.
-        if (
-            self.every_minutes
-            and time.monotonic() - self._saved_time >= 60 * self.every_minutes
-        ):
-            self._save_interim(runner)
+            self._save_to_stop(runner.iter + 1)
+            barrier()  # launchers kill all ranks when the first one exits
+            raise SystemExit(EXIT_PREEMPTED)
+        if self.every_minutes:
+            is_time = time.monotonic() - self._saved_time >= 60 * self.every_minutes
+            if self._clock.poll(is_time and is_main_process()):
+                self._save_interim(runner.iter + 1)
 
     def after_train(self, runner: Runner) -> None:
         super().after_train(runner)
         self._stand_down()
 
     def after_run(self, runner: Runner) -> None:
-        unshield_workers(self)
+        self._stand_down()
 
     def _stand_down(self) -> None:
-        self._stop.release()
+        self._handlers.close()
         unshield_workers(self)
 
-    def _save_and_exit(self, runner: Runner) -> None:
-        resumable = self.save_optimizer and self.save_param_scheduler
-        if self._saved_iter != runner.iter + 1 or not resumable:
-            self._save_interim(runner)
-        runner.logger.warning(
-            f'Stopped by a signal, and saved at iteration {runner.iter + 1}. Exiting '
-            f'with status {EXIT_PREEMPTED}; go on with --resume.'
-        )
-        runner.visualizer.close()
-        barrier()  # launchers kill all ranks when the first one exits
-        raise SystemExit(EXIT_PREEMPTED)
+    def _exit_if_stuck(self, kind: object, error: object, traceback: object) -> None:
+        """The other ranks wait for this one in a collective, so it saves by itself."""
+        if isinstance(error, Stuck):
+            with self._volunteer.stepping_up() as is_first, acting_alone():
+                if is_first:
+                    self._save_to_stop(self._runner.train_loop.iterations_done)
+            raise SystemExit(EXIT_PREEMPTED) from None
 
-    def _save_interim(self, runner: Runner) -> None:
+    def _save_to_stop(self, iteration: int) -> None:
+        resumable = self.save_optimizer and self.save_param_scheduler
+        if self._saved_iter != iteration or not resumable:
+            self._save_interim(iteration)
+        is_heard = self._runner.rank == 0 or not is_main_process()
+        self._runner.logger.log(
+            logging.WARNING if is_heard else logging.ERROR,  # a rank that acts alone
+            f'Stopped by a signal, and saved at iteration {iteration}. Exiting with '
+            f'status {EXIT_PREEMPTED}; go on with --resume.',
+        )
+        self._runner.visualizer.close()
+
+    def _save_interim(self, iteration: int) -> None:
         """Save off the schedule, to a file that the next save of any kind replaces."""
-        loop = runner.train_loop
+        runner, loop = self._runner, self._runner.train_loop
         if isinstance(loop, EpochBasedTrainLoop) and not isinstance(loop, PlannedLoop):
             runner.logger.warning(
                 'The stock epoch loop repeats the epoch when it resumes from inside '
                 "one. Use type='OmniEpochTrainLoop' to resume exactly."
             )
-        runner.logger.info(f'Saving checkpoint at {runner.iter + 1} iterations')
-        meta = dict(epoch=runner.epoch, iter=runner.iter + 1)
-        self._save(f'iter_{runner.iter + 1}.pth', meta, interim=True)
+        runner.logger.info(f'Saving checkpoint at {iteration} iterations')
+        meta = dict(epoch=runner.epoch, iter=iteration)
+        self._save(f'iter_{iteration}.pth', meta, interim=True)
 
     def _save_checkpoint_with_step(
         self, runner: Runner | AtomicSaver, step: int, meta: dict[str, int]

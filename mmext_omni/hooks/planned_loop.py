@@ -13,10 +13,17 @@ class PlannedLoop(BaseLoop):
 
     #: What to undo when ``run`` ends, however it ends. Hooks may add to it.
     cleanup: ExitStack
+    #: Whether the run validates.
+    validates: bool
 
     @property
     def steps(self) -> int:
         """The steps made so far, which is what ``accumulative_counts`` counts."""
+        raise NotImplementedError
+
+    @property
+    def iterations_done(self) -> int:
+        """``iter``, or one more while the hooks of ``after_train_iter`` run."""
         raise NotImplementedError
 
 

@@ -9,7 +9,9 @@ from mmengine.runner import Runner
 
 from ..checkpointing.early_stopping import EarlyStoppingState
 from ..checkpointing.format import store_state
-from ..checkpointing.run import RunState, Stateful
+from ..checkpointing.hook_states import Stateful
+from ..checkpointing.rank_states import RankStates
+from ..checkpointing.run import RunState
 from ..checkpointing.schedule import ResumedSchedule
 from ..compat.optim import has_built_optimizer
 from ..compat.toolboxes import is_stock
@@ -17,6 +19,7 @@ from ..compat.toolboxes.models import InputSizes
 from ..compat.toolboxes.pipelines import remembers, transforms_of
 from ..loading.training import TrainingFeed
 from ..settings import Settings, type_name
+from .checkpoint import OmniCheckpointHook
 from .turn import OwedTurns
 from .work_dir import WorkDirHook
 
@@ -44,7 +47,9 @@ class ResumeHook(Hook):
         self._has_epochs = epoch_length is not None
         self._owed = OwedTurns(runner)
         self._stopping = EarlyStoppingState(runner)
+        self.ranks = RankStates(runner, feed)
         parts: dict[str, Stateful] = dict(
+            ranks=self.ranks,
             owed=self._owed,
             early_stopping=self._stopping,
             input_sizes=InputSizes(runner),
@@ -56,7 +61,7 @@ class ResumeHook(Hook):
         self._folders = WorkDirHook.of(runner).folders
         self._just_resumed = False
         self._feed = feed
-        feed.may_save_in_hand = lambda: any(map(_acts_before_iterations, runner.hooks))
+        feed.may_save_in_hand = lambda: any(map(_may_save_in_hand, runner.hooks))
 
     def join(self, runner: Runner) -> None:
         """Take part in ``runner``'s run, and restore it if it was resumed."""
@@ -121,8 +126,10 @@ class _ScheduleHook(Hook):
         self._schedule.note_checkpoint(checkpoint)
 
 
-def _acts_before_iterations(hook: Hook) -> bool:
-    """Whether a user's code runs in its ``before_train_iter``."""
+def _may_save_in_hand(hook: Hook) -> bool:
+    """Ours does when loading is stuck, and a user's in its ``before_train_iter``."""
+    if isinstance(hook, OmniCheckpointHook):
+        return True
     methods = hook.before_train_iter, hook._before_iter
     modules = (getattr(m, '__module__', '') for m in methods if not is_stock(m))
     return not all(module.startswith('mmext_omni.') for module in modules)

@@ -19,6 +19,7 @@ from ..planning.order import Draw
 from .pool import Job, RequestPool
 from .prefetch import Copy, copier_to
 from .reader import Answer
+from .waits import waiting_for
 
 #: With several sources, up to this many times a stock loader's steps are read ahead.
 _FURTHEST = 8
@@ -115,13 +116,18 @@ class ReadAhead:
         return job
 
     def _wait_for(self, job: Job) -> None:
+        if job.outcome is None:
+            with waiting_for(job.describe):
+                self._receive(job)
+        begin_copy = None if job in self._copies else self._begin_copy
+        if begin_copy is not None and isinstance(job.outcome, Answer):
+            self._copies[job] = begin_copy(job.outcome.batch)
+
+    def _receive(self, job: Job) -> None:
         while job.outcome is None:
             could_help = self.pool.has_idle_worker and self._has_room(self._most)
             if not self.pool.advance(job, _SILENCE_SECONDS if could_help else None):
                 self._reach_further(job)
-        begin_copy = None if job in self._copies else self._begin_copy
-        if begin_copy is not None and isinstance(job.outcome, Answer):
-            self._copies[job] = begin_copy(job.outcome.batch)
 
     def _reach_further(self, job: Job) -> None:
         while self.pool.has_idle_worker and self._has_room(self._most):

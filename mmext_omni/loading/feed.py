@@ -159,7 +159,7 @@ class Feed:
         return [answer.batch for answer in answers]
 
     def _read_stream(self, name: str) -> object:
-        if self.may_save_in_hand():
+        if name not in self._stream_states and self.may_save_in_hand():
             self._stream_states[name] = self.stream_state(name)
         position = self._stream_positions.get(name, self.plan.cursor.positions[name])
         seed, began = self.plan.sources[name].seed, time.perf_counter()

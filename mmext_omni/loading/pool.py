@@ -20,6 +20,7 @@ from ..compat.dataloader import (
     stop_iterator,
     usable_options,
 )
+from ..errors import add_note
 from ..ranks import Ranks
 from ..settings import Settings
 from ..sources.source import IndexedSource
@@ -94,6 +95,11 @@ class Job:
     def seat(self) -> int:
         return self.request[0][0]
 
+    def describe(self) -> str:
+        """Its sources and rows, for a message."""
+        draws = (draw for _, draw in self.request)
+        return ' and '.join(f'source {d.source!r}, indices {d.rows}' for d in draws)
+
 
 class RequestPool(WorkerPool):
     """Workers that answer requests for the rows of ``sources``, each those sent to it.
@@ -156,7 +162,12 @@ class RequestPool(WorkerPool):
             parcel = Parcel(self._fetcher[job.request])
             job.outcome = (parcel.pin_memory() if self._pins else parcel).open()
             return True
-        if (arrival := next_arrival(self._iterator, patience)) is None:
+        try:
+            arrival = next_arrival(self._iterator, patience)
+        except RuntimeError as error:  # a timeout, or a worker's death
+            add_note(error, f'This happened in waiting for {job.describe()}.')
+            raise
+        if arrival is None:
             return False
         ticket, outcome = arrival
         self._backlogs[ticket % self.size] -= 1

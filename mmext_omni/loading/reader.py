@@ -19,6 +19,9 @@ from ..sources.source import IndexedSource
 Request = Sequence[tuple[int, Draw]]
 #: A row, or the one that stood in for it, and what the dataset gave for it.
 _Read = tuple[object, object]
+#: When so many rows fail one after another, it is not the rows that are at fault.
+MOST_IN_A_ROW = 1000
+_MOST_LISTED = 10
 
 
 class Failure(NamedTuple):
@@ -100,7 +103,7 @@ class Reader:
                 return row, dataset[row]
             except Exception as error:
                 failed.append(row)
-                if len(failed) > self._budget or len(failed) >= len(dataset):
+                if len(failed) >= min(self._budget + 1, len(dataset), MOST_IN_A_ROW):
                     raise self._error(f'index {row}', error, failed) from error
                 failures.append(Failure(self._name, row, describe(error)))
             while row in failed:
@@ -111,9 +114,16 @@ class Reader:
         self, where: str, error: Exception, failed: Sequence[object] = ()
     ) -> SampleError:
         message = f'source {self._name!r}, {where}: {describe(error)}'
-        if len(failed) > 1:
+        if len(failed) >= MOST_IN_A_ROW:
             message += (
-                f'\nIt stood in for the failing indices {failed[:-1]}, with '
+                f'\n{len(failed):,} rows failed one after another, which is the limit '
+                'under any max_bad_samples. Check its paths and its pipeline.'
+            )
+        elif others := failed[:-1]:
+            more = len(others) - _MOST_LISTED
+            listed = f'{others[:_MOST_LISTED]}' + f' and {more} more' * (more > 0)
+            message += (
+                f'\nIt stood in for the failing indices {listed}, with '
                 f'max_bad_samples={self._budget}.'
             )
         return SampleError(message)

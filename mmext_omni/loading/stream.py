@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import copy
+import logging
 from collections.abc import Iterator
 from typing import Any
 
 from torch.utils.data import DataLoader, IterableDataset
 
 from ..compat.dataloader import stop_iterator, stop_persistent_workers
+from ..compat.streams import has_shuffle_buffer
 from ..errors import SampleError, describe, log
 from ..hashing import derive_key
 from ..planning.cursor import Position
 from ..seeding import seed_host
 from ..sources.source import IterableSource, Source, row_sampler, set_epoch
 from .iterables import IterableLoader
+from .overlap import OverlapCheck
+from .waits import waiting_for
 
 _END = object()
 
@@ -32,10 +36,9 @@ class Stream:
         if isinstance(source, IterableSource):
             self._loader = IterableLoader(source)
             self._holder = None if source.loader.num_workers else source.dataset
-        can_seek = all(hasattr(self._holder, f'{x}state_dict') for x in ('', 'load_'))
-        # Only rank 0 writes a checkpoint, and its state is not the others'.
-        if not can_seek or source.ranks[1] > 1:
+        if not all(hasattr(self._holder, f'{x}state_dict') for x in ('', 'load_')):
             self._holder = None
+        self._overlap = OverlapCheck(source.name) if source.ranks[1] > 1 else None
         self._batches: Iterator[object] | None = None
         #: The state that was loaded, until the stream has been opened.
         self._loaded: Any = None
@@ -43,13 +46,16 @@ class Stream:
 
     def open(self, pass_index: int) -> Iterator[object]:
         """The batches of one pass."""
+        self._announce(pass_index)
+        return iter(self._loader)
+
+    def _announce(self, pass_index: int) -> None:
         batch_sampler = getattr(self._loader, 'batch_sampler', None)
         dataset = getattr(self._loader, 'dataset', None)
         stream = dataset if isinstance(dataset, IterableDataset) else None
         if type(self._loader) is DataLoader and hasattr(stream, 'set_epoch'):
             stop_persistent_workers(self._loader)  # whose copies would miss the call
         set_epoch(pass_index, self._loader, row_sampler(batch_sampler), stream)
-        return iter(self._loader)
 
     def read(self, position: Position, seed: int) -> tuple[object, Position]:
         """The batch at ``position``, and the position after it."""
@@ -61,23 +67,24 @@ class Stream:
                     f'rank {source.ranks[0]}. It must yield a batch after every iter().'
                 )
             self._batches, position = None, position.on_new_pass()
+        if self._overlap is not None:
+            self._overlap.look_at(batch)
         batch = batch if source.labels is None else source.labels(batch)
         return batch, position.after(source.global_batch or 0)
 
     def _next(self, position: Position, seed: int) -> object:
         (passes, batches, _), rank = position, self._source.ranks[0]
+        where = f'source {self._source.name!r}, batch {batches} of pass {passes}'
         try:
-            if self._batches is None:
-                # A DataLoader draws its workers' seeds when it is opened.
-                seed_host(derive_key(seed, rank, passes))
-                self._batches, self._was_opened = self.open(passes), True
-            seed_host(derive_key(seed, rank, passes, batches))
-            return next(self._batches, _END)
+            with waiting_for(lambda: where):
+                if self._batches is None:
+                    # A DataLoader draws its workers' seeds when it is opened.
+                    seed_host(derive_key(seed, rank, passes))
+                    self._batches, self._was_opened = self.open(passes), True
+                seed_host(derive_key(seed, rank, passes, batches))
+                return next(self._batches, _END)
         except Exception as error:
-            raise SampleError(
-                f'source {self._source.name!r}, batch {batches} of pass {passes}: '
-                f'{describe(error)}'
-            ) from error
+            raise SampleError(f'{where}: {describe(error)}') from error
 
     def state_dict(self) -> Any:
         """A copy of the stream's own, if it has one and has begun."""
@@ -87,15 +94,30 @@ class Stream:
 
     def seek(self, position: Position, state: Any) -> Position:
         """Go on from ``state``, or else from a new pass. Returns where that is."""
+        name, rank = self._source.name, self._source.ranks[0]
         if state is not None and self._holder is not None:
+            # First, since a state is one of its epoch in Hugging Face's datasets.
+            self._announce(position.passes)
+            set_epoch(position.passes, self._holder)
             self._holder.load_state_dict(copy.deepcopy(state))
             self._loaded, self._was_opened = state, False
+            if has_shuffle_buffer(self._source.dataset) and position.batches:
+                log(
+                    f'Source {name!r} may lose the rows of its shuffle buffer, which '
+                    "Hugging Face's state leaves out. Then this resume is not exact."
+                )
             return position
         if position.batches not in (0, self._source.pass_length):
+            cause = (
+                "cannot seek. That needs a loader with state_dict(), as torchdata's "
+                'StatefulDataLoader has, or a dataset with one and no workers'
+                if self._holder is None
+                else f'has no stored state for rank {rank} of {self._source.ranks[1]}'
+            )
             log(
-                f'Source {self._source.name!r} is a stream that cannot seek, so it '
-                'starts a new pass and this resume is not exact. Seeking needs a '
-                'loader with state_dict(), and a single process.'
+                f'Source {name!r} is a stream that {cause}. It starts a new pass, and '
+                'this resume is not exact.',
+                logging.ERROR if self._holder is not None and rank else logging.WARNING,
             )
         return position.on_new_pass()
 

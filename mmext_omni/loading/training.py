@@ -11,6 +11,7 @@ import torch
 from ..compat.dataloader import worker_options
 from ..errors import blame, log
 from ..mixing.combine import Step
+from ..planning.cursor import Position
 from ..planning.plan import Plan
 from ..planning.state import PlanState
 from ..ranks import on_any_rank
@@ -44,6 +45,8 @@ class TrainingFeed(Feed):
         self.state, self._followers = state, followers
         self._new_main: Source | None = None
         self._new_shares: list[float] | None = None
+        #: The steps of the iteration at the cursor that have been trained on.
+        self.begun = 0
         self._must_restart = False
         self._has_own_parts = any(map(_has_own_part, plan.sources.values()))
 
@@ -56,6 +59,11 @@ class TrainingFeed(Feed):
     def next_iteration(self) -> int:
         """The first iteration that a change made now can affect."""
         return self.plan.cursor.iteration + (self.in_hand is not None)
+
+    @property
+    def steps_trained(self) -> int:
+        """All so far, with those of an iteration that has only been begun."""
+        return self.plan.cursor.steps + self.begun
 
     def set_shares(self, shares: list[float]) -> None:
         """Draw by ``shares`` from the next iteration on."""
@@ -83,34 +91,32 @@ class TrainingFeed(Feed):
         return super().begin(horizon)
 
     def commit(self) -> set[str]:
-        names = super().commit()
+        names, self.begun = super().commit(), 0
         self._apply_shares()
         self.times.judge()
         return names
 
     def state_dict(self) -> dict[str, Any]:
-        state = self.state.state_dict()
-        for name, entry in state['sources'].items():
-            entry['bad_rows'] = list(self.bad_rows[name].rows)
-            entry['stream'] = self.stream_state(name)
-        return state
+        """What all ranks have in common."""
+        return dict(self.state.state_dict(), begun=self.begun)
 
     def load_state_dict(self, state: Settings) -> None:
         self.state.load_state_dict(state)
-        for name, saved in state['sources'].items():
-            if name in self.plan.sources and not self.state.resizes(name, saved):
-                self.bad_rows[name].rows = set(saved['bad_rows'])
-                self._seek_stream(name, saved['stream'])
+        self.begun = state['begun']
+        if self.begun and self.state.changes:  # so its steps may be others now
+            self.state.changes.append('the iteration that was begun starts again')
+            self.plan.cursor.steps, self.begun = self.steps_trained, 0
 
     def assume_stock_loop(self, iteration: int) -> None:
         """Move to where ``iteration`` iterations of a stock loop have left main."""
         self.state.assume_stock_loop(iteration)
-        self._seek_stream(self.plan.main.name, None)
+        name = self.plan.main.name
+        self.seek_stream(name, self.plan.cursor.positions[name], None)
 
-    def _seek_stream(self, name: str, state: object) -> None:
+    def seek_stream(self, name: str, position: Position, state: object) -> None:
+        """``Stream.seek``, if the source is a stream."""
         if name in self.streams:
-            positions = self.plan.cursor.positions
-            positions[name] = self.streams[name].seek(positions[name], state)
+            self.plan.cursor.positions[name] = self.streams[name].seek(position, state)
 
     def _apply_shares(self) -> None:
         shares, self._new_shares = self._new_shares, None

@@ -23,8 +23,6 @@ class BaseTrainLoop(PlannedLoop):
     max_epochs: int
     max_iters: int
     stop_training: bool
-    #: Whether the run validates.
-    _validates: bool
 
     def __init__(
         self, runner: Runner, dataloader: object, **stock_args: object
@@ -67,7 +65,7 @@ class BaseTrainLoop(PlannedLoop):
                 self._validate_if_due()
 
     def _validate_if_due(self) -> None:
-        if self._validates and validation_is_due(self):
+        if self.validates and validation_is_due(self):
             self._validate()
 
     def _call_hooks(self, stage: str) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import itertools
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -14,6 +15,7 @@ from mmengine.runner import EpochBasedTrainLoop, IterBasedTrainLoop, Runner
 from torch import nn
 
 from ..agreement import SameOnAllRanks
+from ..checkpointing.signals import exiting_on_signal
 from ..compat.dataloader import stop_persistent_workers
 from ..compat.distributed import reducing_every_head
 from ..compat.loops import draw_as_stock_loop
@@ -23,6 +25,7 @@ from ..compat.toolboxes.models import unwrapped
 from ..context import using_source
 from ..errors import blame, check_count, check_keys
 from ..hashing import derive_key, hash_at
+from ..hooks.checkpoint import OmniCheckpointHook
 from ..hooks.history import EvalHistoryHook
 from ..hooks.monitors import MonitorCheckHook
 from ..hooks.resume import ResumeHook
@@ -86,7 +89,9 @@ class _OmniTrainLoop(BaseTrainLoop):
         )
         if isinstance(model := unwrapped(runner.model), Routed):
             model.take_sources(list(entries))
-        built = build_sources(entries, shared_seed(runner), routes_of(model))
+        saves = any(isinstance(hook, OmniCheckpointHook) for hook in runner.hooks)
+        with exiting_on_signal() if saves else nullcontext():
+            built = build_sources(entries, shared_seed(runner), routes_of(model))
         self._plan = plan = Plan(built, built_mix, epoch_length)
         state = PlanState(plan, mix, strict_resume, source_order is not None)
         device = get_device() if device_prefetch else None
@@ -137,6 +142,10 @@ class _OmniTrainLoop(BaseTrainLoop):
     def steps(self) -> int:
         return self._plan.cursor.steps
 
+    @property
+    def iterations_done(self) -> int:
+        return self._plan.cursor.iteration
+
     def restart_workers(self) -> None:
         """Make a change to a dataset take effect at the next iteration."""
         self._feed.restart_workers()
@@ -159,7 +168,9 @@ class _OmniTrainLoop(BaseTrainLoop):
             self.cleanup.enter_context(self._log_lines.shaping())
             self.cleanup.callback(self._stop_workers)
             self._start()
+            self.cleanup.enter_context(self._resume.ranks.joining_saves())
             self._call_hooks('before_train')
+            self._resume.ranks.hooks.hand_over()
             self._go_through(self._resume.state.validated_at)
             self._feed.close()
             self._call_hooks('after_train')
@@ -168,12 +179,12 @@ class _OmniTrainLoop(BaseTrainLoop):
     def _start(self) -> None:
         runner, plan, wrapper = self.runner, self._plan, self.runner.optim_wrapper
         plan.combination.check_optimizer(wrapper)
+        self.validates = runner.val_loop is not None
         self._resume.join(runner)
         EvalHistoryHook.of(runner)
         MonitorCheckHook.join(runner)
         TasksHook.join(runner)
         keep_order_in_dumps(runner, 'train_cfg', list(plan.sources)[1:])
-        self._validates = runner.val_loop is not None
 
         # Only now is the seed final: a resume restores it after the loop is built.
         seed = shared_seed(runner)
@@ -185,8 +196,9 @@ class _OmniTrainLoop(BaseTrainLoop):
 
         stop = max(self.max_iters, self._iter)
         total = self.steps + plan.count_steps(stop)
-        if (self.steps, total) != (self._iter, self.max_iters):  # the Runner's guess
-            wrapper.initialize_count_status(runner.model, self.steps, total)
+        counts = self._feed.steps_trained, total
+        if counts != (self._iter, self.max_iters):  # the Runner's guess
+            wrapper.initialize_count_status(runner.model, *counts)
 
         self._logs = TrainLogs(runner.message_hub, self._feed)
         self._logs.count(plan.sources)
@@ -215,8 +227,11 @@ class _OmniTrainLoop(BaseTrainLoop):
 
         logs, window = [], self.steps // self._window
         for number, step in enumerate(itertools.chain([first], steps)):
+            if number < feed.begun:  # before the checkpoint
+                continue
             self._seed(number)
             logs.append(combination.train(step, self._learner, runner.optim_wrapper))
+            feed.begun += 1
         names = feed.commit()
         if self.steps // self._window > window:
             self._weights_check.settle()

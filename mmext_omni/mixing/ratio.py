@@ -8,6 +8,9 @@ from ..errors import ConfigError
 from .amounts import Amounts, read_amounts
 from .base import MIXES, Memory, Mix, RunShape
 
+#: An iteration's steps are planned, and their logs kept, all at once.
+MOST_STEPS = 100_000
+
 
 @MIXES.register_module()
 class RatioMix(Mix):
@@ -42,6 +45,11 @@ class RatioMix(Mix):
                 )
         self._period = int(counts[main])
         self._others = {name: int(counts[name]) for name in others}
+        if (steps := 1 + sum(self._others.values())) > MOST_STEPS:
+            raise ConfigError(
+                f'ratio={self.ratio!r} makes an iteration of {steps:,} steps, and the '
+                f'limit is {MOST_STEPS:,}. Give smaller numbers, or use WeightedMix.'
+            )
         self._alone = (main,)
         self._full = (main, *(n for n in others for _ in range(self._others[n])))
 

@@ -9,13 +9,16 @@ from typing import Any, NamedTuple
 from mmengine.dataset import DefaultSampler, InfiniteSampler
 from torch.utils.data import BatchSampler
 
-from ..errors import SampleError, log
+from ..errors import ConfigError, SampleError, log
 from ..hashing import derive_key, hash_at
 from ..seeding import seed_host
+from ..settings import type_name
 from ..sources.sizes import length_of
 from ..sources.source import IndexedSource, row_sampler, set_epoch
 
 Rows = Sequence[Any]
+#: mmengine's samplers list every row, at about 50 bytes each and on every rank.
+MOST_LISTED_ROWS = 2 * 10**8
 
 
 class Draw(NamedTuple):
@@ -41,9 +44,16 @@ class Order:
             self._own_length = self._own_length or 1
         self._key = derive_key(source.seed, 'sampler')
         self._seek = getattr(sampler, 'iter_from', None)
+        is_listing = type(sampler) in (DefaultSampler, InfiniteSampler)
+        if is_listing and (rows := len(source.dataset)) > MOST_LISTED_ROWS:
+            raise ConfigError(
+                f'source {source.name!r} has {rows:,} rows, and {type_name(sampler)} '
+                f'can list up to {MOST_LISTED_ROWS:,}. Give it sampler=dict(type='
+                "'OmniSampler'), which lists none."
+            )
         # These use no global generator, and so can skip rows in bulk.
         self._can_skip = type(source.batch_sampler) is BatchSampler and (
-            self._seek is not None or type(sampler) in (DefaultSampler, InfiniteSampler)
+            self._seek is not None or is_listing
         )
 
     def one_pass(self, pass_index: int) -> Iterator[Draw]:

@@ -39,6 +39,8 @@ class PlanState:
         }
         #: What differed from the state that was loaded last.
         self.changes: list[str] = []
+        #: The sources that go on from where that state had them.
+        self.carried_over: list[str] = []
 
     def state_dict(self) -> dict[str, Any]:
         cursor = self._plan.cursor
@@ -59,6 +61,8 @@ class PlanState:
         self.changes = [f'source {n!r} was removed' for n in saved if n not in names]
         positions = {name: self._position(name, saved.get(name)) for name in names}
         plan.cursor = Cursor(positions, state['iter'], state['steps'])
+        kept = (name for name in names if name in saved)
+        self.carried_over = [n for n in kept if not self._resizes(n, saved[n])]
 
         same_mix = same_settings(mix['settings'], self._mix_settings)
         if list(saved) != names and set(saved) == set(names):
@@ -79,7 +83,7 @@ class PlanState:
         positions[plan.main.name] = Position.after_batches(iteration, plan.main)
         plan.cursor = Cursor(positions, iteration, iteration)
 
-    def resizes(self, name: str, saved: Settings) -> str:
+    def _resizes(self, name: str, saved: Settings) -> str:
         """In words, how a source's size differs from ``saved``, if it does."""
         return ' and '.join(
             f'its {word} went from {saved[key]} to {self._sizes[name][key]}'
@@ -92,7 +96,7 @@ class PlanState:
             self.changes.append(f'source {name!r} was added')
             return Position()
         position = Position(*(saved[key] for key in Position._fields))
-        if resized := self.resizes(name, saved):
+        if resized := self._resizes(name, saved):
             if self._strict:
                 raise CheckpointError(
                     f'cannot resume source {name!r}: {resized}. Undo that, or set '

@@ -38,6 +38,8 @@ _LOADING_KEYS = (
     'flat_log_keys',
 )
 _PROGRESS_EVERY = 1024
+#: Each takes 8 bytes for each group, and may take a step of every scheduler.
+MOST_ITERATIONS = 10**8
 
 
 @LOOPS.register_module()
@@ -104,12 +106,18 @@ class DryLRLoop(BaseTrainLoop):
             length = len(main.loader)  # not a pass, under an endless sampler
         loader = _Length(length, main.dataset, main.batch_size)
         super().__init__(runner, loader, **stock_args)
+        if self.max_iters > MOST_ITERATIONS:
+            raise ConfigError(
+                f'the run has {self.max_iters:,} iterations, and a preview takes up to '
+                f'{MOST_ITERATIONS:,}. Check max_iters, or max_epochs, --dataset-size '
+                'and --ngpus.'
+            )
 
         has_validation = given_dataloader(runner, 'val') is not None
-        self._validates = has_validation if validates is None else validates
+        self.validates = has_validation if validates is None else validates
         self._read, self._metrics = PARAMETERS[parameter], metrics
         self._hook_names, self._progress = hooks, progress
-        self._done = self._counted = self._steps = 0
+        self._done = self._counted = self._steps = self.validated_at = 0
 
     @property
     def steps(self) -> int:
@@ -118,6 +126,10 @@ class DryLRLoop(BaseTrainLoop):
             self._steps += len(self.plan.combination.split(next(self._choices)))
         self._counted = self._done
         return self._steps
+
+    @property
+    def iterations_done(self) -> int:
+        return self._done
 
     @property
     def datasets(self) -> dict[str, Any]:
@@ -138,7 +150,7 @@ class DryLRLoop(BaseTrainLoop):
         with self.cleanup, warnings.catch_warnings():
             warnings.filterwarnings('ignore', 'Detected call of `scheduler.step')
             self._call_hooks('before_train')
-            self._go_through(validated_at=self._iter)
+            self._go_through(self.validated_at)
             self._call_hooks('after_train')
         self.values = np.frombuffer(self._recorded).reshape(-1, len(self.groups))
         self.notes += self._results.notes()
@@ -160,11 +172,11 @@ class DryLRLoop(BaseTrainLoop):
         watched = (getattr(one, 'monitor', None) for one in (*schedulers, *named))
         monitors = list(dict.fromkeys(filter(None, watched)))
         self._results = PretendMetrics(self._metrics, monitors, self.by_epoch)
-        self._validates = self._validates and bool(monitors or named)
+        self.validates = self.validates and bool(monitors or named)
         self._constant_within_epoch = (
             all(type(hook) is ParamSchedulerHook for hook in self._hooks)
             and all(scheduler.by_epoch for scheduler in schedulers)
-            and (self.by_epoch or not self._validates)
+            and (self.by_epoch or not self.validates)
         )
 
     def _run_iterations(self, start: int, stop: int) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -17,7 +17,7 @@ from mmengine.registry import (
 )
 from torch import nn
 
-from ..compat.optim import optimizers_of
+from ..compat.optim import keep_groups, optimizers_of
 from ..errors import ConfigError, brief
 from ..models.tasks import spelled_out
 from ..settings import Settings, arguments, type_name
@@ -59,7 +59,8 @@ def build_optimizer(
             )
         else:
             if not every_group:
-                _merge_equal_groups(wrapper, parameter)
+                for single in optimizers_of(wrapper).values():
+                    merge_equal_groups(single, parameter)
             return wrapper, names
     wrappers = {
         name: OptimWrapper(_build_bare(optimizer, notes), counts)
@@ -178,19 +179,19 @@ def _build_bare(optimizer: Settings, notes: list[str]) -> torch.optim.Optimizer:
     return built
 
 
-def _merge_equal_groups(wrapper: OptimWrapper, parameter: str) -> None:
+def merge_equal_groups(
+    wrapper: OptimWrapper, parameter: str, schedulers: Sequence[object] = ()
+) -> None:
     """A model may have a thousand groups, which would take as many times as long."""
-    for single in optimizers_of(wrapper).values():
-        merged: dict[str, dict[str, Any]] = {}
-        for group in single.optimizer.param_groups:
-            settings = [
-                (key, value)
-                for key, value in sorted(group.items())
-                if isinstance(value, (int, float, tuple))
-                and not key.endswith('_mult')  # the constructor has applied those
-                and (key != 'weight_decay' or parameter == 'wd')
-            ]
-            first = merged.setdefault(repr(settings), group)
-            if first is not group:
-                first['params'].extend(group['params'])
-        single.optimizer.param_groups[:] = merged.values()
+    groups, firsts = wrapper.optimizer.param_groups, dict[str, int]()
+    for number, group in enumerate(groups):
+        settings = [
+            (key, value)
+            for key, value in sorted(group.items())
+            if isinstance(value, (int, float, tuple))
+            and not key.endswith('_mult')  # the constructor has applied those
+            and (key != 'weight_decay' or parameter == 'wd')
+        ]
+        if (first := firsts.setdefault(repr(settings), number)) != number:
+            groups[first]['params'].extend(group['params'])
+    keep_groups(wrapper, list(firsts.values()), schedulers)

@@ -1,4 +1,4 @@
-"""Draws schedules. The only module that imports matplotlib."""
+"""Draws schedules."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
 
 from ..files import replacing
+from .fonts import families_for
 from .schedule import Schedule
 
 _AXIS_NAMES = dict(lr='learning rate', momentum='momentum', wd='weight decay')
@@ -56,7 +57,13 @@ def draw(
     log_y: bool = False,
 ) -> Figure:
     """Draw ``schedules`` over each other, and save or show the picture."""
-    with sns.axes_style(style), sns.plotting_context('notebook'):
+    with sns.axes_style(style), sns.plotting_context('notebook'), mpl.rc_context():
+        names = (
+            name
+            for s in schedules
+            for name in (s.name, *s.curves, *(one.name for one in s.sources))
+        )
+        mpl.rcParams['font.family'] = families_for(''.join([title or '', *names]))
         if show:
             from matplotlib import pyplot
         figure = (pyplot.figure if show else Figure)(figsize=size, layout='constrained')
@@ -87,6 +94,8 @@ def _fill(figure: Figure, schedules: Sequence[Schedule], log_y: bool) -> None:
     units = {s: (s.epoch_length or 1) if in_epochs else 1 for s in schedules}
 
     lines = _plot_curves(axes, schedules, units)
+    for moment in {s.resumed_at / units[s] for s in schedules if s.resumed_at}:
+        axes.axvline(moment, color='gray', ls=':', lw=1)
     axes.set_xlim(0, max(len(s) / units[s] for s in schedules))
     if not log_y and schedules[0].parameter != 'momentum':
         axes.update_datalim([(0, 0)])
@@ -199,7 +208,7 @@ def _plot_shares(axes: Axes, schedule: Schedule, unit: int, legend_left: bool) -
 
 
 def _highest_first(schedule: Schedule) -> list[tuple[str, np.ndarray]]:
-    return sorted(schedule.curves.items(), key=lambda curve: -curve[1].max())
+    return sorted(schedule.curves.items(), key=lambda curve: -np.nanmax(curve[1]))
 
 
 def _colours() -> Any:
@@ -209,7 +218,8 @@ def _colours() -> Any:
 def _short_warm_up(schedules: Sequence[Schedule]) -> int:
     """The length of the longest rise that is too brief to be seen, or else 0."""
     limit = int(_SHORT_WARM_UP * max(map(len, schedules)))
-    peaks = [int(_highest_first(s)[0][1][: 4 * limit + 1].argmax()) for s in schedules]
+    starts = (_highest_first(one)[0][1][: 4 * limit + 1] for one in schedules)
+    peaks = [int(start.argmax()) for start in starts]  # 0 if it starts unknown
     return max((peak for peak in peaks if peak < limit), default=0)
 
 

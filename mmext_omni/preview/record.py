@@ -21,6 +21,7 @@ from .collect import collect_schedule
 from .dry_loop import PARAMETERS
 from .metrics import read_metrics
 from .optimizer import build_optimizer
+from .resumed import DryResume
 from .schedule import Schedule
 from .settings import (
     choose_hooks,
@@ -47,6 +48,7 @@ def preview_schedule(
     hooks: Sequence[str] = (),
     cfg_options: Mapping[str, Any] | None = None,
     progress: Callable[[int, int], None] | None = None,
+    resume: str | os.PathLike[str] | None = None,
 ) -> Schedule:
     """The schedule that training would follow, without data and without a GPU.
 
@@ -61,6 +63,7 @@ def preview_schedule(
         hooks: Class names of the config's hooks that should run.
         cfg_options: Settings to override, by dotted key.
         progress: Is called now and then with the iterations done, and their total.
+        resume: A checkpoint, for the run so far and what a resume from it would do.
     """
     check_choice('parameter', parameter, PARAMETERS)
     with (
@@ -75,7 +78,7 @@ def preview_schedule(
         if progress is not None:  # behind a function, which the Runner never copies
             dry_args['progress'] = lambda *counts: progress(*counts)
         with blame(name := Path(cfg.filename or 'config').stem):
-            return _record(name, cfg, work_dir, metrics, hooks, dry_args)
+            return _record(name, cfg, work_dir, metrics, hooks, dry_args, resume)
 
 
 def _record(
@@ -85,6 +88,7 @@ def _record(
     metrics: object,
     wanted_hooks: Sequence[str],
     dry_args: dict[str, Any],
+    checkpoint: str | os.PathLike[str] | None,
 ) -> Schedule:
     for key in ('train_cfg', 'train_dataloader', 'optim_wrapper'):
         if not cfg.get(key):
@@ -97,8 +101,16 @@ def _record(
     if isinstance(metrics, (str, os.PathLike)):
         metrics = read_metrics(metrics, values_of('monitor', [schedulers, hooks]), cfg)
     every_group = tells_groups_apart(schedulers, own_hooks)
-    wrapper, names = build_optimizer(cfg, parameter, every_group, toolbox, notes)
+    choice = cfg.train_cfg.get('resume_schedule', 'checkpoint')
+    # Those of a checkpoint get their names by their place among the config's.
+    unmerged = every_group or (checkpoint is not None and choice == 'checkpoint')
+    wrapper, names = build_optimizer(cfg, parameter, unmerged, toolbox, notes)
     train_cfg = dict(dry_train_cfg(cfg, toolbox, notes), **dry_args)
+    if checkpoint is not None and not train_cfg.get('omni'):
+        raise ConfigError(
+            'only an Omni train loop resumes to a known schedule. Give train_cfg '
+            "type='OmniEpochTrainLoop' or 'OmniIterTrainLoop'."
+        )
     validates = cfg.get('val_cfg') is not None
     idle = ('timer', 'sampler_seed', 'logger', 'checkpoint', 'param_scheduler')
     start_method = multiprocessing.get_start_method(allow_none=True) or 'fork'
@@ -120,5 +132,11 @@ def _record(
         log_level='ERROR',
     )
     runner.register_custom_hooks(hooks)
+    resume = None
+    if checkpoint is not None:
+        merges_for = None if every_group else parameter
+        resume = DryResume(runner, os.fspath(checkpoint), choice, merges_for)
+        runner.register_hook(resume)
     runner.train()
-    return collect_schedule(name, runner, parameter, names, notes)
+    schedule = collect_schedule(name, runner, parameter, names, notes)
+    return schedule if resume is None else resume.with_the_past(schedule, runner)

@@ -46,6 +46,8 @@ class Schedule:
         shares: The sources' shares over time, if there are several.
         notes: What was left out or assumed.
         origins: Each source's dataset, recipe and labels.
+        resumed_at: The checkpoint's iteration. What is not known of the time before it
+            is NaN.
     """
 
     name: str
@@ -60,6 +62,7 @@ class Schedule:
     shares: Shares | None
     notes: Sequence[str]
     origins: Sequence[Origin] = ()
+    resumed_at: int = 0
 
     def __len__(self) -> int:
         return len(next(iter(self.curves.values())))
@@ -77,7 +80,7 @@ class Schedule:
         path, columns = Path(path), self.columns()
         check_choice("the export's suffix", path.suffix.lower(), EXPORT_SUFFIXES)
         blocks = (slice(start, start + 10_000) for start in range(0, len(self), 10_000))
-        lists = ([column[b].tolist() for column in columns.values()] for b in blocks)
+        lists = ([_listed(column[b]) for column in columns.values()] for b in blocks)
         rows = (row for block in lists for row in zip(*block))
         with (
             replacing(path) as draft,
@@ -95,7 +98,8 @@ class Schedule:
 
     def summary(self) -> str:
         """The run in a few lines. Peak and final value are the highest group's."""
-        top = max(self.curves.values(), key=np.max)
+        top = max(self.curves.values(), key=np.nanmax)
+        peak = np.nanargmax(top)
         batch = self.sources[0].batch_size
         facts = {
             'iterations': f'{len(self):,}',
@@ -105,7 +109,7 @@ class Schedule:
             'accumulation': self.accumulation > 1 and f'{self.accumulation} steps',
             'LR scale': f'{self.lr_scale:g}',
             'distinct groups': len(self.curves) > 1 and len(self.curves),
-            f'peak {self.parameter}': f'{top.max():.6g} at iteration {top.argmax():,}',
+            f'peak {self.parameter}': f'{top[peak]:.6g} at iteration {peak:,}',
             f'final {self.parameter}': f'{top[-1]:.6g}',
         }
         lines = [f'{key:22}{value}' for key, value in facts.items() if value]
@@ -113,3 +117,11 @@ class Schedule:
         lines += ['', *table.splitlines()]
         lines += [''] * bool(self.notes) + [f'note: {note}' for note in self.notes]
         return '\n'.join([self.name, *(f'  {line}'.rstrip() for line in lines)])
+
+
+def _listed(values: np.ndarray) -> list[float | None]:
+    """With ``None`` for NaN, which is an empty cell, and which JSON can hold."""
+    is_unknown = np.isnan(values)
+    return (
+        np.where(is_unknown, np.array(None), values) if is_unknown.any() else values
+    ).tolist()

@@ -8,6 +8,8 @@ import sys
 from pathlib import Path
 
 import pytest
+from mmengine.hooks import Hook
+from mmengine.registry import HOOKS
 
 from ..processes import ENV, children_of, is_running, wait_until
 from ..toys import ROOT
@@ -89,3 +91,39 @@ def test_slurm_train_forwards_the_signal():
     status, output = preempt('slurm_train.sh', args, os.killpg, signal.SIGTERM)
     assert 'on 2 rank(s)' in output
     assert status == 75
+
+
+@HOOKS.register_module(force=True)
+class FailsOnce(Hook):
+    def before_train_iter(self, runner, **_):
+        if (runner.rank, runner.iter) == (1, 5) and not Path('failed').exists():
+            Path('failed').touch()
+            raise ValueError('once')
+        if runner.iter == 9:
+            Path(f'pid{runner.rank}').write_text(str(os.getpid()))
+
+
+def test_stopping_works_after_torchrun_has_restarted_the_ranks_of_two_nodes():
+    config = config_with(f"""{TWO_HEADS}
+custom_imports = dict(imports=['mmext_omni', 'tests.cli.test_launch'])
+custom_hooks = [dict(type='FailsOnce')]
+""")
+    command = [sys.executable, '-m', 'torch.distributed.run', '--nnodes=2']
+    command += ['--max-restarts=3', '--rdzv-backend=c10d', '--local-addr=127.0.0.1']
+    command += [f'--rdzv-endpoint=127.0.0.1:{free_port()}', '--monitor-interval=0.2']
+    command += [ROOT / 'tools/train.py', config, '--launcher=pytorch', '--resume']
+    env = dict(ENV, CUDA_VISIBLE_DEVICES='', TORCH_DISABLE_SHARE_RDZV_TCP_STORE='1')
+    with Path('output.txt').open('w') as file:
+        nodes = [
+            subprocess.Popen(command, env=env, stdout=file, stderr=file) for _ in 'ab'
+        ]
+    try:
+        wait_until(lambda: Path('pid1').exists() and Path('pid1').read_text(), 200)
+        os.kill(int(Path('pid1').read_text()), signal.SIGUSR1)
+        wait_until(lambda: 'Exiting with status 75' in Path('output.txt').read_text())
+    finally:
+        for node in nodes:
+            node.terminate()
+        for node in nodes:
+            node.wait(60)
+    assert Path('failed').exists() and Path('work_dirs/mine/last_checkpoint').exists()

@@ -3,13 +3,19 @@
 import os
 import signal
 import subprocess
+import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 from mmengine.dist import get_rank
+from mmengine.registry import DATASETS
 
-from ..processes import Ranks
-from ..toys import Rows, at_iter, by_iter, loader, sgd, source, train
+from mmext_omni.cli.train import main
+
+from ..cli.test_train import config_with
+from ..processes import Ranks, wait_until
+from ..toys import Do, Rows, at_iter, by_iter, loader, sgd, source, train
 
 SAVER = dict(type='OmniCheckpointHook', by_epoch=False)
 
@@ -49,3 +55,32 @@ def stop_at_odd_steps():
 def test_it_stops_although_no_iteration_ends_an_accumulation_window(ranks):
     assert Ranks(stop_at_odd_steps, world_size=ranks).exit_codes() == [75] * ranks
     assert Path('run/last_checkpoint').read_text().endswith(f'iter_{18 + ranks}.pth')
+
+
+@DATASETS.register_module()
+class SlowToBuild(Rows):
+    def __init__(self, size):
+        Path('building').touch()
+        with suppress(BaseException):
+            time.sleep(30)
+
+
+def start_slowly(how):
+    slow = dict(type='SlowToBuild', size=4)
+    if how == 'command':
+        options = f'val_dataloader = dict(dataset=dict({slow}, _delete_=True))'
+        main([config_with(f'{options}\ndefault_hooks = dict(checkpoint={SAVER})')])
+    elif how == 'dataset':
+        train(by_iter(), dict(loader(), dataset=slow), checkpoint=SAVER)
+    else:
+        hook = Do(before_train=lambda _: SlowToBuild(4))
+        train(by_iter(), hooks=[hook], checkpoint=SAVER if how == 'hook' else None)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize('how', ['command', 'dataset', 'hook', 'with no saver'])
+def test_a_signal_during_start_up_exits_with_75(how):
+    ranks = Ranks(start_slowly, how, world_size=1)
+    wait_until(Path('building').exists)
+    ranks.processes[0].terminate()
+    assert ranks.exit_codes() == [-signal.SIGTERM if how == 'with no saver' else 75]

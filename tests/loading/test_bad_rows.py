@@ -1,7 +1,10 @@
+from functools import partial
+
 import pytest
 
 from mmext_omni import SampleError, build_dataloader
 
+from ..processes import on_ranks
 from ..resuming import assert_resumes_exactly
 from ..toys import (
     Rows,
@@ -102,3 +105,24 @@ def test_getitems_may_give_columns():
     assert first(1)['rows'] in ([0, 0], [0, 2], [0, 3])
     with pytest.raises(SampleError, match='index 1: OSError'):
         first(0)
+
+
+def count_bad_rows(**options):
+    main = loader(999, shuffle=False, broken=[0, 1, 3], max_bad_samples=5)
+    runner = train(by_iter(4), main, **options)
+    return logged(runner, 'bad_samples/main')
+
+
+@pytest.mark.slow
+def test_each_rank_resumes_with_its_own_bad_rows():
+    saver = dict(type='CheckpointHook', by_epoch=False, interval=2)
+    whole = on_ranks(partial(count_bad_rows, checkpoint=saver, work_dir='run'))
+    resumed = on_ranks(partial(count_bad_rows, resume=True, load_from='run/iter_2.pth'))
+    assert resumed == whole == [[1], [2]]
+
+
+def test_a_source_whose_rows_all_fail_gets_a_short_refusal():
+    main = loader(100_000, broken=range(100_000), max_bad_samples=10**9)
+    with pytest.raises(SampleError, match='1,000 rows failed.*max_bad_samples') as told:
+        train(by_iter(1), main)
+    assert len(str(told.value)) < 300

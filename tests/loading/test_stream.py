@@ -1,8 +1,9 @@
 import multiprocessing
+from functools import partial
 
 import pytest
 from mmengine.dataset import DefaultSampler, default_collate
-from mmengine.dist import get_rank
+from mmengine.dist import get_rank, get_world_size
 from torch.utils.data import DataLoader, IterableDataset
 
 from mmext_omni import ConfigError, SampleError, build_dataloader
@@ -137,10 +138,10 @@ def test_a_stateful_dataloader_resumes_exactly(workers):
 
 
 class Table(IterableDataset):
-    row = 0
+    row, size = 0, 6
 
     def __iter__(self):
-        while self.row < 6:
+        while self.row < self.size:
             self.row += 1
             yield sample('table', self.row, noisy=True)
         self.row = 0
@@ -154,6 +155,32 @@ class Table(IterableDataset):
 
 def test_a_stateful_dataset_resumes_exactly():
     assert_resumes_exactly(by_iter(7, sources=dict(web=dict(dataset=dict(type=Table)))))
+
+
+def resume_uneven_tables():
+    web = dict(dataset=Table())
+    web['dataset'].size = [6, 4][get_rank()]
+    assert_resumes_exactly(by_iter(7, sources=dict(web=web)))
+
+
+@pytest.mark.slow
+def test_each_rank_resumes_its_own_stream_in_its_own_pass():
+    on_ranks(resume_uneven_tables)
+
+
+def train_on_table(**options):
+    cfg = by_iter(
+        3, sources=dict(web=dict(dataset=Table(), batch_size=2 // get_world_size()))
+    )
+    runner = train(cfg, loader(batch_size=2 // get_world_size()), **options)
+    return rows(runner, 'web'), log_of(runner)
+
+
+@pytest.mark.slow
+def test_on_another_number_of_ranks_it_starts_a_new_pass_with_a_warning():
+    on_ranks(partial(train_on_table, checkpoint=EVERY_ITER, work_dir='run'))
+    drawn, log = train_on_table(resume=True, load_from='run/iter_1.pth')
+    assert drawn == [1, 2, 3, 4] and 'has no stored state for rank 0 of 1' in log
 
 
 def test_any_other_stream_starts_a_new_pass_with_a_warning():

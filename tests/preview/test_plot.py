@@ -3,6 +3,10 @@ from pathlib import Path
 
 import matplotlib
 import numpy as np
+import pytest
+from fontTools.fontBuilder import FontBuilder
+from fontTools.pens.ttGlyphPen import TTGlyphPen
+from matplotlib import font_manager
 
 from mmext_omni import preview_schedule
 from mmext_omni.preview.plot import draw
@@ -51,3 +55,25 @@ def test_users_text_stays_text():
     with matplotlib.rc_context({'svg.fonttype': 'none'}):
         draw(schedules, path=Path('lr.svg'), title=name)
     assert Path('lr.svg').read_text().count(f'>{name}') == 3
+
+
+def install_font(characters):
+    builder = FontBuilder(1000, isTTF=True)
+    builder.setupGlyphOrder(names := ['.notdef', 'sign'])
+    builder.setupCharacterMap(dict.fromkeys(map(ord, characters), 'sign'))
+    builder.setupGlyf({name: TTGlyphPen(None).glyph() for name in names})
+    builder.setupHorizontalMetrics(dict.fromkeys(names, (1000, 0)))
+    builder.setupHorizontalHeader(ascent=800, descent=-200)
+    builder.setupNameTable(dict(familyName='Made Up', styleName='Regular'))
+    builder.setupOS2()
+    builder.setupPost()
+    builder.save('made_up.ttf')
+
+
+@pytest.mark.filterwarnings('error:Glyph.*missing')
+def test_names_are_drawn_in_any_installed_font_that_has_them(monkeypatch):
+    install_font('网络图片标题')
+    monkeypatch.setattr(font_manager, 'X11FontDirectories', [str(Path.cwd())])
+    cfg = config(train_cfg=by_epoch(4, sources={'网络图片': source(8, 'web')}))
+    figure = draw([preview_schedule(cfg)], path=Path('lr.png'), title='标题')
+    assert len(figure.axes[1].get_legend().texts[0].get_fontfamily()) > 1

@@ -1,0 +1,118 @@
+"""What differs from rank to rank: bad rows, streams, and the states of hooks."""
+
+from __future__ import annotations
+
+import pickle
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from mmengine.dist import get_dist_info
+from mmengine.runner import Runner
+
+from ..agreement import Mailbox
+from ..compat.patching import overriding
+from ..errors import log
+from ..loading.training import TrainingFeed
+from ..planning.cursor import Position
+from ..ranks import on_any_rank
+from ..settings import Settings
+from .hook_states import HookStates
+from .sealed import seal, unseal
+
+
+class RankStates:
+    """Only rank 0 writes a checkpoint, so the others post it their parts.
+
+    Args:
+        runner: The Runner.
+        feed: That of its train loop.
+    """
+
+    def __init__(self, runner: Runner, feed: TrainingFeed) -> None:
+        self._runner, self._feed = runner, feed
+        self.hooks = HookStates(runner)
+        self._others: dict[int, Settings] = {}
+
+    @contextmanager
+    def joining_saves(self) -> Iterator[None]:
+        """Inside, every rank's ``save_checkpoint`` adds its part. A collective."""
+        runner, feed = self._runner, self._feed
+        budgets = (bad_rows.budget for bad_rows in feed.bad_rows.values())
+        has_any = any(budgets) or bool(feed.streams or self.hooks.hooks())
+        if runner.world_size == 1 or not any(on_any_rank([has_any])):
+            yield
+            return
+        mailbox, saves, save = Mailbox(), Counter[str](), runner.save_checkpoint
+
+        def save_together(*args: object, **kwargs: object) -> None:
+            # By the moment, so that one rank's extra call cannot shift all later ones.
+            saves[moment := f'{runner.iter}/{feed.plan.cursor.iteration}'] += 1
+            self._exchange(mailbox, f'{moment}/{saves[moment]}')
+            try:
+                save(*args, **kwargs)
+            finally:
+                self._others = {}
+
+        with overriding(runner, 'save_checkpoint', save_together):
+            yield
+
+    def _exchange(self, mailbox: Mailbox, label: str) -> None:
+        rank, world_size = get_dist_info()
+        if rank:
+            mailbox.post(label, pickle.dumps(self._own()))
+        elif world_size > 1:
+            posts = mailbox.collect(label)
+            self._others = {rank: pickle.loads(post) for rank, post in posts.items()}
+            if absent := sorted(set(range(1, world_size)) - set(posts)):
+                log(
+                    f'This checkpoint lacks the streams, bad rows and hooks of ranks '
+                    f'{absent}. Call runner.save_checkpoint on every rank.'
+                )
+
+    def _own(self) -> dict[str, Any]:
+        feed = self._feed
+        streams = {
+            name: dict(
+                feed.plan.cursor.positions[name]._asdict(),
+                state=seal(feed.stream_state(name), f'source {name!r}'),
+            )
+            for name in feed.streams
+        }
+        bad_rows = {name: list(bad.rows) for name, bad in feed.bad_rows.items()}
+        return dict(bad_rows=bad_rows, streams=streams, hooks=self.hooks.state_dict())
+
+    def state_dict(self) -> list[Settings | None]:
+        parts = {**self._others, self._runner.rank: self._own()}
+        first, *others = (part['hooks'] for part in parts.values())
+        for hooks in others:  # one object is stored once
+            for key, sealed in hooks.items():
+                if _are_equal(sealed, first.get(key)):
+                    hooks[key] = first[key]
+        return [parts.get(rank) for rank in range(self._runner.world_size)]
+
+    def load_state_dict(self, parts: Sequence[Settings | None]) -> None:
+        feed, rank = self._feed, self._runner.rank
+        own = parts[rank] if rank < len(parts) else None
+        same_ranks = len(parts) == self._runner.world_size
+        for name in feed.state.carried_over:
+            feed.bad_rows[name].rows = set(own['bad_rows'].get(name, ()) if own else ())
+            position, state = feed.plan.cursor.positions[name], None
+            if own and same_ranks and (stream := own['streams'].get(name)):
+                position = Position(*(stream[key] for key in Position._fields))
+                state = unseal(stream['state'], f'source {name!r}')
+            feed.seek_stream(name, position, state)
+
+        hooks = (own or next(filter(None, parts)))['hooks']
+        if hooks and not (same_ranks and all(parts)):
+            stored = [number for number, part in enumerate(parts) if part]
+            log(
+                f"The checkpoint has the hooks' states of ranks {stored}. Any other "
+                f"rank takes rank {stored[0]}'s."
+            )
+        self.hooks.load_state_dict(hooks)
+
+
+def _are_equal(first: Any, second: Any) -> bool:
+    return first is not None and second is not None and first.equal(second)

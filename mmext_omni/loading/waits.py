@@ -1,0 +1,80 @@
+"""Notices when the trainer waits long for data. Only another thread can."""
+
+from __future__ import annotations
+
+import itertools
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+
+from ..errors import log
+
+#: The first warning comes after this long, and each further one after twice as long.
+WARN_SECONDS = 30.0
+_POLL_SECONDS = 0.25
+
+
+@dataclass
+class _Wait:
+    subject: Callable[[], str]
+    began: float
+    warns_after: float
+
+
+_wait: _Wait | None = None
+_watcher: threading.Thread | None = None
+#: Are called from the watching thread, again and again while a wait lasts.
+listeners: list[Callable[[], None]] = []
+
+
+@contextmanager
+def waiting_for(subject: Callable[[], str]) -> Iterator[None]:
+    """Watch what the main thread does inside. Of nested waits, the outer one counts."""
+    global _wait, _watcher
+    if _wait is not None or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    if _watcher is None or not _watcher.is_alive():  # no thread survives a fork
+        (_watcher := threading.Thread(target=_watch, daemon=True)).start()
+    try:
+        _wait = _Wait(subject, time.monotonic(), WARN_SECONDS)
+        yield
+    finally:
+        _wait = None
+
+
+def watched(batches: Iterable[object], source: str) -> Iterator[object]:
+    """``batches``, with the wait for each one watched."""
+    iterator, end = iter(batches), object()
+    for number in itertools.count():
+        with waiting_for(partial('source {!r}, batch {}'.format, source, number)):
+            batch = next(iterator, end)
+        if batch is end:
+            return
+        yield batch
+
+
+def seconds_waited() -> float:
+    """How long the current wait has lasted; 0 if there is none."""
+    wait = _wait
+    return time.monotonic() - wait.began if wait else 0
+
+
+def _watch() -> None:
+    while True:
+        time.sleep(_POLL_SECONDS)
+        if (wait := _wait) is None:
+            continue
+        if time.monotonic() - wait.began >= wait.warns_after:
+            log(
+                f'Still waiting, after {wait.warns_after:g} s, for {wait.subject()}. '
+                "With workers, the dataloader's timeout would end such a wait.",
+                logging.ERROR,  # from any rank
+            )
+            wait.warns_after *= 2
+        for listener in list(listeners):
+            listener()

@@ -1,0 +1,118 @@
+"""Starts a dry run from a checkpoint, by the steps that a real resume takes."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from mmengine.hooks import Hook
+from mmengine.runner import CheckpointLoader, Runner
+
+from ..checkpointing.format import take_state
+from ..checkpointing.progress import resume_progress, stock_progress
+from ..checkpointing.schedule import ResumedSchedule
+from ..compat.loops import set_progress
+from ..compat.optim import (
+    optimizers_of,
+    schedulers_of,
+    take_stored_groups,
+    treats_groups_alike,
+)
+from ..errors import CheckpointError, ConfigError
+from ..hooks.turn import OwedTurns
+from ..settings import Settings
+from .optimizer import merge_equal_groups
+from .schedule import Schedule
+
+
+class DryResume(Hook):
+    """Register it before the Runner builds its schedulers.
+
+    Args:
+        runner: That of the dry run.
+        path: The checkpoint's.
+        choice: The config's ``resume_schedule``.
+        merges_for: The parameter in which equal groups may be merged, if they may.
+    """
+
+    def __init__(
+        self, runner: Runner, path: str, choice: str, merges_for: str | None
+    ) -> None:
+        self._schedule, self._merges_for = ResumedSchedule(runner, choice), merges_for
+        self._stored = CheckpointLoader.load_checkpoint(path, 'cpu', logger='silent')
+        if 'message_hub' not in self._stored:
+            raise ConfigError(f'{path} holds no run to resume. Name a checkpoint.')
+        self._start, self._whose = 0, 'checkpoint'
+
+    def before_run(self, runner: Runner) -> None:
+        loop, stored, schedule = runner.train_loop, self._stored, self._schedule
+        schedule.note_start()
+        schedule.note_checkpoint(stored)
+        runner.message_hub.load_state_dict(stored['message_hub'])
+        set_progress(loop, stored['meta']['epoch'], stored['meta']['iter'])
+        state = take_state(runner.message_hub, 'train') or stock_progress(runner)
+        self._resume_progress(runner, state)
+        if schedule.choose(state['max_iters'], state['schedulers']):
+            self._whose = 'config'
+            schedule.replay(is_validated=state['validated_at'] == runner.iter)
+            return
+        self._take_stored_schedule(runner)
+        if 'owed' in state:
+            (owed := OwedTurns(runner)).watch()
+            owed.load_state_dict(state['owed'])
+
+    def _resume_progress(self, runner: Runner, state: Settings) -> None:
+        loop = runner.train_loop
+        try:
+            resume_progress(
+                runner, state, (loop.by_epoch and len(loop.dataloader)) or None
+            )
+        except CheckpointError as error:
+            raise ConfigError(
+                f'{error} Or check --dataset-size and --ngpus.'
+            ) from error
+        if runner.iter >= runner.max_iters:
+            raise ConfigError(
+                f'the checkpoint is at iteration {runner.iter:,}, so nothing of the '
+                f'{runner.max_iters:,} is left. Raise max_epochs or max_iters.'
+            )
+        self._start, loop.validated_at = runner.iter, state['validated_at']
+
+    def _take_stored_schedule(self, runner: Runner) -> None:
+        states: Any = self._stored.get('param_schedulers') or []
+        schedulers = schedulers_of(runner)
+        for name, wrapper in optimizers_of(runner.optim_wrapper).items():
+            stored = self._stored['optimizer']
+            take_stored_groups(wrapper, stored[name] if name else stored)
+            own = [one for one in schedulers if one.optimizer is wrapper]
+            for one, state in zip(own, states[name] if name and states else states):
+                one.load_state_dict(state)
+            if self._merges_for is not None and all(map(treats_groups_alike, own)):
+                merge_equal_groups(wrapper, self._merges_for, own)
+
+    def with_the_past(self, rest: Schedule, runner: Runner) -> Schedule:
+        """``rest``, from iteration 0. A run logs only the first group's lr."""
+        start, notes = self._start, list(rest.notes)
+        notes.append(f"From iteration {start:,}, the schedule is the {self._whose}'s.")
+        unknown = np.full(start, np.nan)
+        curves = {key: np.append(unknown, one) for key, one in rest.curves.items()}
+        logged = self._logged(runner) if rest.parameter == 'lr' else []
+        known = logged[:start]
+        next(iter(curves.values()))[start - len(known) : start] = known
+        if len(known) < start or len(curves) > 1:
+            notes.append(
+                "Before that, it shows only what the run logged: the first group's"
+                f' lr, for {len(self._logged(runner)[:start]):,} iterations.'
+            )
+        if (extra := len(logged) - start) > 1:
+            notes.append(
+                f'The run logged {extra} iterations twice, which shifts those.'
+            )
+        return replace(rest, curves=curves, notes=notes, resumed_at=start)
+
+    def _logged(self, runner: Runner) -> Any:
+        name = next(iter(optimizers_of(runner.optim_wrapper)))
+        scalars = self._stored['message_hub'].get('log_scalars', {})
+        history = scalars.get(f'train/{name}.lr' if name else 'train/lr')
+        return [] if history is None else history.data[0]

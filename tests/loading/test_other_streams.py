@@ -1,0 +1,109 @@
+"""Hugging Face's datasets, WebDataset and torchdata, on local files."""
+
+import json
+from functools import partial
+from pathlib import Path
+
+import pytest
+from mmengine.dataset import default_collate
+from mmengine.dist import get_dist_info
+
+from ..processes import on_ranks
+from ..resuming import assert_resumes_exactly
+from ..toys import by_iter, log_of, rows, sample, train
+
+datasets = pytest.importorskip('datasets')
+pytest.importorskip('datasets.distributed')
+webdataset = pytest.importorskip('webdataset')
+stateful = pytest.importorskip('torchdata.stateful_dataloader')
+pytestmark = pytest.mark.slow
+ROWS = range(20)
+
+
+@pytest.fixture(autouse=True)
+def shards():
+    for shard in range(4):
+        own = ROWS[5 * shard : 5 * shard + 5]
+        lines = (json.dumps(dict(row=row)) for row in own)
+        Path(f'{shard}.jsonl').write_text('\n'.join(lines))
+        with webdataset.TarWriter(f'{shard}.tar') as archive:
+            for row in own:
+                archive.write({'__key__': str(row), 'cls': row})
+
+
+def hugging_face(split=True, buffer=0, noisy=True):
+    def read(files):
+        for file in files:
+            yield from map(json.loads, Path(file).read_text().splitlines())
+
+    files = dict(files=[f'{shard}.jsonl' for shard in range(4)])
+    stream = datasets.IterableDataset.from_generator(read, gen_kwargs=files)
+    if buffer:
+        stream = stream.shuffle(seed=0, buffer_size=buffer)
+    if split:
+        stream = datasets.distributed.split_dataset_by_node(stream, *get_dist_info())
+    return stream.map(
+        lambda one: sample('web', one['row'], noisy), remove_columns='row'
+    )
+
+
+def tars(split=True):
+    stream = webdataset.WebDataset(
+        '{0..3}.tar',
+        shardshuffle=False,
+        nodesplitter=webdataset.split_by_node if split else None,
+    )
+    return stream.decode().map(lambda one: sample('web', one['cls'], not split))
+
+
+def seekable(make, workers):
+    options = dict(num_workers=workers, collate_fn=default_collate)
+    return stateful.StatefulDataLoader(make(), 3, **options)
+
+
+def in_a_dict(make, **options):
+    return dict(dataset=dict(type=lambda: make(**options)), batch_size=3)
+
+
+SOURCES = {
+    'datasets': lambda: in_a_dict(hugging_face),
+    'datasets in workers': lambda: partial(
+        seekable, partial(hugging_face, noisy=False), 2
+    ),
+    'webdataset': lambda: partial(seekable, tars, 0),
+    'webdataset in workers': lambda: partial(seekable, tars, 1),
+}
+
+
+def resume(name):
+    cfg = by_iter(9, sources=dict(web=SOURCES[name]()))
+    whole = assert_resumes_exactly(cfg, saver=dict(interval=2))
+    assert 'same rows' not in log_of(whole)
+    return rows(whole, 'web')
+
+
+@pytest.mark.parametrize('name', SOURCES)
+@pytest.mark.parametrize('ranks', [1, 2])
+def test_it_resumes_exactly_and_a_pass_has_each_row_once(name, ranks):
+    drawn = on_ranks(resume, name, world_size=ranks)
+    assert sorted(row for own in drawn for row in own[: 20 // ranks]) == list(ROWS)
+
+
+def log_of_unsplit(make):
+    return log_of(train(by_iter(4, sources=dict(web=in_a_dict(make, split=False)))))
+
+
+@pytest.mark.parametrize('make', [hugging_face, tars])
+def test_it_says_when_all_ranks_read_the_same_rows_though_augmented_apart(make):
+    log, _ = on_ranks(log_of_unsplit, make)
+    assert log.count("read the same rows of source 'web'") == 1
+
+
+def test_a_shuffled_dataset_has_an_order_for_each_pass_and_its_loss_is_told():
+    cfg = by_iter(14, sources=dict(web=in_a_dict(hugging_face, buffer=4)))
+    saver = dict(type='CheckpointHook', by_epoch=False, interval=9)
+    drawn = rows(train(cfg, checkpoint=saver, work_dir='run'), 'web')
+    assert sorted(drawn[:20]) == sorted(drawn[20:]) and drawn[:20] != drawn[20:]
+    resumed = train(cfg, resume=True, load_from='run/iter_9.pth')
+    assert 'may lose the rows of its shuffle buffer' in log_of(resumed)
+    assert not set(rows(resumed, 'web')[:3]) & set(drawn[20:26])

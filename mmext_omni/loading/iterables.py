@@ -33,6 +33,8 @@ class IterableLoader:
         self._source = source
         self._epoch = 0
         self._pool: WorkerPool | None = None
+        #: Whether the dataset's own iterator has ended, in this process.
+        self.has_run_out = False
 
     def set_epoch(self, epoch: int) -> None:
         self._epoch = epoch
@@ -75,6 +77,7 @@ class IterableLoader:
             with acting_as(self._source.shards), guard(), explaining_lack_of_room():
                 batches = pool.start() if batches is None else batches
                 parcel = next(batches, None)
+            self.has_run_out = pool.dataset.has_run_out
             if parcel is None:
                 return
             yield parcel.open()
@@ -103,6 +106,7 @@ class _SeededStream(IterableDataset):
 
     def __init__(self, source: IterableSource) -> None:
         self._dataset, self._shards_differ = source.dataset, source.shards_differ
+        self.has_run_out = False
         self._pass = torch.zeros(3, dtype=torch.int64)
         if source.loader.num_workers:  # the only way to reach one that is running
             self._pass.share_memory_()
@@ -112,6 +116,7 @@ class _SeededStream(IterableDataset):
 
     def __iter__(self) -> Iterator[object]:
         epoch, is_seeded, seed = self._pass.tolist()
+        self.has_run_out = False
         key = derive_key(seed, epoch, worker_shard()[0] if self._shards_differ else 0)
         if is_seeded:
             seed_host(key)
@@ -121,3 +126,4 @@ class _SeededStream(IterableDataset):
             yield sample
             if is_seeded:
                 seed_host(hash_at(key, number))
+        self.has_run_out = True

@@ -60,17 +60,29 @@ class Stream:
     def read(self, position: Position, seed: int) -> tuple[object, Position]:
         """The batch at ``position``, and the position after it."""
         source = self._source
+        # A state from the end of a pass may say that nothing is left.
+        may_be_empty = not self._was_opened and self._loaded is not None
         while (batch := self._next(position, seed)) is _END:
-            if position.batches == 0:
+            if position.batches == 0 and not may_be_empty:
                 raise SampleError(
                     f'source {source.name!r} is empty in pass {position.passes} on '
                     f'rank {source.ranks[0]}. It must yield a batch after every iter().'
                 )
             self._batches, position = None, position.on_new_pass()
+            may_be_empty = False
         if self._overlap is not None:
             self._overlap.look_at(batch)
         batch = batch if source.labels is None else source.labels(batch)
-        return batch, position.after(source.global_batch or 0)
+        position = position.after(source.global_batch or 0)
+        if self._has_run_out():
+            self.close()
+            position = position.on_new_pass()
+        return batch, position
+
+    def _has_run_out(self) -> bool:
+        """After a short last batch, a dataset's state may be of its next pass."""
+        is_ours = isinstance(self._loader, IterableLoader) and not self._source.device
+        return is_ours and self._holder is not None and self._loader.has_run_out
 
     def _next(self, position: Position, seed: int) -> object:
         (passes, batches, _), rank = position, self._source.ranks[0]

@@ -153,8 +153,26 @@ class Table(IterableDataset):
         self.row = state['row']
 
 
-def test_a_stateful_dataset_resumes_exactly():
-    assert_resumes_exactly(by_iter(7, sources=dict(web=dict(dataset=dict(type=Table)))))
+class Bookmarked(Table):
+    """Its state stays at the end of a pass, and counts only once when loaded."""
+
+    start = 0
+
+    def __iter__(self):
+        self.row, self.start = self.start, 0
+        while self.row < self.size:
+            self.row += 1
+            yield sample('table', self.row, noisy=True)
+
+    def load_state_dict(self, state):
+        self.start = state['row']
+
+
+@pytest.mark.parametrize('kind', [Table, Bookmarked])
+@pytest.mark.parametrize('size', [2, 4])
+def test_a_stateful_dataset_resumes_exactly_also_after_a_short_batch(kind, size):
+    web = dict(dataset=dict(type=kind), batch_size=size)
+    assert_resumes_exactly(by_iter(7, sources=dict(web=web)))
 
 
 def resume_uneven_tables():

@@ -54,7 +54,7 @@ def snippets(page):
     return re.findall(r'```python\n(.*?)```', page.read_text(), re.DOTALL)
 
 
-@pytest.mark.parametrize('page', filter(snippets, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize('page', [*filter(snippets, PAGES)], ids=lambda page: page.name)
 def test_snippets_run(page, capsys):
     Path('my_config.py').write_text(READERS_CONFIG)
     for name in ('det.py', 'seg.py'):
@@ -103,4 +103,5 @@ def test_links_lead_somewhere(page):
         assert path.exists(), target
         if anchor:
             headings = re.findall(r'^#+ (.*)', path.read_text(), re.MULTILINE)
-            assert anchor in [heading.lower().replace(' ', '-') for heading in headings]
+            words = [re.sub(r'[^\w -]', '', heading.lower()) for heading in headings]
+            assert anchor in [heading.replace(' ', '-') for heading in words]

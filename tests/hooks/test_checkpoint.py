@@ -98,7 +98,7 @@ def die_at_file_operation(number, work_dir):
         changes = event in ('os.rename', 'os.remove') or (
             event == 'open' and 'w' in str(args[1])
         )
-        concerned = 'checkpoint' in str(args[0]) or '.pth' in str(args[0])
+        concerned = 'checkpoint' in str(args[:1]) or '.pth' in str(args[:1])
         if changes and concerned and next(operations) == number:
             if event == 'open':  # leave half a file
                 os.write(os.open(args[0], os.O_WRONLY | os.O_CREAT | os.O_TRUNC), b'PK')
@@ -148,9 +148,8 @@ def test_a_full_disk_leaves_the_previous_checkpoint():
 
 def test_every_minutes_saves_at_window_ends_to_one_interim_file():
     listings = []
-    look = Do(
-        'LOWEST', after_train_iter=lambda runner: listings.append(files('run')[:-1])
-    )
+    saved = lambda: [name for name in files('run') if '.pth' in name]  # noqa: E731
+    look = Do('LOWEST', after_train_iter=lambda runner: listings.append(saved()))
     saver = dict(type='OmniCheckpointHook', interval=1, every_minutes=1e-9)
     train(
         by_epoch(2),

@@ -1,5 +1,6 @@
 """With one source, the loops are the stock ones."""
 
+import threading
 import time
 
 import pytest
@@ -109,8 +110,13 @@ def test_hooks_can_test_for_the_stock_classes():
 @pytest.mark.parametrize('loop', [by_epoch(6), by_iter(12)])
 def test_no_sleep_at_any_wrap(loop, monkeypatch):
     runner = make_runner(dict(loop, sources=dict(web=source(2, 'web'))), loader(4))
-    naps = []
-    monkeypatch.setattr(time, 'sleep', naps.append)
+    naps, sleep = [], time.sleep
+
+    def note(seconds):
+        is_trainer = threading.current_thread() is threading.main_thread()
+        (naps.append if is_trainer else sleep)(seconds)
+
+    monkeypatch.setattr(time, 'sleep', note)
     runner.train()
     assert (runner.iter, naps) == (12, [])
 

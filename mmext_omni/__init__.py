@@ -12,7 +12,7 @@ from .loading.builder import build_dataloader
 from .loading.prefetch import DevicePrefetcher
 from .loading.workers import worker_shard
 from .loops import OmniEpochTrainLoop, OmniIterTrainLoop, OmniTestLoop, OmniValLoop
-from .mixing import MIXES, JointMix, Mix, RatioMix, WeightedMix
+from .mixing import MIXES, AutoMix, JointMix, Mix, RatioMix, WeightedMix
 from .models import OmniModel
 from .preview import DryLRLoop, preview_schedule
 from .samplers import MPerClassSampler, OmniSampler
@@ -20,6 +20,7 @@ from .version import __version__
 
 __all__ = [
     'MIXES',
+    'AutoMix',
     'CheckpointError',
     'ConfigError',
     'DevicePrefetcher',

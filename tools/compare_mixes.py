@@ -16,7 +16,11 @@ from pathlib import Path
 
 import torch
 from mmengine.config import Config
+from mmengine.config import config as config_module
 from mmengine.runner import Runner
+
+# Formatting each run's config with yapf would take as long as its training.
+config_module.FormatCode = lambda text, **options: (text, False)
 
 ROOT = Path(__file__).resolve().parents[1]
 STEPS, BATCH = 800, 20
@@ -56,16 +60,20 @@ WAYS = dict(
 )
 
 
-def accuracy(config, options, rate, labels, seed, split):
-    torch.set_num_threads(1)
+def digits_config(config, options, labels, seed, split):
     cfg = Config.fromfile(ROOT / 'configs' / 'demo' / f'{config}.py')
     cfg.merge_from_dict(options)
-    cfg.optim_wrapper.optimizer.lr = rate
     cfg.randomness.seed = seed
     cfg.train_dataloader.drop_last = True
     target = cfg.train_dataloader.dataset
     target.get('datasets', [target])[0].update(labels_per_class=labels, draw=seed)
     cfg.test_dataloader.dataset.split = split
+    return cfg
+
+
+def train_and_test(cfg):
+    """The run's one score, the samples that it passed through, and its Runner."""
+    torch.set_num_threads(1)
     cfg.val_cfg = cfg.val_dataloader = cfg.val_evaluator = None
     cfg.default_hooks = dict(checkpoint=None)
     with (
@@ -78,9 +86,18 @@ def accuracy(config, options, rate, labels, seed, split):
             lambda _, args: samples.append(len(args[0]))
         )
         runner.train()
-        if sum(samples) != STEPS * BATCH:
-            raise RuntimeError(f'{config}, {options} trained on {sum(samples)} samples')
-        return runner.test()['accuracy']
+        passed = sum(samples)
+        (score,) = runner.test().values()
+        return score, passed, runner
+
+
+def accuracy(config, options, rate, labels, seed, split):
+    cfg = digits_config(config, options, labels, seed, split)
+    cfg.optim_wrapper.optimizer.lr = rate
+    score, samples, _ = train_and_test(cfg)
+    if samples != STEPS * BATCH:
+        raise RuntimeError(f'{config}, {options} trained on {samples} samples')
+    return score
 
 
 def study(pool, way, settings, labels, seeds):

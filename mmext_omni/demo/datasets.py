@@ -73,14 +73,36 @@ class MNISTDataset(_ArrayDataset):
         split: ``'train'`` (4,500 images) or ``'val'`` (500).
         parity: Label an image by whether it is odd, which makes a second task.
         pipeline: The transforms.
+        flaw: Spoil it: ``'permuted'`` classes, 60% ``'wrong'`` labels, or ``'noise'``
+            for images.
     """
 
     def __init__(
-        self, split: str = 'train', parity: bool = False, pipeline: Sequence[Any] = ()
+        self,
+        split: str = 'train',
+        parity: bool = False,
+        pipeline: Sequence[Any] = (),
+        flaw: str | None = None,
     ) -> None:
-        images, labels = _load_mnist()
+        images, labels = _spoilt(*_load_mnist(), flaw)
         rows = _split(len(labels), split, train=4500, val=500)
         super().__init__(images[rows], labels[rows] % (2 if parity else 10), pipeline)
+
+
+def _spoilt(
+    images: np.ndarray, labels: np.ndarray, flaw: str | None
+) -> tuple[np.ndarray, np.ndarray]:
+    check_choice('flaw', flaw, (None, 'permuted', 'wrong', 'noise'))
+    random = np.random.RandomState(0)
+    if flaw == 'permuted':
+        cycle = random.permutation(10)  # so that no class keeps its label
+        labels = np.roll(cycle, 1)[cycle.argsort()][labels]
+    elif flaw == 'wrong':
+        others = (labels + random.randint(1, 10, len(labels))) % 10
+        labels = np.where(random.rand(len(labels)) < 0.6, others, labels)
+    elif flaw == 'noise':
+        images = random.rand(*images.shape).astype(np.float32)
+    return images, labels
 
 
 def _split(size: int, split: str, **sizes: int) -> np.ndarray:

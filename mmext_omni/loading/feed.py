@@ -85,11 +85,18 @@ class Feed:
         ahead = self._ahead or self._start_pool()
         if self.in_hand is not None or horizon != self._horizon:
             self._iterations, coming = itertools.tee(self.plan.read(horizon))
-            ahead.follow(draws for iteration in coming for draws in iteration.steps)
+            ahead.follow(itertools.chain.from_iterable(map(_loads, coming)))
             self._horizon = horizon
         self.in_hand = next(self._iterations, None)
         steps = self.in_hand.steps if self.in_hand else ()
         return (self._take(draws, ahead) for draws in steps)
+
+    def probes(self) -> Iterator[Step] | None:
+        """Those of the iteration in hand, if it has any. They follow its steps."""
+        iteration, ahead = self.in_hand, self._ahead
+        if iteration is None or ahead is None or not iteration.probes:
+            return None
+        return (self._take([draw], ahead) for draw in iteration.probes)
 
     def commit(self) -> set[str]:
         """Move the plan past the iteration in hand, and name its sources."""
@@ -166,3 +173,7 @@ class Feed:
         batch, self._stream_positions[name] = self.streams[name].read(position, seed)
         self.times.loaded(name, time.perf_counter() - began, is_stream=True)
         return batch
+
+
+def _loads(iteration: Iteration) -> Sequence[Sequence[Draw]]:
+    return [*iteration.steps, *([draw] for draw in iteration.probes)]

@@ -53,6 +53,11 @@ class TrainLogs:
                 bad_rows = self._feed.bad_rows[name].rows
                 self._show(f'train/bad_samples/{name}', len(bad_rows))
 
+    def show_each(self, key: str, values: Mapping[str, float]) -> None:
+        """Log a value for each source, as ``key/source``."""
+        for name, value in values.items():
+            self._show(f'train/{key}/{name}', value)
+
     def _show(self, key: str, value: float) -> None:
         # Not through `update_scalar`: the cursor restores these, not the hub.
         if (gauge := self._hub.log_scalars.get(key)) is None:

@@ -32,7 +32,7 @@ from ..hooks.resume import ResumeHook
 from ..hooks.tasks import TasksHook
 from ..loading.training import TrainingFeed
 from ..loading.view import MainView
-from ..mixing import MIXES, Mix
+from ..mixing import MIXES, AutoMix, Mix
 from ..mixing.amounts import Amounts
 from ..planning.plan import Plan
 from ..planning.state import PlanState
@@ -48,6 +48,7 @@ from ..sources.training import build_main, build_sources, training_entries
 from .base import DEFAULT_MIX, BaseTrainLoop, loader_length
 from .log_lines import LogLines
 from .logs import TrainLogs, WeightLines
+from .probing import Prober
 from .steps import SourceSteps
 
 # Where in an iteration the generators are seeded. Its steps count up from 0.
@@ -58,6 +59,7 @@ _MOMENTS = dict(
     before_val=-4,
     before_train=-5,
     after_train=-6,
+    probes=-7,
 )
 
 
@@ -173,6 +175,8 @@ class _OmniTrainLoop(BaseTrainLoop):
             self._resume.ranks.hooks.hand_over()
             self._go_through(self._resume.state.validated_at)
             self._feed.close()
+            if self._prober is not None:
+                self._prober.finish()
             self._call_hooks('after_train')
         return self.runner.model
 
@@ -202,6 +206,9 @@ class _OmniTrainLoop(BaseTrainLoop):
 
         self._logs = TrainLogs(runner.message_hub, self._feed)
         self._logs.count(plan.sources)
+        self._prober: Prober | None = None
+        if isinstance(plan.mix, AutoMix):
+            self._prober = Prober(runner, self._feed, plan.mix, self._logs)
         table = format_table(summarize(plan, stop)) + format_origins(self._origins)
         runner.logger.info(
             f'{type(plan.mix).__name__}: {self.max_iters:,} iterations, {total:,} '
@@ -232,7 +239,7 @@ class _OmniTrainLoop(BaseTrainLoop):
             self._seed(number)
             logs.append(combination.train(step, self._learner, runner.optim_wrapper))
             feed.begun += 1
-        names = feed.commit()
+        names = self._commit()
         if self.steps // self._window > window:
             self._weights_check.settle()
 
@@ -241,6 +248,16 @@ class _OmniTrainLoop(BaseTrainLoop):
         with using_source(source):
             runner.call_hook('after_train_iter', batch_idx=batch_idx, **given)
         self._logs.adopt_new_keys()
+
+    def _commit(self) -> set[str]:
+        """With what its probes tell, so that no checkpoint falls between the two."""
+        if (prober := self._prober) is None:
+            return self._feed.commit()
+        reading = prober.measure(self._bits(_MOMENTS['probes']))
+        names = self._feed.commit()
+        if reading is not None:
+            prober.apply(reading)
+        return names
 
     def _validate(self) -> None:
         self._seed(_MOMENTS['before_val'])
@@ -251,7 +268,10 @@ class _OmniTrainLoop(BaseTrainLoop):
         self.runner.call_hook(stage)
 
     def _seed(self, moment: int) -> None:
-        seed_everything(hash_at(hash_at(self._key, self._iter), moment))
+        seed_everything(self._bits(moment))
+
+    def _bits(self, moment: int) -> int:
+        return hash_at(hash_at(self._key, self._iter), moment)
 
     def _stop_workers(self) -> None:
         self._feed.close()

@@ -1,5 +1,6 @@
 """Which sources feed an iteration, and how their batches make a step."""
 
+from .auto import AutoMix
 from .base import MIXES, Mix, RunShape, SourceShape
 from .joint import JointMix
 from .ratio import RatioMix
@@ -7,6 +8,7 @@ from .weighted import WeightedMix
 
 __all__ = [
     'MIXES',
+    'AutoMix',
     'JointMix',
     'Mix',
     'RatioMix',

@@ -60,8 +60,7 @@ class WeightedMix(Mix):
         self.schedule = schedule
 
     def epoch_length(self, sources: Sequence[SourceShape]) -> int | None:
-        lengths = [source.pass_length for source in sources]
-        return None if None in lengths else sum(filter(None, lengths))
+        return sum_of_passes(sources)
 
     def bind(self, run: RunShape) -> None:
         super().bind(run)
@@ -111,6 +110,12 @@ class WeightedMix(Mix):
         self, start: int, stop: int, memory: Memory = None
     ) -> Mapping[str, float]:
         return dict(zip(self._names, self._curve.total(start, stop).tolist()))
+
+
+def sum_of_passes(sources: Sequence[SourceShape]) -> int | None:
+    """The batches in a pass of each of ``sources``, if all have a length."""
+    lengths = [source.pass_length for source in sources]
+    return None if None in lengths else sum(filter(None, lengths))
 
 
 def _rows_of(source: SourceShape) -> int:

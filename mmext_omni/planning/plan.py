@@ -9,13 +9,14 @@ from typing import NamedTuple
 
 from ..errors import ConfigError, blame, check_count, check_keys
 from ..hashing import derive_key
-from ..mixing import Mix, RatioMix, RunShape, WeightedMix
+from ..mixing import AutoMix, Mix, RatioMix, RunShape, WeightedMix
 from ..mixing.base import Memory
 from ..mixing.combine import combination_of
 from ..sources.source import IndexedSource, Source
 from ..sources.training import seed_beside_main
 from .cursor import Cursor, Position
 from .order import Draw, Order
+from .probes import probe_draws
 
 
 class Iteration(NamedTuple):
@@ -23,6 +24,8 @@ class Iteration(NamedTuple):
 
     steps: Sequence[Sequence[Draw]]
     memory: Memory
+    #: What ``AutoMix`` measures after them.
+    probes: Sequence[Draw] = ()
 
 
 class Plan:
@@ -47,6 +50,7 @@ class Plan:
         # Each source's draws from the cursor on. Those read ahead stay here, so
         # planning again replays no sampler.
         self._draws: dict[str, Iterator[Draw]] = {}
+        self._probes: Iterator[Sequence[Draw]] | None = None
 
     @property
     def main(self) -> Source:
@@ -80,7 +84,11 @@ class Plan:
 
     def check_fits(self, source: Source) -> None:
         """Refuse a source that the mix cannot use."""
-        if self.combination.collates_together and not isinstance(source, IndexedSource):
+        if isinstance(source, IndexedSource):
+            return
+        if isinstance(self.mix, AutoMix):
+            self.mix.check_stream(source.name)
+        if self.combination.collates_together:
             raise ConfigError(
                 f"source {source.name!r} collates its own batches, so combine='concat' "
                 "cannot take its samples. Use 'tuple', 'dict' or 'sum'."
@@ -88,6 +96,7 @@ class Plan:
 
     def rewind_samplers(self, run_seed: int) -> None:
         """Give each source a sampler that has not been read, under the run's seed."""
+        self._probes = None
         for number, (name, source) in enumerate(self.sources.items()):
             seed = seed_beside_main(run_seed, name) if number else run_seed
             if self._draws.pop(name, None) is not None or seed != source.seed:
@@ -99,7 +108,11 @@ class Plan:
         for name, source in self.sources.items():
             draws = self._draws.get(name) or self._open(source)
             self._draws[name], ahead[name] = itertools.tee(draws)
-        return self._choose(self.cursor.iteration, stop, self.cursor.memory, ahead)
+        start = self.cursor.iteration
+        probes = self._probes or probe_draws(self.mix, self.sources, start)
+        self._probes, probes = itertools.tee(probes)
+        chosen = self._choose(start, stop, self.cursor.memory, ahead)
+        return (Iteration(*choice, next(probes)) for choice in chosen)
 
     def commit(self, iteration: Iteration, streams: Mapping[str, Position]) -> None:
         """Move past the ``iteration`` at the cursor. Streams say where they got to."""
@@ -111,6 +124,7 @@ class Plan:
                 position = cursor.positions[name].after(len(rows) * source.ranks[1])
                 ended = position.batches == source.pass_length
                 cursor.positions[name] = position.on_new_pass() if ended else position
+        next(self._probes or iter(()), None)
         cursor.positions.update(streams)
         cursor.iteration += 1
         cursor.steps += len(iteration.steps)
@@ -126,6 +140,7 @@ class Plan:
         name, positions = source.name, self.cursor.positions
         self.sources[name], positions[name] = source, positions[name].on_new_pass()
         self._draws.pop(name, None)
+        self._probes = None
 
     def count_steps(self, stop: int) -> int:
         """The exact number of steps from the cursor to iteration ``stop``."""
@@ -142,7 +157,7 @@ class Plan:
 
     def _choose(
         self, start: int, stop: int, memory: Memory, draws: Mapping[str, Iterator[Draw]]
-    ) -> Iterator[Iteration]:
+    ) -> Iterator[tuple[Sequence[Sequence[Draw]], Memory]]:
         for iteration in range(start, stop):
             names, memory = self.mix.choose(iteration, memory)
             if not names or any(name not in draws for name in names):
@@ -152,7 +167,7 @@ class Plan:
                 chosen = [next(draws[name]) for name in names]
             except StopIteration:  # which only a single pass comes to
                 return
-            yield Iteration(self.combination.split(chosen), memory)
+            yield self.combination.split(chosen), memory
 
 
 class SinglePass(Plan):

@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
+from ..mixing import AutoMix
 from ..sources.origins import Origin
 from .plan import Plan
 
@@ -21,12 +22,15 @@ class SourceSummary(NamedTuple):
     name: str
     rows: int | None
     batch_size: int | None
-    share: float
+    share: float | None
     passes: float | None
 
 
 def summarize(plan: Plan, stop: int) -> list[SourceSummary]:
     """Each source's share of the steps up to ``stop``, and its passes by then."""
+    if isinstance(plan.mix, AutoMix):
+        sizes = ((s.name, s.rows, s.batch_size) for s in plan.sources.values())
+        return [SourceSummary(*size, None, None) for size in sizes]
     cursor, steps = plan.cursor, max(plan.count_steps(stop), 1)
     batches = plan.mix.count_batches(cursor.iteration, stop, cursor.memory)
     summaries = []

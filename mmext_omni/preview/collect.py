@@ -11,7 +11,7 @@ from mmengine.runner import Runner
 
 from ..compat.optim import accumulation, optimizers_of
 from ..errors import ConfigError
-from ..mixing import JointMix, RatioMix, WeightedMix
+from ..mixing import AutoMix, JointMix, RatioMix, WeightedMix
 from ..planning.plan import Plan
 from ..planning.summary import summarize
 from .group_names import name_groups
@@ -39,6 +39,8 @@ def collect_schedule(
         members += [names.get(id(tensor), owner) for tensor in group['params']]
     curves, groups = zip(*distinct.values())
 
+    if isinstance(loop.plan.mix, AutoMix):
+        notes = [*notes, 'The shares are not known in advance: AutoMix finds them.']
     scaling, lr_scale = runner.auto_scale_lr or {}, 1.0
     if scaling.get('enable'):
         total_batch = runner.world_size * loop.plan.main.batch_size
@@ -60,7 +62,7 @@ def collect_schedule(
 
 
 def _shares(plan: Plan, iterations: int) -> Shares | None:
-    if len(plan.sources) == 1:
+    if len(plan.sources) == 1 or isinstance(plan.mix, AutoMix):
         return None
     # A ratio's pattern repeats, and would only beat against the bins.
     bins = 1 if type(plan.mix) is RatioMix else min(_SHARE_BINS, iterations)

@@ -15,6 +15,7 @@ from mmengine.evaluator import BaseMetric
 from mmengine.hooks import Hook
 from mmengine.logging import MessageHub, MMLogger
 from mmengine.model import BaseModel
+from mmengine.optim import AmpOptimWrapper, OptimWrapper
 from mmengine.registry import DATASETS, METRICS, MODELS, DefaultScope
 from mmengine.runner import Runner
 from mmengine.visualization import Visualizer
@@ -29,6 +30,9 @@ config_module.FormatCode = lambda text, **options: (text, False)
 
 ROOT = Path(__file__).resolve().parents[1]
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason='needs a GPU')
+needs_cpu_scaler = pytest.mark.skipif(
+    not hasattr(torch.amp, 'GradScaler'), reason='needs a scaler for the CPU'
+)
 _serial = itertools.count()
 
 
@@ -145,6 +149,13 @@ class MeanError(BaseMetric):
     def compute_metrics(self, results):
         error = sum(result['error'] for result in results) / len(results)
         return dict(error=error, count=len(results))
+
+
+class CpuAmp(AmpOptimWrapper):
+    def __init__(self, **options):  # only the constructor insists on a GPU
+        OptimWrapper.__init__(self, **options)
+        self.loss_scaler = torch.amp.GradScaler('cpu')
+        self._scale_update_param, self.cast_dtype = None, torch.bfloat16
 
 
 class Do(Hook):

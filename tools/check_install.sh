@@ -38,5 +38,7 @@ for kind in "${@:2}"; do
     test -s "$kind/plain/model.pth"
     "$kind/bin/omni-vis-lr" $config --not-show --save-path "$kind/lr.png" >log
     test -s "$kind/lr.png"
+    "$kind/bin/omni-report" "$kind/run" --not-show --save-path "$kind/run.png" >log
+    test -s "$kind/run.png"
     echo "$kind: installs and runs"
 done

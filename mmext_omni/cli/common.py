@@ -20,13 +20,18 @@ EXIT_INTERRUPTED = 130
 
 
 def add_config_flags(parser: argparse.ArgumentParser) -> None:
-    """The flags that every command has."""
+    """The flags of every command that reads a config."""
     parser.add_argument(
         '--cfg-options',
         nargs='+',
         action=DictAction,
         help='override settings, as in key=value or key.nested="[a,b]"',
     )
+    add_traceback_flag(parser)
+
+
+def add_traceback_flag(parser: argparse.ArgumentParser) -> None:
+    """The flag that ``short_errors`` obeys."""
     parser.add_argument(
         '--traceback',
         action='store_true',

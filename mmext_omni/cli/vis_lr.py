@@ -5,31 +5,30 @@ from __future__ import annotations
 import argparse
 import re
 import sys
-import tempfile
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 from ..checkpointing.schedule import CHOICES
-from ..errors import ConfigError, check_choice, check_count
+from ..errors import ConfigError, check_count
 from ..preview import plot, preview_schedule
 from ..preview.dry_loop import PARAMETERS
 from ..preview.schedule import EXPORT_SUFFIXES
 from ..sources.config_files import find_config
-from .common import EXIT_MISTAKE, add_config_flags, short_errors
-
-_STYLES = ('whitegrid', 'darkgrid', 'white', 'dark', 'ticks')
-
-
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        self.exit(EXIT_MISTAKE, f'error: {message}\n')
+from .common import add_config_flags, short_errors
+from .pictures import (
+    BriefParser,
+    add_picture_flags,
+    check_writable,
+    numbered,
+    read_picture_flags,
+)
 
 
 def make_parser() -> argparse.ArgumentParser:
     """The command's flags."""
-    parser = _Parser(description=__doc__)
+    parser = BriefParser(description=__doc__)
     add = parser.add_argument
     add('configs', nargs='+', metavar='config', help='several are drawn together')
     add(
@@ -51,12 +50,7 @@ def make_parser() -> argparse.ArgumentParser:
     add('--resume', metavar='CHECKPOINT', help='draw the run so far, and what follows')
     add('--resume-schedule', choices=CHOICES, help='as for omni-train')
     add('--export', type=Path, metavar='FILE', help='write the values as .csv or .json')
-    add('-s', '--save-path', type=Path, help='save the picture, as .png, .pdf or .svg')
-    add('--not-show', action='store_true', help='open no window')
-    add('--title', help="defaults to the config's name")
-    add('--style', choices=_STYLES, default=_STYLES[0], help="one of seaborn's styles")
-    add('--window-size', default='9*5', metavar='W*H', help='the size, in inches')
-    add('--log-y', action='store_true', help='use a logarithmic axis')
+    add_picture_flags(parser, size='9*5')
     add_config_flags(parser)
     return parser
 
@@ -66,7 +60,6 @@ def main(argv: Sequence[str] | None = None) -> None:
     args = make_parser().parse_args(argv)
     with short_errors(args.traceback):
         configs = [Path(find_config(config)) for config in args.configs]
-        size = _read_window_size(args.window_size)
         options = dict(
             dataset_size=_read_sizes(args.dataset_size),
             ngpus=check_count('--ngpus', args.ngpus),
@@ -76,34 +69,21 @@ def main(argv: Sequence[str] | None = None) -> None:
             cfg_options=_read_options(args),
             resume=args.resume,
         )
-        show = not args.not_show and plot.can_show()
-        picture = args.save_path
-        if picture is None and not show:
-            picture = Path(f'{configs[0].stem}_{args.parameter}.png')
-        _check_writable('--save-path', picture, plot.picture_suffixes())
-        _check_writable('--export', args.export, EXPORT_SUFFIXES)
+        look = read_picture_flags(args, f'{configs[0].stem}_{args.parameter}.png')
+        check_writable('--export', args.export, EXPORT_SUFFIXES)
 
         schedules = []
         for number, config in enumerate(configs, 1):
             with _Progress() as progress:
                 schedules.append(preview_schedule(config, progress=progress, **options))
             print(schedules[-1].summary(), end='\n\n')
-            if (table := args.export) is not None:
-                if len(configs) > 1:
-                    table = table.with_stem(f'{table.stem}_{number}_{config.stem}')
+            if args.export is not None:
+                table = numbered(args.export, number, len(configs), config.stem)
                 schedules[-1].export(table)
                 print(f'Exported to {table.absolute()}')
-        plot.draw(
-            schedules,
-            path=picture,
-            show=show,
-            title=args.title,
-            style=args.style,
-            size=size,
-            log_y=args.log_y,
-        )
-        if picture is not None:
-            print(f'Saved the picture to {picture.absolute()}')
+        plot.draw(schedules, **look)
+        if look['path'] is not None:
+            print(f'Saved the picture to {look["path"].absolute()}')
 
 
 def _read_options(args: argparse.Namespace) -> dict[str, Any]:
@@ -113,15 +93,6 @@ def _read_options(args: argparse.Namespace) -> dict[str, Any]:
             raise ConfigError('--resume-schedule needs --resume CHECKPOINT.')
         options['train_cfg.resume_schedule'] = args.resume_schedule
     return options
-
-
-def _read_window_size(text: str) -> tuple[float, float]:
-    match = re.fullmatch(r'\s*(\d+(?:\.\d+)?)\s*[*xX]\s*(\d+(?:\.\d+)?)\s*', text)
-    if match is None or not all(2 <= float(side) <= 100 for side in match.groups()):
-        raise ConfigError(
-            f"--window-size is {text!r}. Give inches from 2 to 100, as in '9*5'."
-        )
-    return float(match[1]), float(match[2])
 
 
 def _read_sizes(items: Sequence[str] | None) -> dict[Any, int]:
@@ -150,20 +121,6 @@ def _read_metrics(items: Sequence[str] | None) -> Any:
             return items[0]
         raise ConfigError(
             f'--metrics got {" ".join(items)!r}, which is neither numbers nor a file.'
-        ) from None
-
-
-def _check_writable(flag: str, path: Path | None, suffixes: Collection[str]) -> None:
-    if path is None:
-        return
-    if path.is_dir():
-        raise ConfigError(f'{flag} {str(path)!r} is a folder. Give a file name.')
-    check_choice(f'the suffix of {flag}', path.suffix.lower(), suffixes)
-    try:
-        tempfile.TemporaryFile(dir=path.parent).close()
-    except OSError as error:
-        raise ConfigError(
-            f'{flag} cannot write to {str(path)!r}: {error.strerror}.'
         ) from None
 
 

@@ -77,8 +77,7 @@ class History:
     ) -> list[dict[str, Any]]:
         if not path.exists():
             return []
-        text = path.read_text(encoding='utf-8-sig', errors='replace')
-        lines = [_record_in(line) for line in text.split('\n') if line.strip()]
+        lines = read_records(path)
         whole, known = list(filter(None, lines)), _for_json(self.records, finite=True)
         is_this_runs = resumed and whole[: len(known)] == known
         if lines and not (is_this_runs and whole == lines):
@@ -86,8 +85,13 @@ class History:
         return whole[len(known) :] if is_this_runs else []
 
 
+def read_records(path: Path) -> list[dict[str, Any] | None]:
+    """With ``None`` for each line that a kill, or an editor, has spoilt."""
+    text = path.read_text(encoding='utf-8-sig', errors='replace')
+    return [_record_in(line) for line in text.split('\n') if line.strip()]
+
+
 def _record_in(line: str) -> dict[str, Any] | None:
-    """``None`` for a line that a kill, or an editor, has spoilt."""
     try:
         record = json.loads(line)
     except json.JSONDecodeError:

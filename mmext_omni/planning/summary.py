@@ -50,7 +50,7 @@ def format_table(summaries: Sequence[SourceSummary]) -> str:
         pairs = zip(values, _COLUMNS.values())
         cells = ('?' if value is None else format(value, form) for value, form in pairs)
         table.add_row(Text(name), *cells)
-    return _as_text(table)
+    return table_as_text(table)
 
 
 def format_origins(origins: Sequence[Origin]) -> str:
@@ -58,10 +58,11 @@ def format_origins(origins: Sequence[Origin]) -> str:
     table = Table(*Origin._fields, box=None, pad_edge=False)
     for origin in origins:
         table.add_row(*map(Text, origin))
-    return f'\n\n{_as_text(table)}' if len(origins) > 1 else ''
+    return f'\n\n{table_as_text(table)}' if len(origins) > 1 else ''
 
 
-def _as_text(table: Table) -> str:
+def table_as_text(table: Table) -> str:
+    """In plain text, at whatever width it needs."""
     console = Console(width=10_000, color_system=None, force_jupyter=False)
     with console.capture() as captured:
         console.print(table)

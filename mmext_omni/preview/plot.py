@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,38 +10,18 @@ import matplotlib as mpl
 import numpy as np
 import seaborn as sns
 from matplotlib.axes import Axes
-from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
+from matplotlib.ticker import PercentFormatter
 
-from ..files import replacing
-from .fonts import families_for
+from ..drawing.canvas import as_text, canvas, count_along, telling_points
 from .schedule import Schedule
 
 _AXIS_NAMES = dict(lr='learning rate', momentum='momentum', wd='weight decay')
 _MOST_IN_LEGEND = 8
-_MOST_POINTS = 4000
 # A warm-up shorter than this part of the run gets a panel of its own.
 _SHORT_WARM_UP = 0.03
-
-
-def picture_suffixes() -> list[str]:
-    """The file suffixes that ``draw`` can save to."""
-    return [f'.{suffix}' for suffix in FigureCanvasBase.get_supported_filetypes()]
-
-
-def can_show() -> bool:
-    """Whether a window can be opened."""
-    has_display = os.environ.get('DISPLAY') or os.environ.get('WAYLAND_DISPLAY')
-    if sys.platform == 'linux' and not has_display:
-        return False
-    from matplotlib import pyplot
-
-    figure = pyplot.figure()
-    pyplot.close(figure)
-    return figure.canvas.required_interactive_framework is not None
 
 
 def draw(
@@ -57,24 +35,15 @@ def draw(
     log_y: bool = False,
 ) -> Figure:
     """Draw ``schedules`` over each other, and save or show the picture."""
-    with sns.axes_style(style), sns.plotting_context('notebook'), mpl.rc_context():
-        names = (
-            name
-            for s in schedules
-            for name in (s.name, *s.curves, *(one.name for one in s.sources))
-        )
-        mpl.rcParams['font.family'] = families_for(''.join([title or '', *names]))
-        if show:
-            from matplotlib import pyplot
-        figure = (pyplot.figure if show else Figure)(figsize=size, layout='constrained')
+    if title is None:
+        title = schedules[0].name if len(schedules) == 1 else ''
+    names = (
+        name
+        for s in schedules
+        for name in (s.name, *s.curves, *(one.name for one in s.sources))
+    )
+    with canvas(title, names, path=path, show=show, style=style, size=size) as figure:
         _fill(figure, schedules, log_y)
-        default = schedules[0].name if len(schedules) == 1 else ''
-        figure.suptitle(_as_text(default if title is None else title))
-        if path is not None:
-            with replacing(path) as draft:
-                figure.savefig(draft, format=path.suffix[1:].lower(), dpi=150)
-        if show:
-            pyplot.show()
     return figure
 
 
@@ -121,16 +90,16 @@ def _fill(figure: Figure, schedules: Sequence[Schedule], log_y: bool) -> None:
         legend_left = warm_up > 0 and len(schedule.sources) <= 4
         _plot_shares(lowest, schedule, units[schedule], legend_left)
         if len(schedules) > 1:
-            lowest.set_title(_as_text(schedule.name), size='small', loc='left')
+            lowest.set_title(as_text(schedule.name), size='small', loc='left')
     lowest.set_xlabel('epoch' if in_epochs else 'iteration')
-    _count_along(lowest.xaxis, whole=axes.get_xlim()[1] >= 3)
+    count_along(lowest.xaxis, whole=axes.get_xlim()[1] >= 3)
     if in_epochs and len(lengths := set(units.values())) == 1:
         length: Any = lengths.pop()
         upper = axes.secondary_xaxis(
             'top', functions=(lambda e: e * length, lambda i: i / length)
         )
         upper.set_xlabel('iteration')
-        _count_along(upper.xaxis, ticks=6)
+        count_along(upper.xaxis, ticks=6)
 
 
 def _plot_curves(
@@ -153,7 +122,7 @@ def _plot_curves(
             elif many:
                 label = ''
                 look = dict(color=_colours()(1 - rank / (len(curves) - 1)), lw=1)
-            shown = _telling_points(values[:stop])
+            shown = telling_points(values[:stop])
             (line,) = axes.plot(shown / units[schedule], values[shown], **look)
             if label:
                 lines[label if label not in lines else f'{label} ({number + 1})'] = line
@@ -164,7 +133,7 @@ def _explain_curves(
     figure: Figure, axes: Axes, schedules: Sequence[Schedule], lines: dict[str, Any]
 ) -> None:
     if len(lines) > 1:
-        labels = [_as_text(label) for label in lines]
+        labels = [as_text(label) for label in lines]
         columns = max(1, min(len(labels), 80 // (max(map(len, labels)) + 6)))
         look: dict[str, Any] = dict(ncols=columns, frameon=False)
         figure.legend(lines.values(), labels, loc='outside lower center', **look)
@@ -174,7 +143,7 @@ def _explain_curves(
         bar = figure.colorbar(scale, ax=axes, pad=0.02, aspect=30)
         ticks = np.linspace(0, len(labels) - 1, 7).round().astype(int).tolist()
         bar.set_ticks(
-            ticks, labels=[_as_text(labels[tick]) for tick in ticks], size='x-small'
+            ticks, labels=[as_text(labels[tick]) for tick in ticks], size='x-small'
         )
         bar.ax.set_title(f'{len(labels)} groups', size='small', loc='left')
 
@@ -190,7 +159,7 @@ def _plot_shares(axes: Axes, schedule: Schedule, unit: int, legend_left: bool) -
     )
     axes.set(ylim=(0, 1), ylabel=f'share of\n{shares.of}')
     axes.yaxis.set_major_formatter(PercentFormatter(1))
-    names = [_as_text(name) for name in shares.by_source]
+    names = [as_text(name) for name in shares.by_source]
     largest = sorted(np.argsort([-layer.sum() for layer in layers])[:12], reverse=True)
     legend = axes.legend(
         [areas[n] for n in largest],
@@ -221,25 +190,3 @@ def _short_warm_up(schedules: Sequence[Schedule]) -> int:
     starts = (_highest_first(one)[0][1][: 4 * limit + 1] for one in schedules)
     peaks = [int(start.argmax()) for start in starts]  # 0 if it starts unknown
     return max((peak for peak in peaks if peak < limit), default=0)
-
-
-def _telling_points(values: np.ndarray) -> np.ndarray:
-    """Iterations enough to draw ``values``: every stretch keeps its extremes."""
-    if len(values) <= _MOST_POINTS:
-        return np.arange(len(values))
-    width = 2 * len(values) // _MOST_POINTS
-    stretches = values[: len(values) // width * width].reshape(-1, width)
-    starts = np.arange(len(stretches)) * width
-    extremes = starts + stretches.argmin(axis=1), starts + stretches.argmax(axis=1)
-    ends = starts + width - 1, np.arange(starts[-1] + width, len(values))
-    return np.unique(np.concatenate([starts, *extremes, *ends]))
-
-
-def _count_along(axis: Any, ticks: int = 8, whole: bool = True) -> None:
-    axis.set_major_locator(MaxNLocator(ticks, integer=whole, steps=[1, 2, 5, 10]))
-    axis.set_major_formatter(StrMethodFormatter('{x:,.10g}'))
-
-
-def _as_text(text: str) -> str:
-    """matplotlib reads ``$...$`` as a formula, and hides a label like ``_name``."""
-    return (' ' if text.startswith('_') else '') + text.replace('$', r'\$')

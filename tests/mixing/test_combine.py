@@ -4,7 +4,7 @@ import weakref
 import pytest
 import torch
 from mmengine.dataset import default_collate
-from mmengine.optim import AmpOptimWrapper, OptimWrapper, OptimWrapperDict
+from mmengine.optim import OptimWrapper, OptimWrapperDict
 from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
 
 from mmext_omni import ConfigError, Mix, RatioMix
@@ -14,6 +14,7 @@ from mmext_omni.context import using_source
 from ..processes import on_ranks
 from ..resuming import assert_resumes_exactly
 from ..toys import (
+    CpuAmp,
     Do,
     Net,
     Rows,
@@ -23,6 +24,7 @@ from ..toys import (
     log_of,
     logged,
     make_runner,
+    needs_cpu_scaler,
     needs_gpu,
     net,
     order,
@@ -163,16 +165,8 @@ def test_sum_on_two_ranks_synchronises_once_an_optimizer_step():
     assert [outcome[3] for outcome in outcomes] == [syncs] * 2
 
 
-@pytest.mark.skipif(
-    not hasattr(torch.amp, 'GradScaler'), reason='needs a scaler for the CPU'
-)
+@needs_cpu_scaler
 def test_sum_under_mmengines_amp_wrapper_on_the_cpu():
-    class CpuAmp(AmpOptimWrapper):
-        def __init__(self, **options):  # only the constructor insists on a GPU
-            OptimWrapper.__init__(self, **options)
-            self.loss_scaler = torch.amp.GradScaler('cpu')
-            self._scale_update_param, self.cast_dtype = None, torch.bfloat16
-
     assert_equals_one_backward([summed_run(sgd(type=CpuAmp))], rtol=0, atol=2e-3)
 
 

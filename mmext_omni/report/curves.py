@@ -1,0 +1,81 @@
+"""Takes each source's loss and samples, and the LR, from training lines."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+
+from ..settings import Settings
+
+#: Values by iteration, in rising order.
+Curve = dict[int, float]
+#: The name of the only source, which the log does not tell, and of a joint batch.
+MAIN, JOINT = 'main', '(all sources)'
+
+
+def sources_in(line: Settings) -> dict[str, str]:
+    """Each source's name, and how its keys end: ``/web``, or ``.web`` if flat."""
+    endings = (
+        key.removeprefix('passes') for key in line if re.match('passes[/.]', key)
+    )
+    return {ending[1:]: ending for ending in endings}
+
+
+def loss_curves(lines: Sequence[Settings]) -> dict[str, Curve]:
+    """By source, in the stretches in which it was trained on."""
+    curves: dict[str, Curve] = defaultdict(dict)
+    for former, line in zip([{}, *lines], lines):
+        for name, key in _loss_keys(line, former).items():
+            if key in line:
+                curves[name][line['iter']] = line[key]
+    return dict(curves)
+
+
+def _loss_keys(line: Settings, former: Settings) -> dict[str, str]:
+    """The log repeats a key's last value for ever, even under another mix."""
+    if not (sources := sources_in(line)):
+        return {MAIN: 'loss'}
+
+    def moved(key: str) -> bool:
+        return key in line and line[key] != former.get(key, 0)
+
+    main, keys = next(iter(sources)), {}
+    drawn = {n for n, end in sources.items() if moved(f'samples{end}')}
+    for name, end in sources.items():
+        may_be_drawn = name in drawn or f'samples{end}' not in line
+        if may_be_drawn and (moved(f'loss{end}') or line.get(f'loss{end}') == 0):
+            keys[name] = f'loss{end}'
+        elif (
+            name == main
+            and may_be_drawn
+            and (name in drawn or f'loss{end}' not in line)
+        ):
+            keys[name] = 'loss'  # as under `RatioMix`
+    is_joint = drawn - {main} and set(keys.values()) <= {'loss'}
+    return {JOINT: 'loss'} if is_joint else keys
+
+
+def sample_curves(lines: Sequence[Settings]) -> dict[str, Curve]:
+    """The samples consumed so far, by source."""
+    curves: dict[str, Curve] = defaultdict(dict)
+    for line in lines:
+        for name, end in sources_in(line).items():
+            if (samples := line.get(f'samples{end}')) is not None:
+                curves[name][line['iter']] = samples
+    return dict(curves)
+
+
+def rate_curves(lines: Sequence[Settings]) -> dict[str, Curve]:
+    """By key: ``lr``, and ``base_lr`` if that differs; for each optimizer."""
+    curves: dict[str, Curve] = defaultdict(dict)
+    for line in lines:
+        endings = tuple(sources_in(line).values())
+        for key, value in line.items():
+            if re.fullmatch(r'([^/]+\.)?(base_)?lr', key) and not key.endswith(endings):
+                curves[key][line['iter']] = value
+    return {
+        key: curve
+        for key, curve in curves.items()
+        if not key.endswith('base_lr') or curve != curves.get(key.replace('base_', ''))
+    }

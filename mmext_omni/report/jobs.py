@@ -1,0 +1,114 @@
+"""The log folders of a work dir: one for each time that a Runner was started in it."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ..settings import Settings
+
+_FOLDER = re.compile(r'\d{8}_\d{6}')
+# mmengine's own lines in the text log.
+_RESUMED = re.compile(r' - resumed epoch: \d+, iter: (\d+)$', re.MULTILINE)
+_EPOCH_LENGTH = re.compile(r' - Epoch\(train\) *\[\d+\]\[ *\d+/(\d+)\]')
+_BEGAN_TRAINING = ' - Checkpoints will be saved to '
+_KEEPS_HISTORY = re.compile(r'Omni((Epoch|Iter)TrainLoop|ValLoop|EvalHook)')
+_WANTED = re.compile(r'(loss|samples|passes)([/.].+)?|(.+[._])?lr|iter')
+
+
+class Validation(NamedTuple):
+    """A line of results, and how many of the job's training lines precede it."""
+
+    place: int
+    step: int
+    scores: Settings
+
+
+@dataclass
+class Job:
+    """What one start of a Runner has logged."""
+
+    folder: Path
+    #: The iteration that it resumed from, or 0.
+    start: int = 0
+    #: Whether it got as far as training. A test, or a job that failed at once, did not.
+    trained: bool = False
+    #: Whether its config keeps an evaluation history; ``None`` if that is not known.
+    keeps_history: bool | None = None
+    epoch_length: int | None = None
+    lines: list[dict[str, Any]] = field(default_factory=list)
+    validations: list[Validation] = field(default_factory=list)
+    broken_lines: int = 0
+
+    def may_have_reached(self, iteration: int) -> bool:
+        """Its last line lags behind, by up to two intervals at the end of an epoch."""
+        marks = [self.start, *(line['iter'] for line in self.lines)]
+        interval = max((b - a for a, b in zip(marks, marks[1:])), default=0)
+        return iteration <= marks[-1] + 2 * interval
+
+
+def is_job_folder(path: Path) -> bool:
+    """Whether ``path`` is named, and filled, as mmengine does it."""
+    has_logs = (path / 'vis_data').is_dir() or (path / f'{path.name}.log').is_file()
+    return bool(_FOLDER.fullmatch(path.name)) and has_logs
+
+
+def read_job(folder: Path) -> Job:
+    """Read as much as there is: the job may be running, or have been killed."""
+    job, data = Job(folder), folder / 'vis_data'
+    # The first has only `LoggerHook`'s lines, and so none of other hooks' scalars.
+    scalars = _text(data / f'{folder.name}.json') or _text(data / 'scalars.json')
+    for text in filter(str.strip, scalars.split('\n')):
+        _add_line(job, text)
+
+    log = _text(folder / f'{folder.name}.log')
+    job.trained = bool(job.lines) or _BEGAN_TRAINING in log
+    if resumed := _RESUMED.search(log):
+        job.start = int(resumed[1])
+    elif job.lines and ' - INFO - ' not in log:
+        first, second = (line['iter'] for line in (job.lines * 2)[:2])
+        job.start = max(first - (second - first or first), 0)
+    if length := _EPOCH_LENGTH.search(log):
+        job.epoch_length = int(length[1])
+    if (config := _text(data / 'config.py')).strip():
+        job.keeps_history = bool(_KEEPS_HISTORY.search(config))
+    return job
+
+
+def lineage(jobs: Sequence[Job]) -> list[Job]:
+    """The last of ``jobs``, after those whose checkpoints led to it."""
+    chain = [len(jobs) - 1]
+    while earlier := [
+        n for n in range(chain[0]) if jobs[n].start < jobs[chain[0]].start
+    ]:
+        start = jobs[chain[0]].start
+        fitting = [n for n in earlier if jobs[n].may_have_reached(start)]
+        chain.insert(0, (fitting or earlier)[-1])
+    return [jobs[number] for number in chain]
+
+
+def _text(path: Path) -> str:
+    return path.read_text('utf-8-sig', errors='replace') if path.is_file() else ''
+
+
+def _add_line(job: Job, text: str) -> None:
+    try:
+        line = json.loads(text)
+        step = int(line.pop('step'))
+    except (ValueError, TypeError, KeyError, AttributeError):
+        job.broken_lines += 1
+        return
+    level = 'train/' * ('train/lr' in line)  # under `log_with_hierarchy`
+    if 'iter' in line or f'{level}lr' in line:
+        named = ((key.removeprefix(level), value) for key, value in line.items())
+        job.lines.append(
+            {k: v for k, v in named if _WANTED.fullmatch(k)} | {'iter': step}
+        )
+    else:
+        level = 'val/' * all(key.startswith('val/') for key in line)
+        scores = {key.removeprefix(level): value for key, value in line.items()}
+        job.validations.append(Validation(len(job.lines), step, scores))

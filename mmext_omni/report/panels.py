@@ -1,0 +1,86 @@
+"""Divides the curves of some runs among panels that can still be read."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import takewhile
+from typing import NamedTuple
+
+from .curves import MAIN, Curve
+from .run import Run
+
+_MOST_METRICS = 6
+#: In a panel: of one run, told apart by colour, and of several, by dashes.
+_MOST_NAMES, _MOST_NAMES_OF_SEVERAL = 7, 4
+MOST_STRETCHES = 40
+
+
+class Panel(NamedTuple):
+    """For each run, its curves by name."""
+
+    kind: str
+    title: str
+    names: Sequence[str]
+    curves: Sequence[Mapping[str, Curve]]
+
+
+def arrange(runs: Sequence[Run], every_score: bool) -> tuple[list[Panel], int]:
+    """The panels, and how many scores have none."""
+    panels = list(_split('loss', 'loss', [run.losses for run in runs]))
+    metrics = _by_metric(runs)
+    drawn = list(metrics) if every_score else _leading(list(metrics))
+    for metric in drawn:
+        title, names = _labelled(metrics[metric])
+        curves = [
+            {names[key]: one for key, one in run.scores.items() if key in names}
+            for run in runs
+        ]
+        panels += _split('score', title, curves)
+    shares = [_share_curves(run) for run in runs]
+    if len(runs) > 1:
+        panels += _split('share', 'share of samples', shares)
+    elif shares[0]:
+        panels.append(Panel('stack', 'share of samples', list(shares[0]), shares))
+    panels += _split('rate', 'learning rate', [run.rates for run in runs])
+    return panels, sum(len(metrics[one]) for one in metrics if one not in drawn)
+
+
+def _split(
+    kind: str, title: str, curves: Sequence[Mapping[str, Curve]]
+) -> Iterator[Panel]:
+    names = list(dict.fromkeys(name for one in curves for name in one))
+    most = _MOST_NAMES if len(curves) == 1 else _MOST_NAMES_OF_SEVERAL
+    for start in range(0, len(names), most):
+        yield Panel(kind, title, names[start : start + most], curves)
+
+
+def _by_metric(runs: Sequence[Run]) -> dict[str, list[str]]:
+    """The scores' keys, by their last part."""
+    metrics = defaultdict(list)
+    for key in dict.fromkeys(key for run in runs for key in run.scores):
+        metrics[key.rpartition('/')[2]].append(key)
+    return metrics
+
+
+def _leading(metrics: Sequence[str]) -> list[str]:
+    """The first few, without variants such as ``bbox_mAP_50`` beside ``bbox_mAP``."""
+    variants = tuple(name + mark for name in metrics for mark in '_ ')
+    plain = [name for name in metrics if not name.startswith(variants)]
+    # mmdet lists a `NAME_precision` for each class first.
+    return sorted(plain, key=lambda name: name.endswith('_precision'))[:_MOST_METRICS]
+
+
+def _labelled(keys: Sequence[str]) -> tuple[str, dict[str, str]]:
+    """The end that ``keys`` have in common, and the set that each has before it."""
+    backwards = zip(*(reversed(key.split('/')) for key in keys))
+    common = [parts[0] for parts in takewhile(lambda p: len(set(p)) == 1, backwards)]
+    title = '/'.join(reversed(common))
+    alone = title if len(keys) == 1 and '/' in title else MAIN
+    return title, {key: key.removesuffix(title)[:-1] or alone for key in keys}
+
+
+def _share_curves(run: Run) -> dict[str, Curve]:
+    """Each value holds up to its iteration."""
+    edges, shares = run.shares(MOST_STRETCHES)
+    return {n: dict(zip(edges, [one[0], *one])) for n, one in shares.items()}

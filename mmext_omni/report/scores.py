@@ -1,0 +1,86 @@
+"""Each score's best and last value."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from typing import Any
+
+from rich.table import Column, Table
+from rich.text import Text
+
+from ..errors import check_keys
+from ..planning.summary import table_as_text
+from .evaluations import RUNNING_MEAN
+from .run import Run
+
+# By the words of a metric's own name. One that is in neither, or both, gets both ends.
+_BETTER_IF = dict(
+    highest=re.compile(
+        r'[am]?(acc|accuracy|iou|dice|fscore|precision|recall|ap|ar)'
+        r'|top\d*|f1|auc|pck|pckh|pq|psnr|ssim'
+    ),
+    lowest=re.compile(r'loss|err|error|epe|nme|mpjpe|mae|r?mse|fid'),
+)
+_PICKS: dict[str, Callable[..., Any]] = dict(highest=max, lowest=min)
+
+
+def ends_of(key: str) -> list[str]:
+    """Which end of a score may be its best.
+
+    >>> ends_of('glossy/coco/bbox_mAP_50'), ends_of('top1_error')
+    (['highest'], ['highest', 'lowest'])
+    """
+    name = key.removesuffix(RUNNING_MEAN).rpartition('/')[2].lower()
+    words = re.findall('[a-z0-9]+', name)
+    known = [end for end, kind in _BETTER_IF.items() if any(map(kind.fullmatch, words))]
+    return ['highest'] if key == 'score' else known or list(_BETTER_IF)
+
+
+def keep_matching(runs: Sequence[Run], patterns: Sequence[str]) -> list[Run]:
+    """``runs``, with only the scores whose key ends as one of ``patterns``."""
+
+    def fits(key: str, pattern: str) -> bool:
+        name = f'/{key.removesuffix(RUNNING_MEAN)}'
+        return name.endswith(f'/{pattern}') or fnmatchcase(name, f'*/{pattern}')
+
+    keys = list(dict.fromkeys(key for run in runs for key in run.scores))
+    check_keys(
+        'score', [p for p in patterns if not any(fits(k, p) for k in keys)], keys
+    )
+    kept = {key for key in keys if any(fits(key, pattern) for pattern in patterns)}
+    return [
+        replace(run, scores={k: v for k, v in run.scores.items() if k in kept})
+        for run in runs
+    ]
+
+
+def format_scores(run: Run) -> str:
+    """The run in a line, a table of its scores, and its notes."""
+    head = f'{run.name}: logged to iteration {run.iterations:,}'
+    if run.resumed_at:
+        head += f', over {len(run.resumed_at)} resume(s)'
+    numbers = (Column(title, justify='right') for title in ('best', 'at', 'last', 'at'))
+    table = Table('score', '', *numbers, box=None, pad_edge=False)
+    for row in _rows(run):
+        table.add_row(*map(Text, row))
+    lines = table_as_text(table).splitlines() if run.scores else ['No evaluation.']
+    lines += [f'note: {note}' for note in run.notes]
+    return '\n'.join([head, *(f'  {line}' for line in lines)])
+
+
+def _rows(run: Run) -> Iterator[list[str]]:
+    for key, curve in run.scores.items():
+
+        def cells(at: int, value: float) -> list[str]:
+            epoch = f' (epoch {run.epochs[at]})' if at in run.epochs else ''
+            return [f'{value:.6g}', f'{at:,}{epoch}']
+
+        known = [point for point in curve.items() if not math.isnan(point[1])]
+        last = max(curve.items())
+        for end in ends_of(key):
+            best = _PICKS[end](known, key=lambda point: point[1], default=last)
+            yield [key, end, *cells(*best), *cells(*last)]

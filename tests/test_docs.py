@@ -10,7 +10,7 @@ from mmengine.registry import DATASETS, METRICS
 from mmengine.structures import BaseDataElement
 
 import mmext_omni
-from mmext_omni.cli import export, train, vis_lr
+from mmext_omni.cli import export, report, train, vis_lr
 from mmext_omni.cli import test as test_command
 
 from .cli.test_train import CONFIG
@@ -85,7 +85,7 @@ def test_every_name_argument_and_flag_is_documented():
             if 'mmext_omni' in home and '.compat.' not in home:
                 parameters = inspect.signature(function).parameters.values()
                 words |= {p.name for p in parameters if 'VAR' not in p.kind.name}
-    for command in (train, test_command, export, vis_lr):
+    for command in (train, test_command, export, vis_lr, report):
         words |= {
             flag for a in command.make_parser()._actions for flag in a.option_strings
         }

@@ -16,6 +16,8 @@ export MASTER_PORT=${MASTER_PORT:-$((20000 + SLURM_JOB_ID % 10000))}  # jobs sha
 read -r -a options <<<"${SRUN_ARGS:-}"
 latest() { cat "$1/last_checkpoint" 2>/dev/null; }
 began_from=$(latest "$2")
+# The last --resume counts, so a checkpoint among the flags serves only the first start.
+[ "${SLURM_RESTART_COUNT:-0}" -gt 0 ] && [ -n "$began_from" ] && set -- "$@" --resume
 
 srun --kill-on-bad-exit=1 ${options[@]+"${options[@]}"} "${PYTHON:-python}" -u \
     -m mmext_omni.cli.train "$1" --work-dir "$2" --launcher slurm --resume "${@:3}" &

@@ -2,13 +2,15 @@
 
 Each blow is SIGKILL or SIGTERM, sent to whole process groups. Some come in start-up,
 some while a row hangs, and some after a second job has tried the work dir. Between the
-runs, that may be moved, or its history damaged.
+runs, the history may be damaged, and the work dir moved, or copied and its original
+spoilt. Half of the resumes rebuild the schedule from the config.
 """
 
 import argparse
 import multiprocessing
 import os
 import random
+import shutil
 import signal
 import socket
 import sys
@@ -48,7 +50,7 @@ custom_hooks = [dict(type='EMAHook', momentum=0.01), dict(type='Tally')]
 BLOWS = ['start-up', 'second job', 'hanging row', *['plain'] * 7]
 
 
-def live(config, work_dir, rank, ranks, port):
+def live(config, work_dir, rank, ranks, port, schedule):
     os.setpgid(0, 0)
     os.environ.update(RANK=str(rank), WORLD_SIZE=str(ranks), MASTER_PORT=str(port))
     os.environ.update(MASTER_ADDR='127.0.0.1', CUDA_VISIBLE_DEVICES='')
@@ -56,22 +58,21 @@ def live(config, work_dir, rank, ranks, port):
         for stream in (sys.stdout, sys.stderr):
             os.dup2(output.fileno(), stream.fileno())
     launcher = 'pytorch' if ranks > 1 else 'none'
-    train(
-        [str(config), '--work-dir', str(work_dir), '--resume', '--launcher', launcher]
-    )
+    flags = ['--resume', '--resume-schedule', schedule, '--launcher', launcher]
+    train([str(config), '--work-dir', str(work_dir), *flags])
 
 
 class Job:
     """A run's ranks, each in a process group of its own."""
 
-    def __init__(self, config, work_dir, ranks):
+    def __init__(self, config, work_dir, ranks, schedule='checkpoint'):
         with socket.socket() as probe:
             probe.bind(('127.0.0.1', 0))
             port = probe.getsockname()[1]
         PROGRESS.value, HANGS.value, self.processes = -1, False, []
         for rank in range(ranks):
             process = multiprocessing.get_context('fork').Process(
-                target=live, args=(config, work_dir, rank, ranks, port)
+                target=live, args=(config, work_dir, rank, ranks, port, schedule)
             )
             process.start()
             os.setpgid(process.pid, 0)
@@ -102,7 +103,8 @@ class Job:
 
 def strike(config, work_dir, ranks, moment, rng):
     """Start the run and stop it. Returns the kind of blow, and the exit status."""
-    job, kind = Job(config, work_dir, ranks), rng.choice(BLOWS)
+    job = Job(config, work_dir, ranks, rng.choice(['checkpoint', 'config']))
+    kind = rng.choice(BLOWS)
     number = rng.choice([signal.SIGKILL, signal.SIGTERM])
     if kind == 'hanging row' and ranks > 1:  # which loses the other rank's stream
         kind = 'plain'
@@ -151,6 +153,11 @@ def soak(folder, ranks, kills, seed):
                 history.write_bytes(history.read_bytes()[:-9] + b'\n\n')
             if rng.random() < 0.1:
                 work_dir = work_dir.rename(folder / f'moved at {moment}')
+            elif rng.random() < 0.1:
+                copy = shutil.copytree(work_dir, folder / f'copied at {moment}')
+                for file in work_dir.glob('*.pth'):
+                    file.write_text("another run's")
+                work_dir = copy
     print(f'{ranks} rank(s); blows and their exit statuses: {dict(blows)}')
     Job(config, work_dir, ranks).end()
 

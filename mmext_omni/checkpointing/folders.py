@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import os
 import re
+import time
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from mmengine.logging import MessageHub
 
 from ..compat.toolboxes.datasets import setting
-from ..errors import CheckpointError, log
+from ..errors import CheckpointError, ConfigError, log
 from ..files import replacing
 from .writer import POINTER
 
@@ -34,7 +36,22 @@ class Folders:
                 literals = re.split(r'\{.*?\}', template)
                 self._names.append(r'\d+'.join(map(re.escape, literals)))
 
-    def check_nothing_to_resume(self) -> None:
+    def start_afresh(self) -> None:
+        """For a resume that finds no ``last_checkpoint``. It must cost no file."""
+        self._refuse_other_checkpoints()
+        # A run that was killed before its first regular save may have left these.
+        for file in (one for folder in self._folders for one in folder.glob('best_*')):
+            if re.fullmatch(r'.+_(epoch|iter)_\d+\.pth', file.name):
+                with suppress(FileNotFoundError):  # another rank was first
+                    stamp = time.strftime(
+                        '%Y%m%d_%H%M%S', time.localtime(file.stat().st_mtime)
+                    )
+                    kept = file.rename(file.with_suffix(f'.from_{stamp}.pth'))
+                    log(
+                        f'Kept {file.name} as {kept}. To go on from it, resume by name.'
+                    )
+
+    def _refuse_other_checkpoints(self) -> None:
         """Refuse to start from zero beside checkpoints that have lost their pointer."""
         for folder in self._folders:
             files = (file.name for file in folder.glob('*'))
@@ -54,6 +71,13 @@ class Folders:
         if not pointer.exists() or not (named := pointer.read_text().strip()):
             return
         if (own := self._own(named)) is None:
+            file = Path(named)
+            if file.exists() and file.stat().st_mtime > pointer.stat().st_mtime:
+                raise ConfigError(
+                    f"last_checkpoint names {named}, which is not in this run's "
+                    'folders, and has been written again since, perhaps by another '
+                    'run. Name the checkpoint with --resume FILE.'
+                )
             log(f"last_checkpoint names {named}, which is not in this run's folders.")
         elif own != named:
             with replacing(pointer) as draft:

@@ -2,42 +2,79 @@
 
 from __future__ import annotations
 
-import errno
 import os
 import socket
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import TextIO
 
 from ..errors import ConfigError, log
 
+if os.name == 'posix':
+    import fcntl
+
+_NAME = '.lock'
+#: The lock files that this process has open.
+_held: dict[Path, TextIO] = {}
+
 
 class WorkDirLock:
-    """Held by this process from now until ``release``.
+    """Held by this process from now until ``release``, or until it ends.
 
-    It is a POSIX lock, which ends with its process, and which no worker inherits.
+    Not ``lockf``, which is lost as soon as a hook copies the work dir.
     """
 
     def __init__(self, work_dir: str) -> None:
-        self._path = Path(work_dir, '.lock')
-        self._file: TextIO = self._path.open('a+')
-        self._file.seek(0)
+        _keep_from_workers()
+        self._path = path = Path(work_dir, _NAME).resolve()
+        if former := _held.pop(path, None):  # of a stock loop that failed
+            former.close()
+        self._file = file = path.open('a+')
         try:
-            if os.name == 'posix':
-                os.lockf(self._file.fileno(), os.F_TLOCK, 0)
+            _lock(file, work_dir)
         except OSError as error:
-            if error.errno in (errno.EACCES, errno.EAGAIN):
-                with self._file:
-                    raise ConfigError(
-                        f'another job ({self._file.read()}) is training in {work_dir}. '
-                        'Wait until it has ended, or choose another work dir.'
-                    ) from None
             log(f'Cannot lock {work_dir} ({error}). Start no second job in it.')
-        self._file.truncate(0)
-        self._file.write(f'process {os.getpid()} on {socket.gethostname()}')
-        self._file.flush()
+        _held[path] = file
+        file.truncate(0)
+        file.write(f'process {os.getpid()} on {socket.gethostname()}')
+        file.flush()
 
     def release(self) -> None:
         """Let another job in."""
-        with self._file, suppress(OSError):
-            self._path.unlink()
+        if not self._file.closed:
+            with _held.pop(self._path), suppress(OSError):
+                self._path.unlink()
+
+
+def check_not_in_use(work_dir: str) -> None:
+    """Refuse at once, before a Runner has written its config there."""
+    if (path := Path(work_dir, _NAME).resolve()) not in _held:
+        with suppress(OSError), path.open() as file:
+            _lock(file, work_dir, shared=True)
+
+
+def _lock(file: TextIO, work_dir: str, shared: bool = False) -> None:
+    try:
+        if os.name == 'posix':
+            kind = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
+            fcntl.flock(file, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        with file:
+            file.seek(0)
+            raise ConfigError(
+                f'another job ({file.read()}) is training in {work_dir}. Wait until '
+                'it has ended, or choose another work dir.'
+            ) from None
+
+
+@cache
+def _keep_from_workers() -> None:
+    """Or one that outlives a killed job would block its restart."""
+
+    def close_all() -> None:
+        while _held:
+            _held.popitem()[1].close()
+
+    if os.name == 'posix':
+        os.register_at_fork(after_in_child=close_all)

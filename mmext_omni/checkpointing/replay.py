@@ -29,11 +29,14 @@ def replay_schedule(
     monitors = list(dict.fromkeys(filter(None, watched)))
     records = [one for one in records if set(monitors) <= set(one['metrics'])]
     results = PretendMetrics(records or None, monitors, loop.by_epoch)
+    unknown = []
 
     def validate() -> None:
         is_past = loop.iter < end[1] or is_validated
         if monitors and is_past and loop.validates and validation_is_due(loop):
-            metrics = results.after(loop.epoch, loop.iter)
+            if (metrics := results.recorded(loop.epoch, loop.iter)) is None:
+                unknown.append(loop.iter)
+                return
             for hook in hooks:
                 hook.after_val_epoch(runner, metrics)
 
@@ -55,8 +58,8 @@ def replay_schedule(
                 set_progress(loop, epoch + 1, iteration + 1)
                 validate()
     set_progress(loop, *end)
-    if monitors and not records and end[1]:
+    if unknown:
         runner.logger.warning(
-            f'The checkpoint has no history of {monitors}, which is taken never to '
-            'have improved.'
+            f'The checkpoint has no {monitors} for {len(unknown)} of the validations '
+            'that the config would have made so far. The schedule leaves those out.'
         )

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from mmengine.logging import HistoryBuffer
 from mmengine.runner import Runner
 
 from ..compat.optim import accumulation
-from ..compat.runner import found_nothing_to_resume
+from ..compat.runner import awaits_resume
 from ..loading.training import TrainingFeed
 from ..settings import Settings
-from .folders import Folders
 from .format import take_state
 from .hook_states import Stateful
 from .progress import resume_progress, stock_progress
@@ -63,6 +63,7 @@ class RunState:
     def load_state_dict(self, state: Settings) -> None:
         self._feed.load_state_dict(state)
         self._set_progress(state)
+        _forget_begun_rates(self._runner)
         if changes := '; '.join(self._feed.state.changes):
             self._runner.logger.info(f'Changed since the checkpoint: {changes}.')
         self._warn_inside_window('The resumed checkpoint was')
@@ -72,11 +73,10 @@ class RunState:
         if must_replay:  # last, since it covers any turn that the schedulers are owed
             self._replay()
 
-    def restore(self, folders: Folders) -> bool:
+    def restore(self) -> bool:
         """Bring the run to where the resumed checkpoint was, and say if one was."""
         runner = self._runner
-        if found_nothing_to_resume(runner):
-            folders.check_nothing_to_resume()
+        if awaits_resume(runner):
             runner.logger.info(
                 f'Nothing to resume in {runner.work_dir}: starting afresh.'
             )
@@ -114,3 +114,12 @@ class RunState:
                 f'{window} steps. Their gradients are not in it, so a resume from it '
                 'cannot be exact.'
             )
+
+
+def _forget_begun_rates(runner: Runner) -> None:
+    """An iteration logs its LR as it begins, which one that was begun does again."""
+    scalars = runner.message_hub.log_scalars
+    for key, history in scalars.items():
+        is_rate = key.startswith('train/') and key.endswith('lr')
+        if is_rate and len(history.data[0]) == runner.iter + 1:
+            scalars[key] = HistoryBuffer(*(column[:-1] for column in history.data))

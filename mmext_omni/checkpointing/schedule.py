@@ -13,13 +13,10 @@ from mmengine.runner import Runner
 from ..compat.optim import optimizers_of, schedulers_of
 from ..errors import CheckpointError, check_choice
 from ..settings import Settings, fingerprint, same_settings, type_name
+from .differences import WAY_OUT, changed_arguments, changed_settings, misfit
 from .replay import replay_schedule
 
 CHOICES = ('checkpoint', 'config')
-_WAY_OUT = (
-    "To follow the config, set resume_schedule='config' in train_cfg, or pass "
-    '--resume-schedule config.'
-)
 
 
 class ResumedSchedule:
@@ -33,12 +30,14 @@ class ResumedSchedule:
     def __init__(self, runner: Runner, choice: str) -> None:
         check_choice('resume_schedule', choice, CHOICES)
         self._runner, self._choice = runner, choice
-        #: The config of the schedulers that the run follows, as JSON.
-        self.followed = fingerprint(runner.param_schedulers)
+        self._configured = fingerprint(runner.param_schedulers)
+        #: The config of the schedulers that the run follows, as JSON, if known.
+        self.followed: str | None = self._configured
         #: The optimizers' settings and the schedulers' states at iteration 0.
         self._start: tuple[list[Settings], list[Settings]] | None = None
         self._stored_schedulers: Any = None
-        self._has_optimizer = True
+        #: Why the optimizer starts afresh, if it does.
+        self._lacks: str | None = None
 
     def note_start(self) -> None:
         """Call once the optimizer and the schedulers are built, and nothing loaded."""
@@ -49,7 +48,20 @@ class ResumedSchedule:
     def note_checkpoint(self, checkpoint: Settings) -> None:
         """Call with what is being loaded."""
         self._stored_schedulers = copy.deepcopy(checkpoint.get('param_schedulers'))
-        self._has_optimizer = 'optimizer' in checkpoint
+        self._lacks = None if 'optimizer' in checkpoint else 'no optimizer state'
+
+    def fit_optimizer(self, checkpoint: dict[str, Any]) -> None:
+        """Refuse, or take out, an optimizer state that is not for the config's."""
+        if self._start is None or self._lacks:
+            return
+        if reason := misfit(checkpoint['optimizer'], self._runner.optim_wrapper):
+            if self._choice != 'config':
+                raise CheckpointError(
+                    f'cannot resume: the checkpoint has {reason} than the config. Put '
+                    f"that back, or give up the optimizer's moments. {WAY_OUT}"
+                )
+            del checkpoint['optimizer']
+            self._lacks = reason
 
     def choose(self, max_iters: int, schedulers: str | None) -> bool:
         """Put the checkpoint's schedule in place, or say that it is to be replayed.
@@ -66,11 +78,11 @@ class ResumedSchedule:
                     'Give it resume=True and load_from, in place of runner.resume().'
                 )
             return False
-        had_schedulers = json.loads(schedulers or self.followed)
+        had_schedulers = json.loads(schedulers or self._configured)
         lacks_schedulers = had_schedulers and self._stored_schedulers is None
-        if not self._has_optimizer:
+        if self._lacks:
             runner.logger.warning(
-                "The checkpoint has no optimizer state, so the optimizer's moments are "
+                f"The checkpoint has {self._lacks}, so the optimizer's moments are "
                 "lost. The learning rate is the config's at this iteration."
             )
         elif lacks_schedulers or self._choice == 'config':
@@ -99,22 +111,33 @@ class ResumedSchedule:
         groups: list[Settings],
         states: list[Settings],
     ) -> None:
-        runner, changes = self._runner, _changed_settings(self._groups(), groups)
+        runner = self._runner
+        wrappers = optimizers_of(runner.optim_wrapper).values()
+        keys = [key for wrapper in wrappers for key in wrapper.optimizer.defaults]
+        changes = changed_settings(self._groups(), groups, keys)
         if 'lr' in changes and (runner.auto_scale_lr or {}).get('enable'):
             changes['lr'] += ', with auto_scale_lr'
         if schedulers is None:
-            _check_same_kinds(self._stored_schedulers, states)
-        elif not same_settings(schedulers, self.followed):
-            changes[''] = f'param_scheduler went from {schedulers} to {self.followed}'
+            if arguments := changed_arguments(self._stored_schedulers, states):
+                changes, self.followed = {**changes, **arguments}, None
+        elif not same_settings(schedulers, self._configured):
+            changes[''] = (
+                f'param_scheduler went from {schedulers} to {self._configured}'
+            )
             self.followed = schedulers
             runner.param_schedulers = self._revive(json.loads(schedulers))
         if max_iters != (now := runner.max_iters) and runner.param_schedulers:
             changes['length'] = f'the run went from {max_iters} to {now} iterations'
-        if changes:
+        if runner.iter > now:
+            runner.logger.warning(
+                f'The checkpoint is at iteration {runner.iter}, past the {now} of the '
+                'config, so nothing is trained.'
+            )
+        elif changes:
             runner.logger.warning(
                 f'Since the checkpoint, {" and ".join(changes.values())}. Training '
                 "goes on with the checkpoint's schedulers and optimizer settings. "
-                + _WAY_OUT
+                + WAY_OUT
             )
 
     def _revive(self, configs: Any) -> Any:
@@ -141,30 +164,6 @@ def _settings(group: Settings) -> dict[str, Any]:
     return {key: value for key, value in group.items() if key != 'params'}
 
 
-def _changed_settings(
-    stored: list[dict[str, Any]], config: list[Settings]
-) -> dict[str, str]:
-    """By key, the first group in which it started otherwise than the config says."""
-    changes: dict[str, str] = {}
-    for old, new in zip(stored, config):
-        for key in ('lr', 'weight_decay', 'momentum', 'betas', 'eps'):
-            was, now = (one.get(f'initial_{key}', one.get(key)) for one in (old, new))
-            is_scheduled = key == 'betas' and 'initial_momentum' in {**old, **new}
-            if fingerprint(was) != fingerprint(now) and not is_scheduled:
-                changes.setdefault(key, f'{key} went from {was} to {now}')
-    return changes
-
-
-def _check_same_kinds(stored: Any, states: list[Settings]) -> None:
-    """A stock checkpoint does not name its schedulers, so none can be revived."""
-    parts = stored.values() if isinstance(stored, Mapping) else [stored or []]
-    if [set(one) for part in parts for one in part] != list(map(set, states)):
-        raise CheckpointError(
-            'cannot resume: the checkpoint is from a stock loop, and has other '
-            f'schedulers than the config. Put those back. {_WAY_OUT}'
-        )
-
-
 def _revived(cfg: Any, state: Settings, wrapper: object) -> Any:
     """Not built, since a scheduler's first act is to step."""
     name = cfg['type'] if isinstance(cfg, Mapping) else cfg
@@ -174,7 +173,7 @@ def _revived(cfg: Any, state: Settings, wrapper: object) -> Any:
     if kind is None:
         raise CheckpointError(
             f"cannot resume: the checkpoint's scheduler {name} is not registered. Add "
-            f'its module to custom_imports. {_WAY_OUT}'
+            f'its module to custom_imports. {WAY_OUT}'
         )
     scheduler = kind.__new__(kind)
     scheduler.optimizer = wrapper

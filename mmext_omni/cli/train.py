@@ -10,6 +10,7 @@ from mmengine.config import Config
 from mmengine.device import get_device
 
 from ..checkpointing.folders import Folders
+from ..checkpointing.lock import check_not_in_use
 from ..checkpointing.schedule import CHOICES
 from ..checkpointing.signals import exiting_on_signal
 from ..checkpointing.writer import has_latest_checkpoint
@@ -63,6 +64,7 @@ def _configure(args: argparse.Namespace) -> Config:
     cfg = load_run_config(args)
     if cfg.get('train_cfg') is None:
         raise ConfigError(f'{cfg.filename} has no train_cfg, so nothing to train.')
+    check_not_in_use(cfg.work_dir)
     if args.resume is not None:
         _choose_checkpoint(cfg, args.resume)
     if args.resume_schedule is not None:
@@ -86,7 +88,7 @@ def _choose_checkpoint(cfg: Config, checkpoint: str) -> None:
         others = (
             h for h in cfg.get('custom_hooks') or () if 'Checkpoint' in type_name(h)
         )
-        Folders(cfg.work_dir, [saver, *others]).check_nothing_to_resume()
+        Folders(cfg.work_dir, [saver, *others]).start_afresh()
         print(f'Nothing to resume in {cfg.work_dir}: starting afresh.')
 
 

@@ -18,8 +18,8 @@ def shared_seed(runner: Runner) -> int:
     return int(runner.seed) - (runner.rank if seeds_differ_by_rank(runner) else 0)
 
 
-def found_nothing_to_resume(runner: Runner) -> bool:
-    """Whether a resume was asked for, and no checkpoint was loaded."""
+def awaits_resume(runner: Runner) -> bool:
+    """Whether a resume was asked for, and no checkpoint has been loaded in full."""
     return runner._resume and not runner._has_loaded
 
 

@@ -14,6 +14,7 @@ from ..checkpointing.rank_states import RankStates
 from ..checkpointing.run import RunState
 from ..checkpointing.schedule import ResumedSchedule
 from ..compat.optim import has_built_optimizer
+from ..compat.runner import awaits_resume
 from ..compat.toolboxes import is_stock
 from ..compat.toolboxes.models import InputSizes
 from ..compat.toolboxes.pipelines import remembers, transforms_of
@@ -58,7 +59,7 @@ class ResumeHook(Hook):
             _ScheduleHook(resumed := ResumedSchedule(runner, schedule))
         )
         self.state = RunState(runner, resumed, feed, epoch_length, parts)
-        self._folders = WorkDirHook.of(runner).folders
+        WorkDirHook.of(runner)
         self._just_resumed = False
         self._feed = feed
         feed.may_save_in_hand = lambda: any(map(_may_save_in_hand, runner.hooks))
@@ -68,7 +69,7 @@ class ResumeHook(Hook):
         if self not in runner.hooks:
             runner.register_hook(self)
             self._owed.watch()
-        self._just_resumed = self.state.restore(self._folders)
+        self._just_resumed = self.state.restore()
 
     def before_train_iter(self, runner: Runner, *args: object, **kw: object) -> None:
         self._stopping.note(None)
@@ -122,8 +123,10 @@ class _ScheduleHook(Hook):
         if has_built_optimizer(runner) and runner.iter == 0:
             self._schedule.note_start()
 
-    def after_load_checkpoint(self, runner: Runner, checkpoint: Settings) -> None:
+    def after_load_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
         self._schedule.note_checkpoint(checkpoint)
+        if awaits_resume(runner):
+            self._schedule.fit_optimizer(checkpoint)
 
 
 def _may_save_in_hand(hook: Hook) -> bool:

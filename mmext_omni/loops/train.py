@@ -29,6 +29,7 @@ from ..hooks.checkpoint import OmniCheckpointHook
 from ..hooks.history import EvalHistoryHook
 from ..hooks.monitors import MonitorCheckHook
 from ..hooks.resume import ResumeHook
+from ..hooks.stock_waits import StockWaitsHook
 from ..hooks.tasks import TasksHook
 from ..loading.training import TrainingFeed
 from ..loading.view import MainView
@@ -110,6 +111,7 @@ class _OmniTrainLoop(BaseTrainLoop):
         keep_order_in_dumps(runner, 'train_cfg', list(plan.sources)[1:])
         per_epoch = length if self.by_epoch else None
         self._resume = ResumeHook(runner, self._feed, per_epoch, resume_schedule)
+        self._stock_waits = StockWaitsHook()
         self._weights_check = SameOnAllRanks('set_weights')
         self._weight_lines = WeightLines(runner.logger)
 
@@ -188,6 +190,7 @@ class _OmniTrainLoop(BaseTrainLoop):
         EvalHistoryHook.of(runner)
         MonitorCheckHook.join(runner)
         TasksHook.join(runner)
+        self._stock_waits.join(runner)
         keep_order_in_dumps(runner, 'train_cfg', list(plan.sources)[1:])
 
         # Only now is the seed final: a resume restores it after the loop is built.
@@ -261,7 +264,8 @@ class _OmniTrainLoop(BaseTrainLoop):
 
     def _validate(self) -> None:
         self._seed(_MOMENTS['before_val'])
-        self.runner.val_loop.run()
+        with self._stock_waits.wait:
+            self.runner.val_loop.run()
 
     def _call_hooks(self, stage: str) -> None:
         self._seed(_MOMENTS[stage])

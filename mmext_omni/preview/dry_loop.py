@@ -16,7 +16,7 @@ from torch import nn
 
 from ..compat.optim import accumulation, optimizers_of, schedulers_of
 from ..compat.runner import given_dataloader, pretend_world_size, shared_seed
-from ..errors import ConfigError, check_choice, check_count
+from ..errors import ConfigError, check_choice, check_count, is_number
 from ..evaluation.pretend import PretendMetrics
 from ..loops.base import BaseTrainLoop, loader_length, schedules_by_epoch
 from ..settings import type_name
@@ -171,7 +171,12 @@ class DryLRLoop(BaseTrainLoop):
         schedulers = schedulers_of(runner)
         watched = (getattr(one, 'monitor', None) for one in (*schedulers, *named))
         monitors = list(dict.fromkeys(filter(None, watched)))
-        self._results = PretendMetrics(self._metrics, monitors, self.by_epoch)
+        bests = {
+            one.monitor: one.best
+            for one in schedulers
+            if getattr(one, 'monitor', None) and is_number(getattr(one, 'best', None))
+        }
+        self._results = PretendMetrics(self._metrics, monitors, self.by_epoch, bests)
         self.validates = self.validates and bool(monitors or named)
         self._constant_within_epoch = (
             all(type(hook) is ParamSchedulerHook for hook in self._hooks)
@@ -200,9 +205,10 @@ class DryLRLoop(BaseTrainLoop):
             self._progress(self._done, self.max_iters)
 
     def _validate(self) -> None:
+        if (metrics := self._results.after(self._epoch, self._iter)) is None:
+            return
         self._call_hooks('before_val')
         self._call_hooks('before_val_epoch')
-        metrics = self._results.after(self._epoch, self._iter)
         self._call_hooks('after_val_epoch', metrics=metrics)
         self._call_hooks('after_val')
 

@@ -29,20 +29,22 @@ CHANGES = dict(
 )
 
 
-def run(loop, saver=(), **options):
+def run(loop, saver=(), hooks=(), **options):
     """The Runner, and each group's settings at each iteration."""
     values = {}
 
     def note(runner):
         groups = runner.optim_wrapper.param_groups
-        values[runner.iter] = [(one['lr'], one['momentum']) for one in groups]
+        values[runner.iter] = [(one['lr'], one.get('momentum')) for one in groups]
 
     saver = {
         **dict(type='OmniCheckpointHook', by_epoch=False, interval=1),
         **dict(saver),
     }
     settings = {**validation(), **BEFORE, **options}
-    runner = make_runner(loop, None, [Do(before_train_iter=note)], saver, **settings)
+    runner = make_runner(
+        loop, None, [Do(before_train_iter=note), *hooks], saver, **settings
+    )
     runner.train()
     return runner, values
 
@@ -114,6 +116,64 @@ def test_a_stock_loops_checkpoint_with_other_schedulers():
     loop = by_epoch(2, resume_schedule='config')
     values = resumed(first, 3, loop, **CHANGES['changed'])[1]
     assert values == from_on(3, run(loop, **CHANGES['changed'])[1])
+
+
+@pytest.mark.parametrize(
+    'first_loop',
+    [by_epoch, lambda n, **more: dict(by_epoch=True, max_epochs=n, **more)],
+)
+def test_a_validation_without_a_record_invents_no_best(first_loop):
+    rise = lambda runner, metrics: metrics.update(error=runner.iter / 100)  # noqa: E731
+    options = dict(
+        hooks=[Do('HIGHEST', with_args=True, after_val_epoch=rise)],
+        param_scheduler=dict(PLATEAU, rule='greater', threshold=0),
+    )
+    first, _ = run(first_loop(4, val_interval=2), **options)
+    runner, values = resumed(
+        first, 18, by_epoch(7, resume_schedule='config'), **options
+    )
+    assert {groups[-1][0] for groups in values.values()} == {0.05}
+    assert 'The schedule leaves those out' in log_of(runner)
+
+
+def test_any_ignored_setting_is_named():
+    first, _ = run(dict(by_epoch=True, max_epochs=2))
+    assert 'Since the checkpoint' not in log_of(resumed(first, 3, by_epoch(2))[0])
+    optimizer = dict(sgd()['optimizer'], nesterov=True)
+    changed = dict(
+        param_scheduler=[WARM, dict(STEPS, gamma=0.2)],
+        optim_wrapper=dict(GROUPS, optimizer=optimizer),
+    )
+    once, _ = resumed(first, 3, by_epoch(2), **changed)
+    for runner in (once, resumed(once, 5, by_epoch(2), **changed)[0]):
+        assert 'gamma went from 0.5 to 0.2' in log_of(runner)
+        assert 'nesterov went from False to True' in log_of(runner)
+
+
+@pytest.mark.parametrize(
+    ('wrapper', 'reason'),
+    [
+        (
+            dict(GROUPS, optimizer=dict(type='AdamW', lr=0.01)),
+            'another kind of optimizer',
+        ),
+        (sgd(), 'other parameter groups'),
+    ],
+)
+def test_another_optimizer_is_refused_or_starts_without_moments(wrapper, reason):
+    first, loop = run(by_epoch(2))[0], by_epoch(2, resume_schedule='config')
+    with pytest.raises(CheckpointError, match=f"has {reason}.*='config'"):
+        resumed(first, 3, by_epoch(2), optim_wrapper=wrapper)
+    runner, values = resumed(first, 3, loop, optim_wrapper=wrapper)
+    assert values == from_on(3, run(loop, optim_wrapper=wrapper)[1])
+    assert f"has {reason}, so the optimizer's moments are lost" in log_of(runner)
+    path = f'{first.work_dir}/iter_3.pth'
+    assert run(by_epoch(1), optim_wrapper=wrapper, load_from=path)[0].iter == 5
+
+
+def test_a_checkpoint_past_the_end_says_that_nothing_is_trained():
+    runner, values = resumed(run(by_epoch(2))[0], 10, by_epoch(1))
+    assert not values and 'past the 5 of the config' in log_of(runner)
 
 
 def test_the_flag(capsys):

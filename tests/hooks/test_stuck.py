@@ -14,7 +14,7 @@ from mmext_omni.loading import waits
 from ..loading.test_stream import Table
 from ..processes import Ranks, children_of, is_running, on_ranks, wait_until
 from ..resuming import demanding_run, final_state
-from ..toys import Rows, by_iter, loader, log_of, train, validation
+from ..toys import Rows, by_iter, loader, log_of, logged, train, validation
 
 IN_ORDER = dict(type='DefaultSampler', shuffle=False)
 
@@ -51,9 +51,9 @@ def run(work_dir, where, workers=0):
     web = dict(dataset=Rows(12, 'web'), sampler=IN_ORDER)
     stuck, options = dict(web, dataset=StuckRows(20, 'web')), validation()
     web = dict(rows=stuck, stream=dict(dataset=StuckTable())).get(where, web)
-    if where == 'validation':
-        options['val_dataloader'] = dict(loader(), **stuck)
-        options['val_cfg'] = dict(type='OmniValLoop')
+    if 'validation' in where:
+        options['val_dataloader'] = dict(loader(num_workers=workers), **stuck)
+        options['val_cfg'] = {} if 'stock' in where else dict(type='OmniValLoop')
     runner = demanding_run(
         by_iter(
             8,
@@ -70,7 +70,7 @@ def run(work_dir, where, workers=0):
         **options,
     )
     runner.train()
-    return final_state(runner)
+    return final_state(runner), logged(runner, 'lr')
 
 
 def logs():
@@ -99,6 +99,7 @@ def stop_stuck_run(*args, world_size=1):
         ('rows', 2, "source 'web', indices [6, 7]", 1),
         ('stream', 0, "source 'web', batch 3 of pass 0", 1),
         ('validation', 0, "source 'main', indices [6, 7]", 3),
+        ('stock validation', 1, 'batch 3 of val_dataloader', 3),
         ('hook', 0, "source 'x', indices [6, 7]", 2),
     ],
 )

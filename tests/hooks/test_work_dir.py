@@ -1,6 +1,7 @@
 """A run reads, writes and deletes only what is its own."""
 
 import errno
+import fcntl
 import os
 import shutil
 import signal
@@ -63,6 +64,48 @@ def test_checkpoints_in_out_dir_are_not_overwritten_when_the_work_dir_is_lost(na
         run('a', 2, saver=dict(names, out_dir='safe'), resume=True)
 
 
+def test_nor_under_a_stock_loop():
+    saver = dict(type='OmniCheckpointHook', interval=1, out_dir='safe')
+    train(STOCK_LOOP, checkpoint=saver, work_dir='a')
+    shutil.rmtree('a')
+    with pytest.raises(CheckpointError, match='safe/a holds checkpoints'):
+        train(STOCK_LOOP, checkpoint=saver, work_dir='a', resume=True)
+
+
+def test_a_lone_best_file_is_kept_when_the_run_starts_afresh():
+    run('a', 1)
+    Path('b').mkdir()
+    best = Path(shutil.copy('a/best_error_epoch_1.pth', 'b')).read_bytes()
+    assert 'Kept best_error_epoch_1.pth as' in log_of(run('b', 1, seed=1, resume=True))
+    assert [path.read_bytes() for path in Path('b').glob('*.from_*.pth')] == [best]
+
+
+@pytest.mark.parametrize('reused', [False, True])
+def test_a_copy_goes_on_from_the_originals_out_dir_unless_that_was_reused(reused):
+    saver = dict(out_dir='safe')
+    run('a', 1, saver=saver)
+    shutil.copytree('a', 'b')
+    if reused:
+        run('a', 1, saver=saver, seed=1)
+        with pytest.raises(ConfigError, match='written again since.*--resume FILE'):
+            run('b', 2, saver=saver, resume=True)
+    else:
+        assert weights(run('b', 2, saver=saver, resume=True)) == weights(run('c', 2))
+
+
+def test_a_stock_loop_that_failed_does_not_lock_its_own_process_out():
+    options = dict(checkpoint=dict(type='OmniCheckpointHook'), work_dir='a')
+    failed = toys.make_runner(
+        STOCK_LOOP, hooks=[at_iter(1, lambda _: 1 / 0)], **options
+    )
+    with pytest.raises(ZeroDivisionError):
+        failed.train()
+    try:
+        assert train(STOCK_LOOP, **options).iter == 5
+    finally:
+        failed.call_hook('after_run')
+
+
 def test_the_command_looks_in_out_dir_too(capsys):
     config = config_with(
         "default_hooks = dict(checkpoint=dict(type='CheckpointHook', out_dir='safe'))"
@@ -75,9 +118,10 @@ def test_the_command_looks_in_out_dir_too(capsys):
 
 
 def train_for_ever():
+    back_up = at_iter(5, lambda _: shutil.copytree('a', 'backup'))
     stall = at_iter(6, lambda _: (Path('training').touch(), time.sleep(600)))
     workers = loader(num_workers=1, persistent_workers=True)
-    run('a', 2, main=workers, hooks=[stall])
+    run('a', 2, main=workers, hooks=[back_up, stall])
 
 
 def second_job():
@@ -95,6 +139,10 @@ def test_a_second_job_is_refused_until_the_first_is_killed():
     on_ranks(second_job)
     with pytest.raises(ConfigError, match='another job'):
         train(STOCK_LOOP, checkpoint=dict(type='OmniCheckpointHook'), work_dir='a')
+    before = set(Path('a').iterdir())
+    with pytest.raises(SystemExit, match='2'):
+        main([CONFIG, '--work-dir', 'a'])
+    assert set(Path('a').iterdir()) == before
     toys.make_runner(by_epoch(), work_dir='a', **validation()).val()
     os.kill(first.processes[0].pid, signal.SIGKILL)
     assert first.exit_codes() == [-signal.SIGKILL]
@@ -105,7 +153,7 @@ def test_a_file_system_without_locks_gets_a_warning(monkeypatch):
     def refuse(*_):
         raise OSError(errno.ENOSYS, 'Function not implemented')
 
-    monkeypatch.setattr(os, 'lockf', refuse)
+    monkeypatch.setattr(fcntl, 'flock', refuse)
     assert 'Cannot lock' in log_of(run('a', 1))
 
 

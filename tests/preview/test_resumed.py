@@ -11,7 +11,7 @@ from mmext_omni import ConfigError, preview_schedule
 from mmext_omni.cli.vis_lr import main
 
 from ..checkpointing.test_schedule import BEFORE, CHANGES, PLATEAU, WARM, run
-from ..toys import by_epoch, by_iter, loader, validation
+from ..toys import Do, by_epoch, by_iter, loader, validation
 
 
 def config(loop, **options):
@@ -63,6 +63,19 @@ def test_from_any_kind_of_checkpoint(loop, saver, name):
     assert_as_resumed(
         str(path), past, loop if 'type' in loop else by_epoch(4), **options
     )
+
+
+def test_without_metrics_nothing_beats_the_checkpoints_best():
+    stay = Do(
+        with_args=True, after_val_epoch=lambda _, metrics: metrics.update(error=0.5)
+    )
+    options = dict(param_scheduler=dict(PLATEAU, rule='greater', threshold=0))
+    first, values = run(by_epoch(5), hooks=[stay], **options)
+    path = f'{first.work_dir}/iter_12.pth'
+    rates = preview_schedule(config(by_epoch(5), **options), resume=path).columns()[
+        'lr'
+    ]
+    assert rates.tolist() == [groups[0][0] for groups in values.values()]
 
 
 def test_the_command_leaves_what_is_not_known_empty(capsys):

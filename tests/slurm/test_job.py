@@ -40,11 +40,11 @@ class Dawdle(Hook):
 
 
 class Job:
-    def __init__(self, env, *options, fails=False, work_dir='run'):
+    def __init__(self, env, *options, fails=False, work_dir='run', flags=()):
         self._env = dict(env, PYTHON=sys.executable, CUDA_VISIBLE_DEVICES='')
         self._env['MASTER_ADDR'] = '127.0.0.1'
         config = config_with(SETTINGS.format(fails=fails))
-        script = ROOT / 'tools/slurm_job.sh', config, work_dir
+        script = ROOT / 'tools/slurm_job.sh', config, work_dir, *flags
         self.id = self._run('sbatch', '--parsable', '--ntasks=2', *options, *script)
 
     def _run(self, *command):
@@ -81,6 +81,21 @@ def test_on_the_time_limits_notice_it_requeues_and_ends_on_the_same_bits(slurm):
 def test_a_signal_to_the_ranks_alone_requeues_it_too(slurm):
     (job := Job(slurm)).cancel('--signal=USR1')
     assert job.end() == ('COMPLETED', '1'), job.output()
+
+
+def test_a_named_checkpoint_serves_only_the_first_start(slurm):
+    (first := Job(slurm, work_dir='first')).cancel()
+    first.end()
+    Path('training').unlink()
+    named = Path('first/last_checkpoint').read_text()
+    job = Job(slurm, flags=['--resume', named])
+    wait_until(
+        lambda: any('Epoch(train)' in p.read_text() for p in Path().glob('run/*/*.log'))
+    )
+    Path('training').touch()
+    job.cancel('--signal=USR1')
+    assert job.end() == ('COMPLETED', '1'), job.output()
+    assert job.output().count(f'Load checkpoint from {named}') == 1
 
 
 def test_a_cancelled_job_saves_and_stays_cancelled(slurm):

@@ -71,7 +71,7 @@ def test_snippets_run(page, capsys):
         Path(f'snippet{number}.py').write_text(base + snippet)
         short = ['train_cfg.max_epochs=2', 'train_cfg.val_interval=1']
         train.main([f'snippet{number}.py', '--cfg-options', *short])
-        trained = re.search('loss/(web|seg)', capsys.readouterr().out)
+        trained = re.search('(loss|agreement)/(web|seg)', capsys.readouterr().out)
         assert bool(trained) is ('DryLRLoop' not in snippet)
 
 

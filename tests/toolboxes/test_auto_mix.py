@@ -18,7 +18,7 @@ def trained(cfg, mix):
     if 'max_epochs' in cfg.train_cfg:
         cfg.train_cfg.epoch_length = 4
     (runner := runner_of(cfg)).train()
-    return runner, weights_at('run/iter_8.pth')
+    return runner, weights_at(Path('run/last_checkpoint').read_text())
 
 
 @pytest.mark.parametrize('name', ['yolox', 'deeplabv3', 'rtmpose', 'resnet'])
@@ -61,7 +61,9 @@ def test_three_tasks_keep_training_their_heads():
 
 
 def test_a_stock_run_of_mmseg_is_reported(capsys):
-    (runner := runner_of(plain('deeplabv3'))).train()
+    cfg = plain('deeplabv3')
+    cfg.train_cfg = dict(type='IterBasedTrainLoop', max_iters=4, val_interval=2)
+    (runner := runner_of(cfg)).train()
     capsys.readouterr()
     report.main(['run', '--not-show', '--metrics', 'mIoU'])
     (row,) = (line for line in capsys.readouterr().out.splitlines() if 'mIoU' in line)

@@ -3,6 +3,7 @@
 Importing the package registers its loops, hooks, model, samplers and loaders.
 """
 
+from .checkpointing.shard_loading import register_folder_loader
 from .compat.checkpoints import register_restricted_loaders
 from .context import current_source
 from .errors import CheckpointError, ConfigError, SampleError
@@ -13,7 +14,7 @@ from .loading.prefetch import DevicePrefetcher
 from .loading.workers import worker_shard
 from .loops import OmniEpochTrainLoop, OmniIterTrainLoop, OmniTestLoop, OmniValLoop
 from .mixing import MIXES, AutoMix, JointMix, Mix, RatioMix, WeightedMix
-from .models import OmniModel
+from .models import OmniFSDP, OmniModel
 from .preview import DryLRLoop, preview_schedule
 from .samplers import MPerClassSampler, OmniSampler
 from .version import __version__
@@ -31,6 +32,7 @@ __all__ = [
     'OmniCheckpointHook',
     'OmniEpochTrainLoop',
     'OmniEvalHook',
+    'OmniFSDP',
     'OmniIterTrainLoop',
     'OmniModel',
     'OmniSampler',
@@ -48,3 +50,4 @@ __all__ = [
 ]
 
 register_restricted_loaders()
+register_folder_loader()

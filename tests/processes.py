@@ -29,17 +29,19 @@ def preload(*modules):
 preload()
 
 
-def _be_rank(function, args, rank, world_size, folder, cwd):
+def _be_rank(function, args, rank, world_size, folder, cwd, backend):
     os.chdir(cwd)
     os.setpgid(0, 0)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # `&` would ignore it
     os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(world_size))
     torch.set_num_threads(1)
-    if world_size > 1:
+    if backend == 'nccl':
+        torch.cuda.set_device(rank)
+    if world_size > 1 or backend == 'nccl':
         store = dist.FileStore(f'{folder}/store', world_size)
         timeout = timedelta(seconds=60)
         dist.init_process_group(
-            'gloo', store=store, rank=rank, world_size=world_size, timeout=timeout
+            backend, store=store, rank=rank, world_size=world_size, timeout=timeout
         )
     try:
         outcome = function(*args)
@@ -52,12 +54,20 @@ def _be_rank(function, args, rank, world_size, folder, cwd):
 class Ranks:
     """Runs `function(*args)` in `world_size` processes, each its own process group."""
 
-    def __init__(self, function, *args, world_size=2):
+    def __init__(self, function, *args, world_size=2, backend='gloo'):
         self._folder = tempfile.mkdtemp(dir='.')
         self.processes = [
             _context.Process(
                 target=_be_rank,
-                args=(function, args, rank, world_size, self._folder, os.getcwd()),
+                args=(
+                    function,
+                    args,
+                    rank,
+                    world_size,
+                    self._folder,
+                    os.getcwd(),
+                    backend,
+                ),
             )
             for rank in range(world_size)
         ]
@@ -84,8 +94,8 @@ class Ranks:
         return [torch.load(file, weights_only=False) for file in files]
 
 
-def on_ranks(function, *args, world_size=2):
-    outcomes = Ranks(function, *args, world_size=world_size).outcomes()
+def on_ranks(function, *args, **options):
+    outcomes = Ranks(function, *args, **options).outcomes()
     for outcome in outcomes:
         if isinstance(outcome, Exception):
             raise outcome

@@ -16,6 +16,7 @@ from mmengine.registry import RUNNERS
 from mmengine.runner import Runner
 
 from ..errors import ConfigError
+from ..settings import type_name
 from .common import short_errors
 
 # The variables in which each launcher gives the rank, world size and local rank.
@@ -97,4 +98,5 @@ def _set_up_gloo(cfg: Config) -> None:
         broadcast_buffers=False,
         find_unused_parameters=cfg.get('find_unused_parameters', False),
     )
-    cfg.model_wrapper_cfg = {**wrapper, 'device_ids': None}
+    if type_name(wrapper) != 'OmniFSDP':
+        cfg.model_wrapper_cfg = {**wrapper, 'device_ids': None}

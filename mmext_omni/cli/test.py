@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from mmengine.config import Config
 
+from ..checkpointing.shard_loading import leaving_optimizer_unread
 from ..errors import ConfigError
 from ..settings import type_name
 from .common import add_run_arguments, load_run_config
@@ -39,7 +40,8 @@ def main(argv: Sequence[str] | None = None) -> None:
                 f'{cfg.filename} has no test_cfg. Add one, or pass --val to score the '
                 'validation sets.'
             )
-        current.build_runner(cfg).test()
+        with leaving_optimizer_unread():
+            current.build_runner(cfg).test()
 
 
 def _test_on_validation_sets(cfg: Config) -> None:

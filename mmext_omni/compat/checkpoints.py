@@ -49,6 +49,11 @@ def register_restricted_loaders() -> None:
             )
 
 
+def loader_of_paths() -> Loader:
+    """What mmengine loads a path with now."""
+    return stock.CheckpointLoader._schemes['']
+
+
 def stock_loading_is_broken() -> bool:
     """Whether mmengine makes a bare call of a ``torch.load`` that is restricted."""
     code = stock.load_from_local.__code__

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from mmengine.optim import OptimWrapper, OptimWrapperDict
@@ -11,6 +12,7 @@ from mmengine.runner import Runner
 from torch import Tensor
 
 from ..settings import Settings, values_of
+from .patching import overriding
 from .toolboxes import is_stock
 
 #: Where mmengine's schedulers keep a value for each parameter group.
@@ -35,6 +37,29 @@ def optimizers_of(wrapper: OptimWrapper) -> dict[str, OptimWrapper]:
     """The single wrappers in ``wrapper`` by name; ``''`` if it is one itself."""
     is_dict = isinstance(wrapper, OptimWrapperDict)
     return dict(wrapper.items()) if is_dict else {'': wrapper}
+
+
+def is_spread_over_ranks(wrapper: object) -> bool:
+    """Whether it is built, and has a ``ZeroRedundancyOptimizer``."""
+    return isinstance(wrapper, OptimWrapper) and bool(_spread_optimizers(wrapper))
+
+
+@contextmanager
+def gathered_for_saving(wrapper: OptimWrapper) -> Iterator[None]:
+    """Inside, rank 0 can take its ``state_dict`` alone. A collective."""
+    with ExitStack() as stack:
+        for optimizer in _spread_optimizers(wrapper):
+            optimizer.consolidate_state_dict()
+            # mmengine's subclass would do it again, with only rank 0 there.
+            stack.enter_context(
+                overriding(optimizer, 'consolidate_state_dict', lambda: None)
+            )
+        yield
+
+
+def _spread_optimizers(wrapper: OptimWrapper) -> list[Any]:
+    optimizers = (one.optimizer for one in optimizers_of(wrapper).values())
+    return [one for one in optimizers if hasattr(one, 'consolidate_state_dict')]
 
 
 def schedulers_of(runner: Runner) -> list[Any]:

@@ -6,6 +6,9 @@ import inspect
 from typing import Any
 
 from mmengine.runner import BaseLoop, Runner
+from mmengine.runner import runner as runner_module
+
+from .patching import overriding
 
 
 def seeds_differ_by_rank(runner: Runner) -> bool:
@@ -57,3 +60,13 @@ def runner_building_model() -> Runner | None:
     while frame is not None and frame.f_code is not Runner.build_model.__code__:
         frame = frame.f_back
     return frame and frame.f_locals['self']
+
+
+def checkpoint_of(runner: Runner, **options: object) -> dict[str, Any] | None:
+    """What ``save_checkpoint`` would write, on rank 0. It shares the run's tensors."""
+    made = []
+    with overriding(
+        runner_module, 'save_checkpoint', lambda one, *_, **__: made.append(one)
+    ):
+        runner.save_checkpoint(runner.work_dir, '.checkpoint.partial', **options)
+    return made[0] if made else None

@@ -3,10 +3,41 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from mmengine.dist import broadcast, get_world_size
-from torch import nn
+from mmengine.runner import autocast
+from torch import Tensor, nn
+
+
+class Sharded(nn.Module):
+    """A wrapper under which each rank holds a share of the model."""
+
+    #: The parameters that have a dimension only while they are sharded.
+    scalars: set[Tensor]
+    #: Whether every rank is adding its share to a checkpoint just now.
+    is_being_saved = False
+
+    def whole(self) -> AbstractContextManager[None]:
+        """Inside, each rank has all of it, and can run it alone. A collective."""
+        raise NotImplementedError
+
+    def precision(self) -> AbstractContextManager[object]:
+        """Inside, inputs are cast to fit the parameters."""
+        raise NotImplementedError
+
+
+def whole(model: nn.Module) -> AbstractContextManager[None]:
+    """``Sharded.whole``, of any model."""
+    return model.whole() if isinstance(model, Sharded) else nullcontext()
+
+
+@contextmanager
+def precision(model: nn.Module, fp16: bool) -> Iterator[None]:
+    """Autocast inside, if it is asked for or the model needs it."""
+    own = model.precision() if isinstance(model, Sharded) else nullcontext()
+    with autocast(enabled=fp16), own:
+        yield
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from ..errors import ConfigError
 from ..ranks import across_ranks
 from ..seeding import preserve_generators
 from ..sources.routes import model_for
-from .model_state import eval_mode
+from .model_state import eval_mode, whole
 from .observed import validation_sets
 from .outputs import split_off_losses
 from .sets import EvalSet, SetsLoop
@@ -71,7 +71,8 @@ def _may_report(runner: Runner, eval_set: EvalSet | None, key: str) -> bool:
         return True
     # A metric without a prefix may have slashes in its own keys, so it is asked.
     bare = [metric for metric, prefix in zip(evaluator.metrics, prefixes) if not prefix]
-    keys = _trial_keys(runner, eval_set or validation_sets(runner)[0], bare)
+    with whole(runner.model):
+        keys = _trial_keys(runner, eval_set or validation_sets(runner)[0], bare)
     folder = key.rpartition('/')[0]
     possible = keys is None or any(one.startswith(f'{folder}/') for one in keys)
     return bool(across_ranks(possible, 'max'))

@@ -11,7 +11,6 @@ from typing import Any
 import torch
 from mmengine import dist
 from mmengine.model import BaseModel
-from mmengine.runner import autocast
 
 from ..compat.toolboxes.metrics import is_no_score
 from ..compat.toolboxes.models import branches_of, default_branch, predicting_on
@@ -19,7 +18,7 @@ from ..context import using_source
 from ..errors import ConfigError, add_note, blame, check_choice
 from ..sources.routes import model_for
 from .losses import Losses, forward_in_mode
-from .model_state import first_ranks_statistics
+from .model_state import first_ranks_statistics, precision, whole
 from .outputs import LossMeans, as_scalar, per_sample, split_off_losses, to_keep
 from .sets import EvalSet, title_of
 
@@ -89,6 +88,7 @@ class Routine:
         scores = []
         with (
             torch.no_grad(),
+            whole(model),
             first_ranks_statistics(model, self.broadcast_bn_buffer),
         ):
             for eval_set in sets:
@@ -129,7 +129,7 @@ class Routine:
         for number, batch in enumerate(map(eval_set.for_model, eval_set.portion)):
             watcher.before_batch(batch)
             try:
-                with autocast(enabled=self.fp16):
+                with precision(model, self.fp16):
                     losses = loss.of(batch) if loss else {}
                     outputs, own_losses = self._forward(model, batch, eval_set)
             except Exception as error:
@@ -145,7 +145,7 @@ class Routine:
                 results += to_keep(outputs)
             watcher.after_batch(batch, outputs)
         if loss:
-            with autocast(enabled=self.fp16):
+            with precision(model, self.fp16):
                 loss.help_the_others()
         with blame(title_of(eval_set.name)):
             eval_set.portion.check_was_read()

@@ -14,6 +14,7 @@ from mmengine.registry import HOOKS
 from mmengine.runner import EpochBasedTrainLoop, Runner
 
 from ..agreement import Volunteer, Vote
+from ..checkpointing.background import Chores
 from ..checkpointing.chances import Chances
 from ..checkpointing.signals import (
     EXIT_PREEMPTED,
@@ -21,18 +22,18 @@ from ..checkpointing.signals import (
     Stuck,
     exiting_on_signal,
 )
+from ..checkpointing.snapshots import Snapshots
 from ..checkpointing.writer import (
     AtomicSaver,
     DeferredRemovals,
     check_writable,
 )
 from ..compat.distributed import acting_alone
-from ..compat.optim import accumulation
+from ..compat.optim import accumulation, is_spread_over_ranks
 from ..compat.runner import built_train_loop
 from ..errors import check_positive
 from ..evaluation.score import SCORE
 from ..loading.workers import shield_workers, unshield_workers
-from ..ranks import failing_together
 from .planned_loop import PlannedLoop, when_training_ends
 from .work_dir import WorkDirHook
 
@@ -47,6 +48,7 @@ class OmniCheckpointHook(CheckpointHook):
     Args:
         every_minutes: Also save when this long has passed since the last save.
         resumable_best: Keep the optimizer and the schedulers in the best files too.
+        background: Let training go on while a checkpoint is written.
     """
 
     file_backend: Any
@@ -58,6 +60,7 @@ class OmniCheckpointHook(CheckpointHook):
         *args: Any,
         every_minutes: float | None = None,
         resumable_best: bool = False,
+        background: bool = False,
         **kwargs: Any,
     ) -> None:
         if kwargs.get('save_best') == SCORE:  # a key whose rule mmengine cannot guess
@@ -66,6 +69,7 @@ class OmniCheckpointHook(CheckpointHook):
         if every_minutes is not None:
             check_positive('every_minutes', every_minutes)
         self.every_minutes, self.resumable_best = every_minutes, resumable_best
+        self.background, self._chores = background, Chores(background)
         self._handlers = ExitStack()
         # Already now, since the stock iteration loop starts workers as it is built.
         shield_workers(self)
@@ -78,9 +82,8 @@ class OmniCheckpointHook(CheckpointHook):
 
     def before_train(self, runner: Runner) -> None:
         super().before_train(runner)
-        with failing_together():
-            if is_main_process():
-                check_writable(self.out_dir)
+        self._snapshots = Snapshots(runner, detached=self.background)
+        check_writable(self.out_dir, by_every_rank=self._snapshots.are_folders)
         self._runner, self._files = runner, DeferredRemovals(self.file_backend)
         self._chances = Chances(accumulation(runner.optim_wrapper))
         self._saved_iter, self._saved_time = runner.iter, time.monotonic()
@@ -99,6 +102,7 @@ class OmniCheckpointHook(CheckpointHook):
         data_batch: object = None,
         outputs: object = None,
     ) -> None:
+        self._chores.check()
         super().after_train_iter(runner, batch_idx, data_batch, outputs)
         loop = runner.train_loop
         steps = loop.steps if isinstance(loop, PlannedLoop) else runner.iter + 1
@@ -114,6 +118,7 @@ class OmniCheckpointHook(CheckpointHook):
                 self._save_interim(runner.iter + 1)
 
     def after_train(self, runner: Runner) -> None:
+        self._chores.wait()
         super().after_train(runner)
         self._stand_down()
 
@@ -121,21 +126,31 @@ class OmniCheckpointHook(CheckpointHook):
         self._stand_down()
 
     def _stand_down(self) -> None:
-        self._handlers.close()
-        unshield_workers(self)
+        with self._handlers:
+            self._handlers.callback(unshield_workers, self)
+            self._chores.wait()
 
     def _exit_if_stuck(self, kind: object, error: object, traceback: object) -> None:
         """The other ranks wait for this one in a collective, so it saves by itself."""
-        if isinstance(error, Stuck):
+        if not isinstance(error, Stuck):
+            return
+        runner = self._runner
+        if self._snapshots.are_folders or is_spread_over_ranks(runner.optim_wrapper):
+            runner.logger.error(
+                'Stopped by a signal while loading hangs. A rank cannot save a sharded '
+                'run alone, so go on from the last checkpoint.'
+            )
+        else:
             with self._volunteer.stepping_up() as is_first, acting_alone():
                 if is_first:
-                    self._save_to_stop(self._runner.train_loop.iterations_done)
-            raise SystemExit(EXIT_PREEMPTED) from None
+                    self._save_to_stop(runner.train_loop.iterations_done)
+        raise SystemExit(EXIT_PREEMPTED) from None
 
     def _save_to_stop(self, iteration: int) -> None:
         resumable = self.save_optimizer and self.save_param_scheduler
         if self._saved_iter != iteration or not resumable:
             self._save_interim(iteration)
+        self._chores.wait()
         is_heard = self._runner.rank == 0 or not is_main_process()
         self._runner.logger.log(
             logging.WARNING if is_heard else logging.ERROR,  # a rank that acts alone
@@ -159,6 +174,7 @@ class OmniCheckpointHook(CheckpointHook):
     def _save_checkpoint_with_step(
         self, runner: Runner | AtomicSaver, step: int, meta: dict[str, int]
     ) -> None:
+        self._chores.wait()  # or the last save's removals would take what is noted now
         if self.max_keep_ckpts > 0 and step not in self.keep_ckpt_ids:
             if len(self.keep_ckpt_ids) == self.max_keep_ckpts:
                 self._discard(self.filename_tmpl.format(self.keep_ckpt_ids.popleft()))
@@ -169,25 +185,26 @@ class OmniCheckpointHook(CheckpointHook):
     def _save_best_checkpoint(
         self, runner: Runner, metrics: Mapping[str, object]
     ) -> None:
-        if self._runner is None:  # `runner.val()`, which has nothing to save
+        if self._runner is None or not self.save_best:  # the first is `runner.val()`
             return
+        self._chores.wait()
         backend, self.file_backend = self.file_backend, self._files
         try:
-            saver = AtomicSaver(runner, self._files, self.resumable_best)
-            super()._save_best_checkpoint(saver, metrics)
+            super()._save_best_checkpoint(self._saver(self.resumable_best), metrics)
         finally:
             self.file_backend = backend
-        self._files.carry_out()
+        self._chores.add(self._files.carry_out)
 
     def _save(self, filename: str, meta: dict[str, int], interim: bool) -> None:
-        runner, hub = self._runner, self._runner.message_hub
+        self._chores.wait()
+        hub = self._runner.message_hub
         if former := hub.get_info('interim_ckpt'):
             self._discard(former)
         path = self.file_backend.join_path(self.out_dir, filename)
         scheduled = not interim or path == self.last_ckpt
         hub.update_info('interim_ckpt', None if scheduled else filename)
         hub.update_info('last_ckpt', path)
-        AtomicSaver(runner, self._files, resumable=interim).save_checkpoint(
+        self._saver(resumable=interim).save_checkpoint(
             self.out_dir,
             filename,
             is_latest=True,
@@ -199,10 +216,14 @@ class OmniCheckpointHook(CheckpointHook):
             backend_args=self.backend_args,
             **self.args,
         )
-        self._files.carry_out()
+        self._chores.add(self._files.carry_out)
         if scheduled:
             self.last_ckpt = path
         self._saved_iter, self._saved_time = meta['iter'], time.monotonic()
+
+    def _saver(self, resumable: bool) -> AtomicSaver:
+        parts = self._files, self._snapshots, self._chores
+        return AtomicSaver(self._runner, *parts, resumable)
 
     def _discard(self, filename: str) -> None:
         if is_main_process():

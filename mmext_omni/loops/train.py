@@ -29,6 +29,7 @@ from ..hooks.checkpoint import OmniCheckpointHook
 from ..hooks.history import EvalHistoryHook
 from ..hooks.monitors import MonitorCheckHook
 from ..hooks.resume import ResumeHook
+from ..hooks.sharding import ShardingHook
 from ..hooks.stock_waits import StockWaitsHook
 from ..hooks.tasks import TasksHook
 from ..loading.training import TrainingFeed
@@ -87,6 +88,8 @@ class _OmniTrainLoop(BaseTrainLoop):
         self._check_stock_args(stock_args)
         mix = DEFAULT_MIX if mix is None else mix
         built_mix = MIXES.build(mix)  # first, since datasets take time
+        self._sharding = ShardingHook()
+        self._sharding.join(runner, built_mix)
         entries = training_entries(
             main_name, dataloader, sources, source_order, partial(read_for, runner)
         )
@@ -186,6 +189,7 @@ class _OmniTrainLoop(BaseTrainLoop):
         runner, plan, wrapper = self.runner, self._plan, self.runner.optim_wrapper
         plan.combination.check_optimizer(wrapper)
         self.validates = runner.val_loop is not None
+        self._sharding.shard(runner)
         self._resume.join(runner)
         EvalHistoryHook.of(runner)
         MonitorCheckHook.join(runner)

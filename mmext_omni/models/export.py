@@ -14,6 +14,7 @@ from mmengine.config import Config
 from mmengine.registry import MODELS, DefaultScope
 from mmengine.runner import CheckpointLoader
 
+from ..checkpointing.shard_loading import leaving_optimizer_unread
 from ..errors import CheckpointError, ConfigError, blame, check_choice
 from ..files import replacing
 from ..settings import Settings
@@ -50,7 +51,8 @@ def export(
         model, entries = _build(cfg)
         sets = PlainSets(cfg, model.routes)
         task, source = _choose(model.routes, sets, task, source)
-        stored = CheckpointLoader.load_checkpoint(checkpoint, map_location='cpu')
+        with leaving_optimizer_unread():
+            stored = CheckpointLoader.load_checkpoint(checkpoint, map_location='cpu')
         weights = _weights_of(model, source, weights_in(stored), checkpoint)
         with blame(f'task {task!r}'):
             plain = _plain_model(model, entries, task, source)

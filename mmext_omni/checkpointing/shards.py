@@ -1,0 +1,114 @@
+"""A sharded checkpoint: a folder that stands where the file would.
+
+``rest.pth`` in it is the checkpoint without its sharded tensors. It lists those, and
+names the subfolder in which ``torch.distributed.checkpoint`` has them.
+"""
+
+from __future__ import annotations
+
+import os
+import shutil
+import uuid
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from functools import reduce
+from operator import getitem
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from ..errors import describe
+from ..files import commit, flush
+
+REST, LIST_KEY, VERSION = 'rest.pth', 'shards', 1
+#: The keys that lead to a tensor in a checkpoint.
+Place = tuple[Any, ...]
+
+
+def key_of(place: Place) -> str:
+    """The name under which a tensor is stored."""
+    return '/'.join(map(str, place))
+
+
+def put(checkpoint: Any, place: Place, value: object) -> None:
+    """Set what stands at ``place``."""
+    reduce(getitem, place[:-1], checkpoint)[place[-1]] = value
+
+
+def sharded_in(data: object, place: Place = ()) -> Iterator[tuple[Place, Tensor]]:
+    """Each sharded tensor in nested dicts."""
+    from torch.distributed.tensor import DTensor
+
+    if isinstance(data, DTensor):
+        yield place, data
+    elif isinstance(data, Mapping):
+        for key, item in data.items():
+            yield from sharded_in(item, (*place, key))
+
+
+@dataclass
+class ShardedCheckpoint:
+    """One rank's part of it.
+
+    Args:
+        tensors: The sharded ones.
+        scalars: The places of those that have no dimension outside FSDP.
+        rest: On rank 0, all else.
+    """
+
+    tensors: dict[Place, Tensor]
+    scalars: Collection[Place]
+    rest: dict[str, Any] | None
+
+    def write(self, draft: Path, group: dist.ProcessGroup) -> None:
+        """Fill the folder ``draft``. A collective of ``group``."""
+        import torch.distributed.checkpoint as dcp
+
+        name = [f'shards_{uuid.uuid4().hex[:8]}']
+        if self.rest is not None:
+            draft.mkdir(parents=True)
+        dist.broadcast_object_list(name, group=group)
+        named = {key_of(place): tensor for place, tensor in self.tensors.items()}
+        try:
+            writer = dcp.FileSystemWriter(str(draft / name[0]))
+            dcp.save(named, storage_writer=writer, process_group=group)
+        except dcp.CheckpointException as error:  # not an `Exception`
+            rank, (cause, _) = next(iter(error.failures.items()))
+            raise OSError(f'on rank {rank}, {describe(cause)}') from error
+        if self.rest is not None:
+            places = [(place, place in self.scalars) for place in self.tensors]
+            listed = dict(version=VERSION, folder=name[0], tensors=places)
+            with (draft / REST).open('wb') as file:
+                torch.save({**self.rest, LIST_KEY: listed}, file)
+            for path in (draft / REST, draft / name[0]):
+                flush(path)
+
+
+def put_in_place(draft: Path, target: Path) -> None:
+    """Rename a file or a folder. A ``target`` of its kind is whole at every moment."""
+    flush(draft)
+    if not (draft.is_dir() and (target / REST).exists()):
+        if draft.is_dir() or (target / REST).exists():  # of a run in the other form
+            remove(target)
+        commit(draft, target)
+        return
+    # No folder can be renamed over another, but the file that names the shards can.
+    former = set(target.iterdir()) - {target / REST}
+    for path in sorted(draft.iterdir(), key=lambda path: path.name == REST):
+        commit(path, target / path.name)
+    for path in (*former, draft):
+        remove(path)
+
+
+def remove(path: Path) -> None:
+    """Delete a file or a folder, if it is there, and leave no part under its name."""
+    if path.is_dir():
+        doomed = path.with_name('.checkpoint.doomed')
+        shutil.rmtree(doomed, ignore_errors=True)
+        os.rename(path, doomed)
+        shutil.rmtree(doomed)
+    else:
+        path.unlink(missing_ok=True)

@@ -1,0 +1,144 @@
+"""``OmniFSDP``: a model wrapper that shards, once the Runner has loaded the model."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
+
+import torch
+from mmengine.device import get_device
+from mmengine.dist import get_world_size
+from mmengine.optim import OptimWrapper
+from mmengine.registry import MODEL_WRAPPERS
+from torch import Tensor, nn
+
+from ..compat.fsdp import check_torch_can_shard, suspended
+from ..errors import ConfigError, blame, check_choice, check_keys
+from ..evaluation.model_state import Sharded
+from ..settings import type_name
+
+
+@MODEL_WRAPPERS.register_module()
+class OmniFSDP(Sharded):
+    """Divides parameters, gradients and the optimizer's state among the ranks.
+
+    The model stays whole until an Omni train loop starts, so that it is initialised
+    and loaded as any other.
+
+    Args:
+        module: The model. The Runner passes it.
+        shard: Class names. Each such module is gathered on its own, just in time, and
+            all other parameters together.
+        reshard_after_forward: Free a module's parameters until its backward pass.
+        param_dtype: ``'bfloat16'`` to gather and compute in that. Gradients are
+            reduced, and weights kept, in the model's own precision.
+    """
+
+    def __init__(
+        self,
+        module: nn.Module,
+        shard: Sequence[str],
+        reshard_after_forward: bool = True,
+        param_dtype: str | None = None,
+    ) -> None:
+        super().__init__()
+        self.module: Any = module
+        self._kinds = [shard] if isinstance(shard, str) else list(shard)
+        self._reshards, self._is_mixed = reshard_after_forward, bool(param_dtype)
+        self._units: list[nn.Module] = []
+        self._is_whole = False
+        self.scalars = set()
+        check_torch_can_shard('OmniFSDP', 'remove model_wrapper_cfg')
+        with blame('OmniFSDP'):
+            check_choice('param_dtype', param_dtype, (None, 'bfloat16'))
+            kinds = {type_name(m) for m in module.modules() if list(m.parameters())}
+            check_keys('class of module', self._kinds or [None], sorted(kinds))
+            self._check_ties()
+
+    def _chosen(self) -> list[nn.Module]:
+        """Inner ones first."""
+        modules = reversed(list(self.module.modules()))
+        return [one for one in modules if type_name(one) in self._kinds]
+
+    def _check_ties(self) -> None:
+        """FSDP would make two of a parameter that two of its units have."""
+        unit_of: dict[nn.Module, nn.Module] = {}
+        for unit in [*self._chosen(), self.module]:
+            unit_of = dict.fromkeys(unit.modules(), unit) | unit_of
+        first: dict[Tensor, tuple[str, nn.Module]] = {}
+        for path, owner in self.module.named_modules():
+            for name, parameter in owner.named_parameters(path, recurse=False):
+                other, unit = first.setdefault(parameter, (name, unit_of[owner]))
+                if unit is not unit_of[owner]:
+                    raise ConfigError(
+                        f'{name} is tied to {other}, and shard would part them. Name a '
+                        'class that holds both, or neither.'
+                    )
+
+    def shard(self) -> dict[Tensor, Tensor]:
+        """Shard the model, and give each former parameter's successor. A collective."""
+        from torch.distributed.device_mesh import init_device_mesh
+        from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
+
+        if self._units:
+            return {}
+        former = dict(self.module.named_parameters())
+        scalars = [name for name, one in former.items() if one.ndim == 0]
+        for name in scalars:  # which FSDP refuses
+            former[name].data = former[name].data.reshape(1)
+        options: dict[str, Any] = dict(
+            mesh=init_device_mesh(get_device(), (get_world_size(),))
+        )
+        if self._is_mixed:
+            options['mp_policy'] = MixedPrecisionPolicy(torch.bfloat16, torch.float32)
+        self._units = [*self._chosen(), self]
+        for unit in self._units:
+            reshards = self._reshards and unit is not self  # whose backward comes first
+            fully_shard(unit, reshard_after_forward=reshards, **options)
+        now = dict(self.module.named_parameters())
+        self.scalars = {now[name] for name in scalars}
+        return {parameter: now[name] for name, parameter in former.items()}
+
+    @contextmanager
+    def whole(self) -> Iterator[None]:
+        was_whole, self._is_whole = self._is_whole, True
+        try:
+            with nullcontext() if was_whole else suspended(self._units):
+                yield
+        finally:
+            self._is_whole = was_whole
+
+    def precision(self) -> AbstractContextManager[object]:
+        if self._is_mixed and self._units:
+            return torch.autocast(get_device(), torch.bfloat16)
+        return nullcontext()
+
+    def forward(self, *args: object, **kwargs: object) -> Any:
+        with self.precision():
+            return self.module(*args, **kwargs)
+
+    def train_step(self, data: Any, optim_wrapper: OptimWrapper) -> Any:
+        """That of mmengine's DDP wrapper."""
+        if not self._units:
+            raise ConfigError(
+                'OmniFSDP needs an Omni train loop. Give train_cfg type='
+                "'OmniEpochTrainLoop' or 'OmniIterTrainLoop'."
+            )
+        with optim_wrapper.optim_context(self):
+            data = self.module.data_preprocessor(data, training=True)
+            is_named = isinstance(data, Mapping)
+            losses = self(**data, mode='loss') if is_named else self(*data, mode='loss')
+        loss, log_vars = self.module.parse_losses(losses)
+        optim_wrapper.update_params(loss)
+        return log_vars
+
+    def val_step(self, data: object) -> Any:
+        """The model's."""
+        with self.whole(), self.precision():
+            return self.module.val_step(data)
+
+    def test_step(self, data: object) -> Any:
+        """The model's."""
+        with self.whole(), self.precision():
+            return self.module.test_step(data)

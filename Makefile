@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 TOOLBOXES ?= .venv-toolboxes
+SHARDING ?= .venv-sharding
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PARALLEL := -n auto --maxprocesses 4
@@ -8,7 +9,7 @@ PARALLEL := -n auto --maxprocesses 4
 PINS := $(shell $(PYTHON) -c "import sys; print('-c constraints.txt' * (sys.version_info >= (3, 11)))")
 
 .PHONY: demo test test-quick lint bench soak check-install test-toolboxes test-fork \
-	test-oldest test-slurm
+	test-oldest test-slurm test-sharding
 
 demo: $(VENV)/.demo
 	$(BIN)/python -m mmext_omni.demo
@@ -51,12 +52,22 @@ test-toolboxes: $(TOOLBOXES)/.ready
 	$(TOOLBOXES)/bin/python -m pytest -q $(PARALLEL) tests/toolboxes
 
 $(TOOLBOXES)/.ready: tests/toolboxes/requirements.txt
-	@command -v micromamba >/dev/null || { echo 'This needs micromamba on PATH.'; exit 1; }
-	micromamba create --yes --quiet --prefix $(abspath $(TOOLBOXES)) --channel conda-forge \
-		'mmcv=2.1.0=cpu*' torchvision pip
+	$(call conda_forge,$(TOOLBOXES)) 'mmcv=2.1.0=cpu*' torchvision pip
 	$(TOOLBOXES)/bin/python -m pip install --quiet -r $<
 	$(TOOLBOXES)/bin/python -m pip install --quiet --no-deps mmdet==3.3.0 \
 		mmsegmentation==1.2.2 mmpose==1.3.2 mmpretrain==1.2.0
+	touch $@
+
+# The first torch with FSDP2, and mmpretrain. The toolboxes' environment is too old for it.
+SHARDING_TESTS ?= tests/sharding
+test-sharding: $(SHARDING)/.ready
+	$(SHARDING)/bin/python -m pytest -q $(PARALLEL) $(SHARDING_TESTS)
+
+$(SHARDING)/.ready:
+	$(call conda_forge,$(SHARDING)) python=3.11 'pytorch=2.6=cpu*' torchvision pip
+	$(SHARDING)/bin/python -m pip install --quiet mmengine==0.10.7 mmcv-lite==2.1.0 \
+		mmpretrain==1.2.0 'setuptools<81' $(TEST_TOOLS)
+	$(call mend_opencv,$(SHARDING)/bin)
 	touch $@
 
 test-fork: OTHER ?= .venv-fork
@@ -87,3 +98,6 @@ $(VENV)/.dev: $(VENV)/.demo
 # mmengine asks for the OpenCV build that needs libGL, which servers often lack.
 mend_opencv = $(1)/python -c 'import cv2' 2>/dev/null || \
 	$(1)/python -m pip install --quiet --force-reinstall --no-deps $(PINS) opencv-python-headless
+
+conda_forge = command -v micromamba >/dev/null || { echo 'This needs micromamba on PATH.'; exit 1; }; \
+	micromamba create --yes --quiet --prefix $(abspath $(1)) --channel conda-forge

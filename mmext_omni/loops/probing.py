@@ -41,12 +41,27 @@ class Prober:
                 'AutoMix needs one optimizer, but there are '
                 f"{len(runner.optim_wrapper)}. Use mix=dict(type='WeightedMix')."
             )
+        if not feed.plan.sources[mix.target].loss_weight:
+            raise ConfigError(
+                f"AutoMix's target, {mix.target!r}, has loss_weight=0, so nothing can "
+                'agree with it. Raise that, or name another target.'
+            )
         self._runner, self._feed, self._mix, self._logs = runner, feed, mix, logs
         self._rehearsal = Rehearsal(runner.model)
         self._measured = set(mix.agreements(feed.plan.cursor.memory))
         self._warned_of: set[str] = set()
         self._stretches_written = 0
+        if self._first_iteration == feed.plan.cursor.iteration > 0:
+            log(
+                f'AutoMix begins its search at iteration {self._first_iteration}, on '
+                'the target alone: the checkpoint is of another mix or other sources.'
+            )
         self._show()
+
+    @property
+    def _first_iteration(self) -> int:
+        cursor = self._feed.plan.cursor
+        return cursor.iteration - self._mix.iterations_searched(cursor.memory)
 
     def measure(self, key: int) -> Reading | None:
         """The round of the iteration in hand, if it has one, seeded by ``key``."""
@@ -91,8 +106,9 @@ class Prober:
         self._write()
         names, counts = self._feed.plan.sources, memory['counts']
         parts = (f'{n}: {count / sum(counts):.1%}' for n, count in zip(names, counts))
+        since = f' since iteration {first}' if (first := self._first_iteration) else ''
         self._runner.logger.info(
-            f'AutoMix gave {", ".join(parts)} of the steps. '
+            f'AutoMix gave {", ".join(parts)} of the steps{since}. '
             f'{Path(self._runner.work_dir, FOUND_FILE)} replays that.'
         )
 
@@ -142,7 +158,8 @@ class Prober:
         cursor = self._feed.plan.cursor
         points = self._mix.found(cursor.memory, cursor.iteration)
         lines = [
-            f"# Each source's steps under AutoMix, to iteration {cursor.iteration}.",
+            f'# The steps that AutoMix gave, from iteration {self._first_iteration}'
+            f' to {cursor.iteration} of {self._runner.max_iters}.',
             'found_mix = dict(',
             "    _delete_=True, type='WeightedMix', order='even',",
             "    schedule=dict(by='fraction', mode='stage', points=[",

@@ -92,6 +92,10 @@ class AutoMix(Mix):
                 f'dict with a map-style dataset{other}.'
             )
 
+    def is_probed(self, name: str) -> bool:
+        """One that is fixed at 0 is never read. Another shows its agreement."""
+        return self.fixed.get(name) != 0
+
     def is_due(self, iteration: int) -> bool:
         """Whether a round of probes follows the step of ``iteration``."""
         return iteration < _FIRST_ROUNDS or iteration % self.interval == 0
@@ -132,11 +136,15 @@ class AutoMix(Mix):
         """The points, by fraction, of a schedule that draws as this has so far."""
         counts = np.unique([*memory['trail'], memory['counts']], axis=0)
         # It may have started on a resume, later than the run.
-        length = self.run.max_iters - iteration + counts[-1].sum()
+        length = self.run.max_iters - iteration + self.iterations_searched(memory)
         return [
             (float(before.sum() / length), dict(zip(self._names, drawn.tolist())))
             for before, drawn in zip(counts, np.diff(counts, axis=0))
         ]
+
+    def iterations_searched(self, memory: Memory) -> int:
+        """Fewer than the run's, if the search began on a resume."""
+        return sum((memory or self._first_memory())['counts'])
 
     def count_steps(self, start: int, stop: int, memory: Memory = None) -> int:
         return stop - start

@@ -93,11 +93,22 @@ class _BackwardOnly:
 
 @contextmanager
 def _keeping_attributes(model: nn.Module) -> Iterator[None]:
-    """Undo what modules assign to themselves inside: a counter, a drawn input size."""
-    before = [(vars(module), dict(vars(module))) for module in model.modules()]
+    """Undo what modules assign to themselves inside: a counter, a drawn input size.
+
+    Also to their dicts: ``functional_call`` leaves its copies in a module that stands
+    twice in the tree.
+    """
+    own = [vars(module) for module in model.modules()]
+    inner = [one for each in own for one in each.values() if isinstance(one, dict)]
+    before = [(mapping, dict(mapping)) for mapping in (*own, *inner)]
     try:
         yield
     finally:
-        for attributes, former in before:
-            attributes.clear()
-            attributes.update(former)
+        for mapping, former in before:
+            if not _holds_the_same(mapping, former):
+                mapping.clear()
+                mapping.update(former)
+
+
+def _holds_the_same(first: dict[Any, Any], second: dict[Any, Any]) -> bool:
+    return list(first) == list(second) and all(first[k] is second[k] for k in first)

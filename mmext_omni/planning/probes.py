@@ -22,7 +22,7 @@ def probe_draws(
         return itertools.repeat(())
     done, indexed = mix.rounds_before(start), {}
     for name, source in sources.items():
-        if isinstance(source, IndexedSource):
+        if isinstance(source, IndexedSource) and mix.is_probed(name):
             indexed[name] = _draws(source, done * (2 if name == mix.target else 1))
     target = indexed.pop(mix.target)
     rounds = zip(target, target, *indexed.values())

@@ -58,20 +58,26 @@ def _numbers(metrics: Settings) -> dict[str, float]:
 
 
 def _logged(job: Job, notes: list[str]) -> Iterator[Evaluation]:
+    earliest = 0 if job.keeps_history else job.start + 1
     for validation in job.validations:
         scores = {}
         for key, value in _numbers(validation.scores).items():
             if key not in ('time', 'data_time'):
                 is_mean = _AVERAGED.search(key) and not job.keeps_history
                 scores[key + RUNNING_MEAN * bool(is_mean)] = value
-        yield Evaluation(*_moment(job, validation, notes), scores)
+        iteration, epoch = _moment(job, validation, earliest, notes)
+        earliest = iteration + 1
+        yield Evaluation(iteration, epoch, scores)
 
 
-def _moment(job: Job, validation: Validation, notes: list[str]) -> tuple[int, int]:
+def _moment(
+    job: Job, validation: Validation, earliest: int, notes: list[str]
+) -> tuple[int, int]:
     """Its ``step`` is the iteration or the epoch, and its neighbours tell which."""
     place, step, _ = validation
     before = job.lines[place - 1]['iter'] if place else job.start
     after = job.lines[place]['iter'] if place < len(job.lines) else math.inf
+    before = max(before, earliest)
     if before <= step < after:
         length = job.epoch_length
         return step, step // length if length and step % length == 0 else 0
@@ -79,7 +85,7 @@ def _moment(job: Job, validation: Validation, notes: list[str]) -> tuple[int, in
         return step * job.epoch_length, step
     note = (
         'The log does not give the iteration of its validations. Each stands at the '
-        'training line before it.'
+        'earliest that the lines before it allow.'
     )
     notes.extend([note] * (note not in notes))
     return before, step

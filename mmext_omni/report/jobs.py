@@ -15,6 +15,7 @@ _FOLDER = re.compile(r'\d{8}_\d{6}')
 # mmengine's own lines in the text log.
 _RESUMED = re.compile(r' - resumed epoch: \d+, iter: (\d+)$', re.MULTILINE)
 _EPOCH_LENGTH = re.compile(r' - Epoch\(train\) *\[\d+\]\[ *\d+/(\d+)\]')
+_SAVED = re.compile(r' - Saving checkpoint at (\d+) (iterations|epochs)$', re.MULTILINE)
 _BEGAN_TRAINING = ' - Checkpoints will be saved to '
 _KEEPS_HISTORY = re.compile(r'Omni((Epoch|Iter)TrainLoop|ValLoop|EvalHook)')
 _WANTED = re.compile(r'(loss|samples|passes)([/.].+)?|(.+[._])?lr|iter')
@@ -40,6 +41,8 @@ class Job:
     #: Whether its config keeps an evaluation history; ``None`` if that is not known.
     keeps_history: bool | None = None
     epoch_length: int | None = None
+    #: The iterations at which its text log says that it began to save.
+    saved: set[int] = field(default_factory=set)
     lines: list[dict[str, Any]] = field(default_factory=list)
     validations: list[Validation] = field(default_factory=list)
     broken_lines: int = 0
@@ -74,6 +77,8 @@ def read_job(folder: Path) -> Job:
         job.start = max(first - (second - first or first), 0)
     if length := _EPOCH_LENGTH.search(log):
         job.epoch_length = int(length[1])
+    units = dict(iterations=1, epochs=job.epoch_length or 0)
+    job.saved = {int(count) * units[unit] for count, unit in _SAVED.findall(log)}
     if (config := _text(data / 'config.py')).strip():
         job.keeps_history = bool(_KEEPS_HISTORY.search(config))
     return job
@@ -86,8 +91,9 @@ def lineage(jobs: Sequence[Job]) -> list[Job]:
         n for n in range(chain[0]) if jobs[n].start < jobs[chain[0]].start
     ]:
         start = jobs[chain[0]].start
+        saving = [n for n in earlier if start in jobs[n].saved]
         fitting = [n for n in earlier if jobs[n].may_have_reached(start)]
-        chain.insert(0, (fitting or earlier)[-1])
+        chain.insert(0, (saving or fitting or earlier)[-1])
     return [jobs[number] for number in chain]
 
 

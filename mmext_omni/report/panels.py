@@ -7,13 +7,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
+import numpy as np
+
 from .curves import MAIN, Curve
 from .run import Run
 
 _MOST_METRICS = 6
 #: In a panel: of one run, told apart by colour, and of several, by dashes.
 _MOST_NAMES, _MOST_NAMES_OF_SEVERAL = 7, 4
-MOST_STRETCHES = 40
+_MOST_STRETCHES, _LEAST_ITERATIONS_PER_SOURCE = 40, 4
 
 
 class Panel(NamedTuple):
@@ -44,6 +46,21 @@ def arrange(runs: Sequence[Run], every_score: bool) -> tuple[list[Panel], int]:
         panels.append(Panel('stack', 'share of samples', list(shares[0]), shares))
     panels += _split('rate', 'learning rate', [run.rates for run in runs])
     return panels, sum(len(metrics[one]) for one in metrics if one not in drawn)
+
+
+def unbroken_parts(
+    kind: str, curves: Mapping[str, Curve], name: str
+) -> list[np.ndarray]:
+    """A curve as marks and values. A loss is parted at its source's long rests."""
+    if not curves.get(name):
+        return []
+    points = np.array(sorted(curves[name].items()), float).T
+    if kind != 'loss':
+        return [points]
+    lines = np.unique([mark for curve in curves.values() for mark in curve])
+    missed = np.diff(lines.searchsorted(points[0])) - 1
+    rests = np.flatnonzero(missed > max(len(lines) / 20, 2))
+    return np.split(points, rests + 1, axis=1)
 
 
 def _split(
@@ -82,5 +99,8 @@ def _labelled(keys: Sequence[str]) -> tuple[str, dict[str, str]]:
 
 def _share_curves(run: Run) -> dict[str, Curve]:
     """Each value holds up to its iteration."""
-    edges, shares = run.shares(MOST_STRETCHES)
+    # In shorter stretches, the chance of the draws would hide the weights.
+    shortest = _LEAST_ITERATIONS_PER_SOURCE * max(len(run.samples), 1)
+    most = min(max(run.iterations // shortest, 1), _MOST_STRETCHES)
+    edges, shares = run.shares(most)
     return {n: dict(zip(edges, [one[0], *one])) for n, one in shares.items()}

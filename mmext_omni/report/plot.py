@@ -14,7 +14,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import PercentFormatter
 
 from ..drawing.canvas import as_text, canvas, count_along, telling_points
-from .panels import Panel, arrange
+from .panels import Panel, arrange, unbroken_parts
 from .run import Run
 
 _PANEL_INCHES = 5.4, 3.0
@@ -59,7 +59,7 @@ def draw(
 def _palette(count: int) -> list[Any]:
     pairs = sns.color_palette('tab20')
     dark_first = [*pairs[::2], *pairs[1::2]]
-    return [dark_first[number % len(dark_first)] for number in range(count)]
+    return [*dark_first, *sns.color_palette('tab20b', max(count - 20, 0))][:count]
 
 
 def _fill(axes: Axes, panel: Panel, colours: Mapping[str, Any], log_y: bool) -> None:
@@ -96,12 +96,11 @@ def _lines(axes: Axes, panel: Panel, colours: Mapping[str, Any]) -> dict[str, An
             look.update(color=colours[name], ls='-')
         shown[name] = Line2D([], [], **look)
         for curves, colour in zip(panel.curves, of_runs):
-            if curve := curves.get(name):
-                marks, values = np.array(sorted(curve.items()), float).T
+            own = dict(look, color=colour) if len(of_runs) > 1 else look
+            for marks, values in unbroken_parts(panel.kind, curves, name):
                 kept = telling_points(values)
-                own = dict(look, color=colour) if len(of_runs) > 1 else look
-                has_dots = len(curve) == 1 or (
-                    panel.kind == 'score' and len(curve) < 40
+                has_dots = len(marks) == 1 or (
+                    panel.kind == 'score' and len(marks) < 40
                 )
                 axes.plot(
                     marks[kept],

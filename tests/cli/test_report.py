@@ -4,7 +4,7 @@ import pytest
 from PIL import Image
 
 from mmext_omni.cli.report import main
-from mmext_omni.report.panels import arrange
+from mmext_omni.report.panels import arrange, unbroken_parts
 from mmext_omni.report.run import Run
 
 from ..processes import ENV, run_tool
@@ -86,3 +86,20 @@ def test_a_metrics_variants_are_drawn_on_request():
     scores = [(p.title, p.names) for p in panels if p.kind == 'score']
     assert scores == [('coco/bbox_mAP', ['main', 'web']), ('seg/mIoU', ['seg/mIoU'])]
     assert left_out == 2 and arrange([run], every_score=True)[1] == 0
+
+
+def test_no_line_joins_the_losses_before_and_after_a_long_rest():
+    marks = [*range(1, 30, 2), 60, 99, 100]
+    curves = dict(main=dict.fromkeys(range(1, 101), 1), web=dict.fromkeys(marks, 2))
+    parts = unbroken_parts('loss', curves, 'web')
+    assert [part[0].tolist() for part in parts] == [marks[:-3], [60], [99, 100]]
+    assert len(unbroken_parts('score', curves, 'web')) == 1
+
+
+def test_shares_are_drawn_over_stretches_in_which_every_source_has_its_turn():
+    turns = {f'{n}': {i: (i + n) // 20 for i in range(1, 401)} for n in range(20)}
+    run = Run('run', turns, turns, {}, {}, {}, [], [])
+    (stack,) = (panel for panel in arrange([run], False)[0] if panel.kind == 'stack')
+    assert {share for one in stack.curves[0].values() for share in one.values()} == {
+        0.05
+    }

@@ -57,8 +57,9 @@ class Line(Rows):
 class Fitter(Net):
     """Its `seen` is a tuple, which a probe cannot add to."""
 
-    def __init__(self, with_cp=False, **options):
+    def __init__(self, with_cp=False, aliased=False, **options):
         super().__init__(**options)
+        self.alias = self.trunk if aliased else None
         self.with_cp, self.seen, self.passes = with_cp, (), []
 
     def forward(self, inputs, rows, origins, noise, pids, mode, labels=0):
@@ -173,6 +174,10 @@ def test_with_pinned_weights_probes_change_no_bit(workers):
     pinned_equals_unprobed(STATEFUL, num_workers=workers)
 
 
+def test_probes_leave_a_module_that_stands_twice_as_it_was():
+    pinned_equals_unprobed(dict(STATEFUL, aliased=True))
+
+
 def test_probes_work_under_reentrant_checkpointing():
     pinned_equals_unprobed(dict(STATEFUL, with_cp=True))
 
@@ -238,6 +243,20 @@ def test_two_ranks_with_accumulation_agree_and_resume_exactly():
     cfg = dict(auto(16, interval=3), val_interval=8)
     first, second = on_ranks(resume_everywhere, cfg, 2)
     assert first == second
+
+
+def test_a_search_that_begins_on_a_resume_says_so():
+    saver = dict(type='CheckpointHook', by_epoch=False)
+    run(auto(10), checkpoint=saver, work_dir='run')
+    runner = run(auto(40, interval=2), resume=True, work_dir='run')
+    assert 'begins its search at iteration 10,' in log_of(runner)
+    assert 'of the steps since iteration 10.' in log_of(runner)
+    assert 'from iteration 10 to 40 of 40' in Path('run/found_mix.py').read_text()
+
+
+def test_a_source_that_is_fixed_at_zero_is_never_read():
+    runner = run(auto(fixed=dict(bad=0)))
+    assert {source for source, *_ in net(runner).passes} == {'main', 'good'}
 
 
 def test_a_drawn_source_is_held_for_an_accumulation_window():
@@ -318,6 +337,10 @@ def test_a_stream_takes_a_fixed_weight_and_is_not_probed():
     ('cfg', 'message'),
     [
         (auto(target='god'), "target cannot be 'god'. Did you mean 'good'"),
+        (
+            auto(sources=dict(web=line(1, loss_weight=0)), target='web'),
+            "target, 'web', has loss_weight=0",
+        ),
         (auto(sources=None), 'nothing to mix'),
         (auto(sources=STREAM), "source 'feed', a stream.*fixed={'feed': WEIGHT}"),
         (auto(sources=STREAM, target='feed'), "'feed', a stream.*map-style dataset.$"),

@@ -162,6 +162,25 @@ def test_a_branch_that_was_given_up_is_left_out():
     assert curves(read()) == curves(read('whole'))
 
 
+def test_a_branch_that_ended_just_short_of_the_checkpoint_is_left_out():
+    loop = by_iter(20, resume_schedule='config')
+    job(loop, 'whole', interval=2)
+    job(loop, killed_at=17, interval=2)
+    job(loop, start='iter_10', killed_at=14, lr=1e-9, interval=2)
+    job(loop, start='iter_15', interval=2)
+    assert curves(read()) == curves(read('whole'))
+
+
+def test_stock_validations_between_two_training_lines_are_all_kept():
+    errors = []
+    note = Do(
+        with_args=True,
+        after_val_epoch=lambda _, metrics: errors.append(metrics['error']),
+    )
+    job(dict(STOCK_ITERS, val_interval=2), interval=10, hooks=[note])
+    assert list(read().scores['error'].values()) == errors and len(errors) == 10
+
+
 def test_an_earlier_run_in_the_work_dir_is_read_by_its_log_folder():
     first = job(by_iter(10, val_interval=5), logger=dict(log_metric_by_epoch=False))
     expected = read()

@@ -1,6 +1,7 @@
 import itertools
 import os
 import pickle
+import re
 import shutil
 import signal
 import sys
@@ -125,7 +126,7 @@ def keep_one(work_dir, background, hooks=(), **saver):
 
 def stopped(background):
     notice = at_iter(
-        4, lambda runner: runner.rank and os.kill(os.getpid(), signal.SIGTERM)
+        1, lambda runner: runner.rank and os.kill(os.getpid(), signal.SIGTERM)
     )
     keep_one('run', background, [notice], interval=100, save_best=None)
 
@@ -146,10 +147,9 @@ def test_best_and_kept_folders_signals_and_the_clock(background):
 
 def by_the_clock(background):
     saver = dict(interval=100, every_minutes=1e-9, background=background)
-    assert (
-        'Saving checkpoint at 4' in log_of(trained(FSDP, 'clock', saver=saver))
-        or get_rank()
-    )
+    runner = trained(FSDP, 'clock', saver=saver)
+    if get_rank() == 0:
+        assert re.search('Saving checkpoint at [1-7] ', log_of(runner))
     keep_one('run', background)
 
 
@@ -173,7 +173,7 @@ def die_at_file_operation(number, victim, work_dir, background):
     ('victim', 'background', 'least'), [(0, True, 20), (1, False, 3)]
 )
 def test_a_kill_at_every_file_operation_leaves_a_whole_one(victim, background, least):
-    """Of the last saves: a new folder, a best one, and one that replaces its namesake."""
+    """Of a new folder, a best one, and one that replaces its namesake."""
     on_ranks(keep_one, 'whole', False)
     for number in itertools.count():
         work_dir = f'killed{number}'

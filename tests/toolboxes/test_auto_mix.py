@@ -8,7 +8,7 @@ import torch
 from mmext_omni.cli import report
 
 from ..toys import logged
-from .configs import narrowed
+from .configs import every_dict, narrowed
 from .running import history_of, runner_of, weights_at
 from .tasks import plain, three_tasks
 
@@ -21,12 +21,16 @@ def trained(cfg, mix):
     return runner, weights_at(Path('run/last_checkpoint').read_text())
 
 
-@pytest.mark.parametrize('name', ['yolox', 'deeplabv3', 'rtmpose', 'resnet'])
+@pytest.mark.parametrize('name', ['rtmdet', 'yolox', 'deeplabv3', 'rtmpose', 'resnet'])
 def test_with_pinned_weights_probes_change_no_bit(name):
     def config():
         cfg = narrowed(name)
         if name == 'resnet':
             cfg.model.backbone.with_cp = True
+        for part in every_dict(dict(cfg)):
+            if 'pipeline' in part:
+                steps = part['pipeline']
+                part['pipeline'] = [s for s in steps if 'Cached' not in s['type']]
         return cfg
 
     runner, probed = trained(config(), dict(type='AutoMix', fixed=dict(web=1)))

@@ -58,13 +58,13 @@ $(TOOLBOXES)/.ready: tests/toolboxes/requirements.txt
 		mmsegmentation==1.2.2 mmpose==1.3.2 mmpretrain==1.2.0
 	touch $@
 
-# The first torch with FSDP2, and mmpretrain. The toolboxes' environment is too old for it.
+# The first torch whose FSDP2 runs on a CPU, with mmpretrain.
 SHARDING_TESTS ?= tests/sharding
 test-sharding: $(SHARDING)/.ready
 	$(SHARDING)/bin/python -m pytest -q $(PARALLEL) $(SHARDING_TESTS)
 
 $(SHARDING)/.ready:
-	$(call conda_forge,$(SHARDING)) python=3.11 'pytorch=2.6=cpu*' torchvision pip
+	$(call conda_forge,$(SHARDING)) python=3.11 'pytorch=2.9=cpu*' torchvision pip
 	$(SHARDING)/bin/python -m pip install --quiet mmengine==0.10.7 mmcv-lite==2.1.0 \
 		mmpretrain==1.2.0 'setuptools<81' $(TEST_TOOLS)
 	$(call mend_opencv,$(SHARDING)/bin)

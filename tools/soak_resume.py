@@ -1,9 +1,9 @@
 """Stop a run at random moments, resume it each time, and compare how it ends.
 
 Each blow is SIGKILL or SIGTERM, sent to whole process groups. Some come in start-up,
-some while a row hangs, and some after a second job has tried the work dir. Between the
-runs, the history may be damaged, and the work dir moved, or copied and its original
-spoilt. Half of the resumes rebuild the schedule from the config.
+some while a row hangs, some after a second job has tried the work dir, and some kill
+one rank only. Between the runs, the history may be damaged, and the work dir moved, or
+copied and its original spoilt. Half of the resumes rebuild their schedule.
 """
 
 import argparse
@@ -47,7 +47,12 @@ optim_wrapper = dict(accumulative_counts={window})
 default_hooks = dict(checkpoint=dict(interval=12, save_best='accuracy'))
 custom_hooks = [dict(type='EMAHook', momentum=0.01), dict(type='Tally')]
 """
-BLOWS = ['start-up', 'second job', 'hanging row', *['plain'] * 7]
+SHARDED = """
+model_wrapper_cfg = dict(type='OmniFSDP', shard=['Linear'])
+default_hooks['checkpoint']['background'] = True
+custom_hooks = custom_hooks[1:]
+"""
+BLOWS = ['start-up', 'second job', 'hanging row', 'one rank', *['plain'] * 6]
 
 
 def live(config, work_dir, rank, ranks, port, schedule):
@@ -122,7 +127,10 @@ def strike(config, work_dir, ranks, moment, rng):
     if kind == 'hanging row':
         HANGS.value, number = True, signal.SIGTERM
         time.sleep(2)
-    job.send(number)
+    if kind == 'one rank':
+        os.killpg(rng.choice(job.processes).pid, number := signal.SIGKILL)
+    else:
+        job.send(number)
     status = job.end()
     if status != (75 if number == signal.SIGTERM else -number):
         output = config.with_name('output.txt').read_text()[-5000:]
@@ -135,14 +143,15 @@ def outcome(work_dir):
     stored = CheckpointLoader.load_checkpoint(path, logger='silent')
     ranks = stored['message_hub']['runtime_info']['omni/train']['ranks']
     own = [[one['hooks'], sorted(one['bad_rows']['mnist'])] for one in ranks]
-    return stored['state_dict'], stored['ema_state_dict'], own
+    return stored['state_dict'], stored.get('ema_state_dict'), own
 
 
-def soak(folder, ranks, kills, seed):
+def soak(folder, ranks, is_sharded, kills, seed):
     config, iterations = folder / 'soak.py', 24 * kills
     base = str(ROOT / 'configs/demo/weighted.py')
     window = 1 if ranks == 1 else 2  # a row that hangs inside one loses its gradients
-    config.write_text(CONFIG.format(base=base, iters=iterations, window=window))
+    text = CONFIG.format(base=base, iters=iterations, window=window)
+    config.write_text(text + SHARDED * is_sharded)
     Job(config, folder / 'whole', ranks).end()
 
     rng, blows, work_dir = random.Random(seed), Counter(), folder / 'stopped'
@@ -156,9 +165,11 @@ def soak(folder, ranks, kills, seed):
             elif rng.random() < 0.1:
                 copy = shutil.copytree(work_dir, folder / f'copied at {moment}')
                 for file in work_dir.glob('*.pth'):
-                    file.write_text("another run's")
+                    (file / 'rest.pth' if file.is_dir() else file).write_text('spoilt')
                 work_dir = copy
-    print(f'{ranks} rank(s); blows and their exit statuses: {dict(blows)}')
+    print(
+        f'{ranks} rank(s){", sharded" * is_sharded}; blows and statuses: {dict(blows)}'
+    )
     Job(config, work_dir, ranks).end()
 
     ours, theirs = outcome(work_dir), outcome(folder / 'whole')
@@ -169,7 +180,8 @@ def soak(folder, ranks, kills, seed):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument('--kills', type=int, default=50)
-    parser.add_argument('--ranks', type=int, nargs='+', default=[1, 2])
+    parser.add_argument('--ranks', type=int, nargs='*', default=[1, 2])
+    parser.add_argument('--sharded-ranks', type=int, nargs='*', default=[2])
     parser.add_argument('--seed', type=int, default=0)
     args = parser.parse_args()
 
@@ -177,9 +189,10 @@ def main():
     torch.set_num_threads(1)
     DigitsDataset(), MNISTDataset()
     torch.optim.SGD([torch.zeros(1)])
-    for ranks in args.ranks:
+    runs = [(n, False) for n in args.ranks] + [(n, True) for n in args.sharded_ranks]
+    for ranks, is_sharded in runs:
         with tempfile.TemporaryDirectory() as folder:
-            soak(Path(folder), ranks, args.kills, args.seed)
+            soak(Path(folder), ranks, is_sharded, args.kills, args.seed)
         sys.stdout.flush()
 
 

@@ -15,7 +15,7 @@ from mmengine.runner import CheckpointLoader
 from torch import Tensor
 
 from ..compat.checkpoints import loader_of_paths
-from ..compat.fsdp import check_torch_can_shard
+from ..compat.fsdp import check_torch_can_read_shards, load_alone
 from ..errors import CheckpointError, describe
 from .shards import LIST_KEY, REST, VERSION, key_of, put
 
@@ -80,7 +80,7 @@ def register_folder_loader() -> None:
 
 
 def _completed(checkpoint: dict[str, Any], folder: Path) -> dict[str, Any]:
-    check_torch_can_shard(f'the sharded checkpoint {folder}', 'use omni-export there')
+    check_torch_can_read_shards(folder)
     if (listed := checkpoint.pop(LIST_KEY))['version'] > VERSION:
         raise CheckpointError(f'{folder} is from a later mmext_omni. Upgrade it.')
     shards, tensors = folder / listed['folder'], {}
@@ -109,7 +109,7 @@ def read_into(tensors: Mapping[str, Tensor], shards: Path) -> None:
 
     index = _read_index(shards)
     try:
-        dcp.load(dict(tensors), storage_reader=Reader(shards), no_dist=True)
+        load_alone(dict(tensors), Reader(shards))
     except dcp.CheckpointException as error:
         ((cause, _),) = error.failures.values()
         raise _damaged(shards, cause) from error

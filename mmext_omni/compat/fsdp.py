@@ -7,17 +7,39 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
+from mmengine.device import get_device
 from mmengine.utils import digit_version
 
 from ..errors import ConfigError
 
 
-def check_torch_can_shard(subject: str, way_out: str) -> None:
-    """Refuse a torch from before FSDP2 was public."""
-    if digit_version(torch.__version__)[:2] < (2, 6):
+def check_torch_can_shard(way_out: str) -> None:
+    """Refuse a torch without a public FSDP2, or one in which it goes wrong.
+
+    Before 2.9, gloo sums where FSDP asks it for a mean, and says nothing.
+    """
+    if get_device() == 'cpu':
+        _check_torch((2, 9), 'OmniFSDP on CPUs', way_out)
+    _check_torch((2, 6), 'OmniFSDP', way_out)
+
+
+def check_torch_can_read_shards(folder: object) -> None:
+    """Refuse a torch that does not know their index."""
+    _check_torch((2, 6), f'the sharded checkpoint {folder}', 'omni-export it elsewhere')
+
+
+def load_alone(tensors: dict[str, torch.Tensor], reader: Any) -> None:
+    """``dcp.load``, which takes ``no_dist`` only from torch 2.7."""
+    from torch.distributed.checkpoint.state_dict_loader import _load_state_dict
+
+    _load_state_dict(tensors, reader, no_dist=True)
+
+
+def _check_torch(least: tuple[int, int], subject: str, way_out: str) -> None:
+    if digit_version(torch.__version__)[:2] < least:
         raise ConfigError(
-            f'{subject} needs torch 2.6 or later, and this is {torch.__version__}. '
-            f'Upgrade it, or {way_out}.'
+            f'{subject} needs torch {least[0]}.{least[1]} or later, and this is '
+            f'{torch.__version__}. Upgrade it, or {way_out}.'
         )
 
 

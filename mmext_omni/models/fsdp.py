@@ -49,7 +49,7 @@ class OmniFSDP(Sharded):
         self._units: list[nn.Module] = []
         self._is_whole = False
         self.scalars = set()
-        check_torch_can_shard('OmniFSDP', 'remove model_wrapper_cfg')
+        check_torch_can_shard('remove model_wrapper_cfg')
         with blame('OmniFSDP'):
             check_choice('param_dtype', param_dtype, (None, 'bfloat16'))
             kinds = {type_name(m) for m in module.modules() if list(m.parameters())}

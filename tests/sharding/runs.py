@@ -10,7 +10,7 @@ from ..models.toy_tasks import MIXES, both_sets, headed, omni, two_sources
 from ..toys import loader, make_runner
 
 needs_fsdp = pytest.mark.skipif(
-    digit_version(torch.__version__)[:2] < (2, 6), reason='needs torch 2.6'
+    digit_version(torch.__version__)[:2] < (2, 9), reason='needs torch 2.9'
 )
 FSDP = dict(type='OmniFSDP', shard=['Trunk'])
 DDP = dict(device_ids=None, broadcast_buffers=False, find_unused_parameters=True)

@@ -1,4 +1,5 @@
 import itertools
+import json
 import os
 import pickle
 import re
@@ -18,7 +19,7 @@ from mmext_omni.cli import test as test_command
 
 from ..models.toy_tasks import RUN, both_sets, headed, omni, two_sources
 from ..processes import Ranks, on_ranks
-from ..toys import Do, at_iter, log_of, train
+from ..toys import ROOT, Do, at_iter, log_of, train
 from .runs import DDP, FSDP, assert_same, needs_fsdp, stored, trained
 
 pytestmark = [needs_fsdp, pytest.mark.slow]
@@ -60,6 +61,19 @@ def test_it_resumes_on_other_ranks_and_between_fsdp_ddp_and_one_process():
     on_ranks(global_batch_of_six, FSDP, 'from_plain', 2, 'plain')
     for other in ('three', 'ddp', 'alone', 'from_plain'):
         assert_same('two/iter_8.pth', f'{other}/iter_8.pth', atol=2e-6)
+
+
+def test_a_stored_folder_goes_on_as_it_did():
+    """Never write the fixture again."""
+    fixture = ROOT / 'tests/fixtures/sharded_1'
+    on_ranks(global_batch_of_six, FSDP, 'run', 2, fixture)
+    weights = stored('run/iter_8.pth')['state_dict']
+    torch.testing.assert_close(
+        {key: one.tolist() for key, one in weights.items()},
+        json.loads((fixture / 'expected.json').read_text()),
+        rtol=0,
+        atol=1e-5,
+    )
 
 
 def start_from(wrapper, work_dir, path):

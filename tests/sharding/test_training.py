@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from mmengine.device import get_device
 from mmengine.dist import barrier
 from mmengine.optim import OptimWrapper, OptimWrapperDict
 
@@ -176,9 +177,8 @@ def test_what_cannot_work_is_refused():
     on_ranks(refusals)
 
 
-def test_an_older_torch_is_refused(monkeypatch):
-    monkeypatch.setattr(torch, '__version__', '2.5.1')
-    with pytest.raises(
-        ConfigError, match='needs torch 2.6 or later, and this is 2.5.1'
-    ):
+@pytest.mark.parametrize('version', ['2.5.1'] + ['2.8.0'] * (get_device() == 'cpu'))
+def test_an_older_torch_is_refused(monkeypatch, version):
+    monkeypatch.setattr(torch, '__version__', version)
+    with pytest.raises(ConfigError, match=f'needs torch 2.[69] .* this is {version}'):
         OmniFSDP(Net(), ['Linear'])

@@ -10,7 +10,16 @@ from pathlib import Path
 
 from harness import isolated
 
-CORE = ('memory', 'overhead', 'throughput', 'balance', 'moving', 'resume', 'soak')
+CORE = (
+    'memory',
+    'overhead',
+    'throughput',
+    'balance',
+    'moving',
+    'resume',
+    'large',
+    'soak',
+)
 #: The last needs mmpretrain and mmdet.
 BENCHMARKS = (*CORE, 'toolboxes')
 

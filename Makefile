@@ -9,7 +9,7 @@ PARALLEL := -n auto --maxprocesses 4
 PINS := $(shell $(PYTHON) -c "import sys; print('-c constraints.txt' * (sys.version_info >= (3, 11)))")
 
 .PHONY: demo test test-quick lint bench soak check-install test-toolboxes test-fork \
-	test-oldest test-slurm test-sharding
+	test-oldest test-slurm test-sharding test-gpu
 
 demo: $(VENV)/.demo
 	$(BIN)/python -m mmext_omni.demo
@@ -19,6 +19,9 @@ test: $(VENV)/.dev
 
 test-quick: $(VENV)/.dev
 	$(BIN)/python -m pytest -q $(PARALLEL) -m 'not slow'
+
+test-gpu: $(VENV)/.dev
+	$(BIN)/python tools/gpu_table.py
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

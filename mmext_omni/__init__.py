@@ -1,6 +1,6 @@
-"""Multi-source training, exact resume and schedule preview for mmengine.
+"""Several datasets and tasks, exact resume and schedule preview for mmengine.
 
-Importing the package registers its loops, hooks, model, samplers and loaders.
+Importing the package registers its loops, hooks, models, samplers and loaders.
 """
 
 from .checkpointing.shard_loading import register_folder_loader

@@ -12,6 +12,8 @@ from typing import Any
 
 from mmengine.logging import print_log
 
+USE_OMNI_LOOP = "Give train_cfg type='OmniEpochTrainLoop' or 'OmniIterTrainLoop'"
+
 
 class ConfigError(ValueError):
     """A setting is wrong. The message names it, its value and the fix."""

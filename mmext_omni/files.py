@@ -10,9 +10,9 @@ from pathlib import Path
 
 
 @contextmanager
-def replacing(target: Path, draft_name: str | None = None) -> Iterator[Path]:
+def replacing(target: Path) -> Iterator[Path]:
     """Give a path beside ``target`` to write to, which then takes its place."""
-    draft = target.with_name(draft_name or f'.{target.name}.partial')
+    draft = target.with_name(f'.{target.name}.partial')
     try:
         yield draft
         flush(draft)

@@ -68,3 +68,10 @@ def keys_in(settings: object) -> set[str]:
     if isinstance(settings, (list, tuple)):
         return {key for item in settings for key in keys_in(item)}
     return set()
+
+
+def setting(owner: object, key: str) -> Any:
+    """A key of a config, or an attribute of an object; ``None`` if it has none."""
+    if isinstance(owner, Mapping):
+        return owner.get(key)
+    return getattr(owner, key, None)

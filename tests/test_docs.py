@@ -2,6 +2,8 @@
 
 import inspect
 import re
+import shlex
+import shutil
 from pathlib import Path
 
 import pytest
@@ -19,6 +21,9 @@ from .toys import ROOT, MeanError, Rows, sample
 
 PAGES = [ROOT / 'README.md', *sorted(ROOT.glob('docs/*.md'))]
 MANUAL = '\n'.join(page.read_text() for page in PAGES)
+FIRST_PAGE = 'docs/getting-started.md'
+COMMANDS = dict(train=train, test=test_command, export=export, report=report)
+COMMANDS['vis-lr'] = vis_lr
 READERS_CONFIG = f"""
 _base_ = {CONFIG!r}
 train_pipeline = []
@@ -26,6 +31,7 @@ train_cfg = dict(_delete_=True, by_epoch=True, max_epochs=3)
 train_dataloader = dict(dataset=dict(_delete_=True, type='CustomDataset', data_root=''))
 val_dataloader = train_dataloader
 val_evaluator = dict(type='Accuracy')
+test_cfg, test_dataloader, test_evaluator = dict(), val_dataloader, val_evaluator
 """
 
 
@@ -50,18 +56,27 @@ class Accuracy(MeanError):
         return {'accuracy/top1': -super().compute_metrics(results)['error']}
 
 
-def snippets(page):
-    return re.findall(r'```python\n(.*?)```', page.read_text(), re.DOTALL)
+def snippets(page, language='python'):
+    return re.findall(rf'```{language}\n(.*?)```', page.read_text(), re.DOTALL)
 
 
-@pytest.mark.parametrize('page', [*filter(snippets, PAGES)], ids=lambda page: page.name)
-def test_snippets_run(page, capsys):
+def commands(page):
+    lines = '\n'.join(snippets(page, 'sh')).splitlines()
+    return [shlex.split(one, comments=True) for one in lines if one.startswith('omni-')]
+
+
+def write_readers_files(multi):
     Path('my_config.py').write_text(READERS_CONFIG)
     for name in ('det.py', 'seg.py'):
         Path(name).write_text(
             READERS_CONFIG + f'model = {dict(headed(), _delete_=True)}'
         )
-    Path('multi.py').write_text(snippets(ROOT / 'docs/getting-started.md')[0])
+    Path('multi.py').write_text(snippets(ROOT / multi)[0])
+
+
+@pytest.mark.parametrize('page', [*filter(snippets, PAGES)], ids=lambda page: page.name)
+def test_snippets_run(page, capsys):
+    write_readers_files('README.md' if page.name == 'README.md' else FIRST_PAGE)
     given = dict(any_loader=[], read_row=lambda row: sample('table', row, noisy=False))
     for number, snippet in enumerate(snippets(page)):
         if re.search(r'^(from|import) ', snippet, re.MULTILINE):
@@ -75,17 +90,54 @@ def test_snippets_run(page, capsys):
         assert bool(trained) is ('DryLRLoop' not in snippet)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize('page', [*filter(commands, PAGES)], ids=lambda page: page.name)
+def test_commands_run(page, capsys, monkeypatch):
+    """On a run of two epochs, whose checkpoint stands for any that they name."""
+    for name in ('DISPLAY', 'WAYLAND_DISPLAY'):
+        monkeypatch.delenv(name, raising=False)
+    write_readers_files('docs/tasks.md' if page.name == 'tasks.md' else FIRST_PAGE)
+    with open('multi.py', 'a') as file:
+        file.write('train_cfg.update(max_epochs=2, val_interval=1)')
+    train.main(['multi.py'])
+    for command, *words in commands(page):
+        for word in words:
+            if word.endswith('.pth'):
+                shutil.copy('work_dirs/multi/epoch_2.pth', word)
+            elif word.startswith('work_dirs/') and not Path(word).exists():
+                shutil.copytree('work_dirs/multi', word)
+        capsys.readouterr()
+        COMMANDS[command.removeprefix('omni-')].main(words)
+        assert capsys.readouterr().out
+
+
+def arguments_of(value):
+    functions = [vars(c).get('__init__') for c in getattr(value, '__mro__', ())]
+    for function in [value, *functions]:
+        home = function.__module__ if inspect.isfunction(function) else ''
+        if 'mmext_omni' in home and '.compat.' not in home:
+            parameters = inspect.signature(function).parameters.values()
+            yield from (p.name for p in parameters if 'VAR' not in p.kind.name)
+
+
+@pytest.mark.parametrize(
+    'name', sorted({*mmext_omni.__all__} - {'MIXES', '__version__'})
+)
+def test_a_public_name_has_its_arguments_in_its_docstring(name):
+    value = getattr(mmext_omni, name)
+    text = value.__doc__
+    for other in re.findall(r'arguments of ``(Omni\w+)``', text):
+        text += getattr(mmext_omni, other).__doc__
+    described = re.findall(r'\w+(?=[:,])', text.partition('Args:')[2])
+    assert set(arguments_of(value)) - set(described) <= {'self'}
+    assert f'`{name}`' in (ROOT / 'docs/reference.md').read_text()
+
+
 def test_every_name_argument_and_flag_is_documented():
     words = set(mmext_omni.__all__)
     for name in mmext_omni.__all__:
-        value = getattr(mmext_omni, name)
-        functions = [vars(c).get('__init__') for c in getattr(value, '__mro__', ())]
-        for function in [value, *functions]:
-            home = function.__module__ if inspect.isfunction(function) else ''
-            if 'mmext_omni' in home and '.compat.' not in home:
-                parameters = inspect.signature(function).parameters.values()
-                words |= {p.name for p in parameters if 'VAR' not in p.kind.name}
-    for command in (train, test_command, export, vis_lr, report):
+        words.update(arguments_of(getattr(mmext_omni, name)))
+    for command in COMMANDS.values():
         words |= {
             flag for a in command.make_parser()._actions for flag in a.option_strings
         }

@@ -29,7 +29,7 @@ real_format_code = config_module.FormatCode
 config_module.FormatCode = lambda text, **options: (text, False)
 
 ROOT = Path(__file__).resolve().parents[1]
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason='needs a GPU')
+needs_gpu = pytest.mark.gpu
 needs_cpu_scaler = pytest.mark.skipif(
     not hasattr(torch.amp, 'GradScaler'), reason='needs a scaler for the CPU'
 )

@@ -11,10 +11,10 @@ from pathlib import Path
 
 from mmengine.logging import MessageHub
 
-from ..compat.toolboxes.datasets import setting
 from ..errors import CheckpointError, ConfigError, log
 from ..files import replacing
-from .writer import POINTER
+from ..settings import setting
+from .pointer import POINTER
 
 
 class Folders:

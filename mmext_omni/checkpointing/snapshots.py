@@ -16,7 +16,7 @@ from mmengine.runner import Runner, save_checkpoint
 
 from ..compat.optim import gathered_for_saving
 from ..compat.runner import checkpoint_of
-from ..evaluation.model_state import Sharded
+from ..sharded import Sharded
 from .shards import Place, ShardedCheckpoint, put, sharded_in
 
 #: Writes it to a path. On a rank that has no part in that, it does nothing.

@@ -1,1 +1,1 @@
-"""The command line: train, test and vis_lr."""
+"""The commands, which only parse and print."""

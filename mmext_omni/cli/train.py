@@ -11,10 +11,11 @@ from mmengine.device import get_device
 
 from ..checkpointing.folders import Folders
 from ..checkpointing.lock import check_not_in_use
+from ..checkpointing.pointer import has_latest_checkpoint
 from ..checkpointing.schedule import CHOICES
 from ..checkpointing.signals import exiting_on_signal
-from ..checkpointing.writer import has_latest_checkpoint
-from ..errors import ConfigError
+from ..compat.loops import names_stock_loop
+from ..errors import USE_OMNI_LOOP, ConfigError
 from ..hooks.checkpoint import OmniCheckpointHook
 from ..settings import type_name
 from .common import add_run_arguments, load_run_config
@@ -93,14 +94,9 @@ def _choose_checkpoint(cfg: Config, checkpoint: str) -> None:
 
 
 def _choose_schedule(cfg: Config, choice: str) -> None:
-    if type_name(cfg.train_cfg) in (
-        'None',
-        'EpochBasedTrainLoop',
-        'IterBasedTrainLoop',
-    ):
+    if names_stock_loop(cfg.train_cfg):
         raise ConfigError(
-            '--resume-schedule needs an Omni train loop. Give train_cfg '
-            "type='OmniEpochTrainLoop' or 'OmniIterTrainLoop'."
+            f'--resume-schedule needs an Omni train loop. {USE_OMNI_LOOP}.'
         )
     cfg.train_cfg.resume_schedule = choice
 

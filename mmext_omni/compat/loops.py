@@ -5,6 +5,8 @@ from __future__ import annotations
 import torch
 from mmengine.runner import BaseLoop, EpochBasedTrainLoop
 
+from ..settings import type_name
+
 
 def set_progress(loop: BaseLoop, epoch: int, iteration: int) -> None:
     """Set the read-only ``loop.epoch`` and ``loop.iter``."""
@@ -29,3 +31,8 @@ def draw_as_stock_loop(loop: BaseLoop) -> None:
     """
     if loop.dataloader_iterator._iterator is not None:
         torch.empty((), dtype=torch.int64).random_()
+
+
+def names_stock_loop(train_cfg: object) -> bool:
+    """Whether the Runner makes one of its own two loops of ``train_cfg``."""
+    return type_name(train_cfg) in ('None', 'EpochBasedTrainLoop', 'IterBasedTrainLoop')

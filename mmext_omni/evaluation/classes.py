@@ -5,8 +5,8 @@ from __future__ import annotations
 from mmengine.runner import Runner
 
 from ..compat.runner import built_train_loop
-from ..compat.toolboxes.datasets import setting
 from ..errors import ConfigError
+from ..settings import setting
 from ..sources.labels import LabelMap, MainClasses, read_renames
 from ..sources.routes import routes_of
 from .sets import title_of

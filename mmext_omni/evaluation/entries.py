@@ -13,11 +13,11 @@ from mmengine.runner import Runner
 
 from ..compat.config import merged
 from ..compat.runner import given_dataloader
-from ..compat.toolboxes.datasets import leaves, setting, with_leaves
+from ..compat.toolboxes.datasets import leaves, with_leaves
 from ..compat.toolboxes.models import unwrapped
 from ..compat.toolboxes.pipelines import augments_at_test_time
 from ..errors import ConfigError, blame, check_keys
-from ..settings import Settings, arguments, keys_in
+from ..settings import Settings, arguments, keys_in, setting
 from ..sources.config_files import read_for
 from ..sources.labelled import check_copied_classes
 from ..sources.like import LIKE, Likes, as_dict, loader_of, merge_loaders

@@ -14,7 +14,7 @@ from mmengine.utils import apply_to
 from ..compat.toolboxes.models import branches_of, unwrapped
 from ..compat.toolboxes.pipelines import check_fit_for_loss, scale_targets
 from ..errors import ConfigError
-from ..loading.prefetch import map_tensors
+from ..loading.tensors import map_tensors
 from ..ranks import across_ranks
 
 

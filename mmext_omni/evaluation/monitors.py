@@ -16,8 +16,9 @@ from ..context import using_source
 from ..errors import ConfigError
 from ..ranks import across_ranks
 from ..seeding import preserve_generators
+from ..sharded import whole
 from ..sources.routes import model_for
-from .model_state import eval_mode, whole
+from .model_state import eval_mode
 from .observed import validation_sets
 from .outputs import split_off_losses
 from .sets import EvalSet, SetsLoop

@@ -12,7 +12,7 @@ import torch
 from mmengine.dist import all_gather_object
 from mmengine.structures import BaseDataElement
 
-from ..loading.prefetch import map_tensors
+from ..loading.tensors import map_tensors
 
 
 def per_sample(outputs: Any) -> list[Any]:

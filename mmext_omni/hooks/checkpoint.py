@@ -16,6 +16,8 @@ from mmengine.runner import EpochBasedTrainLoop, Runner
 from ..agreement import Volunteer, Vote
 from ..checkpointing.background import Chores
 from ..checkpointing.chances import Chances
+from ..checkpointing.out_dir import check_writable
+from ..checkpointing.removals import DeferredRemovals
 from ..checkpointing.signals import (
     EXIT_PREEMPTED,
     StopRequest,
@@ -23,11 +25,7 @@ from ..checkpointing.signals import (
     exiting_on_signal,
 )
 from ..checkpointing.snapshots import Snapshots
-from ..checkpointing.writer import (
-    AtomicSaver,
-    DeferredRemovals,
-    check_writable,
-)
+from ..checkpointing.writer import AtomicSaver
 from ..compat.distributed import acting_alone
 from ..compat.optim import accumulation, is_spread_over_ranks
 from ..compat.runner import built_train_loop

@@ -15,7 +15,7 @@ from ..evaluation.cadence import Cadence
 from ..evaluation.claims import VALIDATION
 from ..evaluation.model_state import eval_mode
 from ..evaluation.observed import own_set, validation_key_families, validation_sets
-from ..evaluation.report import Reporter
+from ..evaluation.reporter import Reporter
 from ..evaluation.routine import Metrics, Routine
 from ..evaluation.sets import RESERVED_NAMES, EvalSet
 from ..seeding import preserve_generators

@@ -19,6 +19,9 @@ def eval_history(runner: Runner) -> list[dict[str, Any]]:
     """A ``dict(epoch, iter, metrics)`` for each evaluation so far, oldest first.
 
     ``epoch`` and ``iter`` count those completed. Test results are under ``test/``.
+
+    Args:
+        runner: One with an Omni loop or an ``OmniEvalHook``. Any other has none.
     """
     hooks = (hook for hook in runner.hooks if isinstance(hook, EvalHistoryHook))
     return [copy.deepcopy(record) for hook in hooks for record in hook.history.records]

@@ -13,8 +13,7 @@ from ..checkpointing.hook_states import Stateful
 from ..checkpointing.rank_states import RankStates
 from ..checkpointing.run import RunState
 from ..checkpointing.schedule import ResumedSchedule
-from ..compat.optim import has_built_optimizer, is_spread_over_ranks
-from ..compat.runner import awaits_resume
+from ..compat.optim import is_spread_over_ranks
 from ..compat.toolboxes import is_stock
 from ..compat.toolboxes.models import InputSizes
 from ..compat.toolboxes.pipelines import remembers, transforms_of
@@ -22,6 +21,7 @@ from ..errors import ConfigError
 from ..loading.training import TrainingFeed
 from ..settings import Settings, type_name
 from .checkpoint import OmniCheckpointHook
+from .schedule import ScheduleHook
 from .turn import OwedTurns
 from .work_dir import WorkDirHook
 
@@ -56,9 +56,8 @@ class ResumeHook(Hook):
             early_stopping=self._stopping,
             input_sizes=InputSizes(runner),
         )
-        runner.register_hook(
-            _ScheduleHook(resumed := ResumedSchedule(runner, schedule))
-        )
+        resumed = ResumedSchedule(runner, schedule)
+        runner.register_hook(ScheduleHook(resumed))
         self.state = RunState(runner, resumed, feed, epoch_length, parts)
         WorkDirHook.of(runner)
         self._just_resumed = False
@@ -113,22 +112,6 @@ class ResumeHook(Hook):
             after_val_epoch=True,
         )
         store_state(checkpoint, 'train', self.state.state_dict())
-
-
-class _ScheduleHook(Hook):
-    """Shows a ``ResumedSchedule`` what the Runner has before it loads, and loads."""
-
-    def __init__(self, schedule: ResumedSchedule) -> None:
-        self._schedule = schedule
-
-    def before_run(self, runner: Runner) -> None:
-        if has_built_optimizer(runner) and runner.iter == 0:
-            self._schedule.note_start()
-
-    def after_load_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
-        self._schedule.note_checkpoint(checkpoint)
-        if awaits_resume(runner):
-            self._schedule.fit_optimizer(checkpoint)
 
 
 def _may_save_in_hand(hook: Hook) -> bool:

@@ -52,13 +52,8 @@ class ShardingHook(Hook):
             _refuse(
                 'ZeroRedundancyOptimizer', 'Use its inner optimizer, which it shards'
             )
-        resume = runner.resume
-
-        def resume_own_share(*args: object, **kwargs: object) -> None:
-            with leaving_optimizer_unread():
-                resume(*args, **kwargs)
-
-        self._loading.enter_context(overriding(runner, 'resume', resume_own_share))
+        load = leaving_optimizer_unread()(runner.load_checkpoint)
+        self._loading.enter_context(overriding(runner, 'load_checkpoint', load))
 
     def shard(self, runner: Runner) -> None:
         """The model, if it is to be, and its optimizer. A collective."""

@@ -10,7 +10,7 @@ from mmengine.runner import Runner
 
 from ..checkpointing.folders import Folders
 from ..checkpointing.lock import WorkDirLock
-from ..checkpointing.writer import finish_interrupted_save, has_latest_checkpoint
+from ..checkpointing.pointer import finish_interrupted_save, has_latest_checkpoint
 from ..compat.config import formatting_once
 from ..compat.runner import built_train_loop, resumes_from_latest
 from ..ranks import failing_together

@@ -17,8 +17,8 @@ from torch import Tensor
 
 from ..compat.dataloader import pin_as_torch_does, pin_tensor
 from .block import BlockReader, BlockWriter
-from .prefetch import map_tensors
 from .shared_memory import burden_of
+from .tensors import map_tensors
 
 #: Below this many bytes, an array is quicker in the pickle than in the block.
 _WORTH_THE_BLOCK = 2**12

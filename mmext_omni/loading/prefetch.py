@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
 from typing import Any
 
 import torch
 from mmengine.device import get_device
-from mmengine.structures import BaseDataElement
-from mmengine.utils import apply_to
 from torch import Tensor
 
 from ..compat.dataloader import pin_tensor
+from .tensors import map_tensors
 
 #: A copy that has begun. Calling it gives the batch, ready for use.
 Copy = Callable[[], Any]
@@ -115,22 +113,3 @@ def _copy_to_cuda(device: torch.device, batch: object) -> Copy:
 def _side_stream(device: torch.device) -> torch.cuda.Stream:
     """Always the same, since the allocator keeps memory apart for each stream."""
     return torch.cuda.Stream(device)
-
-
-def map_tensors(data: object, convert: Callable[[Tensor], Tensor]) -> Any:
-    """A copy of ``data``, in the same containers, with every tensor converted."""
-
-    def visit(item: Tensor | BaseDataElement | Mapping[str, object]) -> object:
-        if isinstance(item, Tensor):
-            return convert(item)
-        values = map_tensors(dict(item.items()), convert)
-        if isinstance(item, BaseDataElement):
-            return item.new(**values)
-        mapping = copy.copy(item) if isinstance(item, MutableMapping) else {}
-        mapping.update(values)
-        return mapping
-
-    # `apply_to` itself looks inside dicts, lists and tuples.
-    return apply_to(
-        data, lambda item: isinstance(item, (Tensor, BaseDataElement, Mapping)), visit
-    )

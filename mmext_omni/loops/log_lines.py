@@ -17,7 +17,7 @@ from mmengine.visualization import BaseVisBackend, LocalVisBackend
 from ..compat.history import Gauge
 from ..compat.patching import overriding
 from ..compat.visualizer import backends_of, write_line
-from ..evaluation.report import HookResults
+from ..evaluation.reporter import HookResults
 from ..evaluation.sets import SetsLoop
 
 

@@ -1,4 +1,4 @@
-"""A model of several tasks, and the export of each as a plain one."""
+"""What wraps or joins the user's models: several tasks, sharding, and probes."""
 
 from .fsdp import OmniFSDP
 from .omni import OmniModel

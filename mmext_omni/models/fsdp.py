@@ -14,9 +14,9 @@ from mmengine.registry import MODEL_WRAPPERS
 from torch import Tensor, nn
 
 from ..compat.fsdp import check_torch_can_shard, suspended
-from ..errors import ConfigError, blame, check_choice, check_keys
-from ..evaluation.model_state import Sharded
+from ..errors import USE_OMNI_LOOP, ConfigError, blame, check_choice, check_keys
 from ..settings import type_name
+from ..sharded import Sharded
 
 
 @MODEL_WRAPPERS.register_module()
@@ -121,10 +121,7 @@ class OmniFSDP(Sharded):
     def train_step(self, data: Any, optim_wrapper: OptimWrapper) -> Any:
         """That of mmengine's DDP wrapper."""
         if not self._units:
-            raise ConfigError(
-                'OmniFSDP needs an Omni train loop. Give train_cfg type='
-                "'OmniEpochTrainLoop' or 'OmniIterTrainLoop'."
-            )
+            raise ConfigError(f'OmniFSDP needs an Omni train loop. {USE_OMNI_LOOP}.')
         with optim_wrapper.optim_context(self):
             data = self.module.data_preprocessor(data, training=True)
             is_named = isinstance(data, Mapping)

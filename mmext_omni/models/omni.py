@@ -19,7 +19,7 @@ from ..compat.distributed import expect_unused_parameters
 from ..compat.modules import Outline, module_dict
 from ..compat.runner import runner_building_model
 from ..context import current_source
-from ..errors import ConfigError, blame, check_choice, check_keys
+from ..errors import USE_OMNI_LOOP, ConfigError, blame, check_choice, check_keys
 from ..settings import Settings, arguments
 from ..sources.config_files import dump_again, read_beside, read_for
 from ..sources.names import source_names
@@ -220,8 +220,7 @@ class OmniModel(Outline, Routed, BaseModel):
         if self.tells_sources_apart and current_source() is None:
             raise ConfigError(
                 f'OmniModel (tasks {", ".join(map(repr, self._models))}) was given a '
-                "batch of no source. Give train_cfg type='OmniEpochTrainLoop' or "
-                "'OmniIterTrainLoop', with a source for each task."
+                f'batch of no source. {USE_OMNI_LOOP}, with a source for each task.'
             )
 
     def init_weights(self) -> None:

@@ -8,12 +8,11 @@ from typing import Any
 from mmengine.config import Config
 
 from ..compat.dataloader import usable_options
-from ..compat.toolboxes.datasets import setting
 from ..errors import blame
 from ..evaluation.entries import SetLikes
 from ..evaluation.sets import title_of
 from ..evaluation.truth import follow_dataset
-from ..settings import Settings, arguments, type_name
+from ..settings import Settings, arguments, setting, type_name
 from ..sources.config_files import read_beside
 from ..sources.labels import read_renames
 from ..sources.names import name_entries

@@ -13,11 +13,10 @@ from mmengine.model import BaseModel
 from mmengine.registry import MODELS, DefaultScope
 
 from ..compat.config import check_installed, merged
-from ..compat.toolboxes.datasets import setting
 from ..errors import ConfigError, blame, check_choice, log
 from ..hashing import derive_key
 from ..seeding import seeded_apart
-from ..settings import Settings, arguments, type_name
+from ..settings import Settings, arguments, setting, type_name
 from ..sources.like import LIKE, Likes
 from ..sources.names import check_name
 from ..sources.routes import Task

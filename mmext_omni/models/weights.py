@@ -9,6 +9,7 @@ from typing import Any
 from mmengine.runner import CheckpointLoader
 from torch import nn
 
+from ..checkpointing.shard_loading import leaving_optimizer_unread
 from ..errors import CheckpointError
 
 State = dict[str, Any]
@@ -26,7 +27,8 @@ def weights_in(checkpoint: Mapping[str, Any]) -> State:
 
 def read_weights(path: str) -> State:
     """Those of the checkpoint at ``path``."""
-    return weights_in(CheckpointLoader.load_checkpoint(path, map_location='cpu'))
+    with leaving_optimizer_unread():
+        return weights_in(CheckpointLoader.load_checkpoint(path, map_location='cpu'))
 
 
 def matching(state: State, module: nn.Module, prefix: str = '') -> list[str]:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
 from ..mixing import AutoMix
 from ..sources.origins import Origin
+from ..tables import table_as_text
 from .plan import Plan
 
 _COLUMNS = {'rows': ',', 'batch size': '', 'share of steps': '.1%', 'passes': ',.2f'}
@@ -59,11 +59,3 @@ def format_origins(origins: Sequence[Origin]) -> str:
     for origin in origins:
         table.add_row(*map(Text, origin))
     return f'\n\n{table_as_text(table)}' if len(origins) > 1 else ''
-
-
-def table_as_text(table: Table) -> str:
-    """In plain text, at whatever width it needs."""
-    console = Console(width=10_000, color_system=None, force_jupyter=False)
-    with console.capture() as captured:
-        console.print(table)
-    return '\n'.join(map(str.rstrip, captured.get().splitlines()))

@@ -14,7 +14,7 @@ from mmengine.model import BaseModel
 from mmengine.runner import Runner
 
 from ..compat.scratch import scratch_globals
-from ..errors import ConfigError, blame, check_choice
+from ..errors import USE_OMNI_LOOP, ConfigError, blame, check_choice
 from ..seeding import preserve_generators
 from ..settings import type_name, values_of
 from .collect import collect_schedule
@@ -108,8 +108,7 @@ def _record(
     train_cfg = dict(dry_train_cfg(cfg, toolbox, notes), **dry_args)
     if checkpoint is not None and not train_cfg.get('omni'):
         raise ConfigError(
-            'only an Omni train loop resumes to a known schedule. Give train_cfg '
-            "type='OmniEpochTrainLoop' or 'OmniIterTrainLoop'."
+            f'only an Omni train loop resumes to a known schedule. {USE_OMNI_LOOP}.'
         )
     validates = cfg.get('val_cfg') is not None
     idle = ('timer', 'sampler_seed', 'logger', 'checkpoint', 'param_scheduler')

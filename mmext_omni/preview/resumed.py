@@ -12,6 +12,7 @@ from mmengine.runner import CheckpointLoader, Runner
 from ..checkpointing.format import take_state
 from ..checkpointing.progress import resume_progress, stock_progress
 from ..checkpointing.schedule import ResumedSchedule
+from ..checkpointing.shard_loading import leaving_optimizer_unread
 from ..compat.loops import set_progress
 from ..compat.optim import (
     optimizers_of,
@@ -40,7 +41,10 @@ class DryResume(Hook):
         self, runner: Runner, path: str, choice: str, merges_for: str | None
     ) -> None:
         self._schedule, self._merges_for = ResumedSchedule(runner, choice), merges_for
-        self._stored = CheckpointLoader.load_checkpoint(path, 'cpu', logger='silent')
+        with leaving_optimizer_unread():
+            self._stored = CheckpointLoader.load_checkpoint(
+                path, 'cpu', logger='silent'
+            )
         if 'message_hub' not in self._stored:
             raise ConfigError(f'{path} holds no run to resume. Name a checkpoint.')
         self._start, self._whose = 0, 'checkpoint'

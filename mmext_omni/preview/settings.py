@@ -8,6 +8,7 @@ from typing import Any
 from mmengine.config import Config
 from mmengine.registry import DATA_SAMPLERS, HOOKS, PARAM_SCHEDULERS
 
+from ..compat.loops import names_stock_loop
 from ..compat.toolboxes import is_stock
 from ..errors import blame, check_keys
 from ..settings import arguments, type_name, values_of
@@ -16,7 +17,6 @@ from ..sources.training import training_entries
 from .dry_loop import DryLRLoop
 from .toolbox import Toolbox
 
-_STOCK_LOOPS = ('None', 'EpochBasedTrainLoop', 'IterBasedTrainLoop')
 _OMNI_LOOPS = ('OmniEpochTrainLoop', 'OmniIterTrainLoop')
 _VALIDATION_KEYS = ('val_begin', 'val_interval', 'dynamic_intervals')
 #: The slots of ``default_hooks`` whose hooks only log, time, shuffle or save.
@@ -104,7 +104,7 @@ def dry_train_cfg(cfg: Config, toolbox: Toolbox, notes: list[str]) -> dict[str, 
         )
         _, *entries = training_entries(*given, order, toolbox.read_config).items()
         settings['sources'] = {name: scoped_loader(e, toolbox) for name, e in entries}
-    elif kind not in _STOCK_LOOPS:
+    elif not names_stock_loop(cfg.train_cfg):
         notes.append(f'Left out the train loop {kind}, and took it for a stock loop.')
         keys = ('max_epochs', 'max_iters', *_VALIDATION_KEYS)
         settings = {key: settings[key] for key in keys if key in settings}

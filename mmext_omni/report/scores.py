@@ -13,7 +13,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from ..errors import check_keys
-from ..planning.summary import table_as_text
+from ..tables import table_as_text
 from .evaluations import RUNNING_MEAN
 from .run import Run
 

@@ -9,8 +9,9 @@ from typing import Any
 
 from mmengine import fileio
 
+from ...settings import setting
 from . import is_a
-from .datasets import paths_of, setting
+from .datasets import paths_of
 
 _COCO = 'mmdet.CocoDataset'
 

@@ -10,18 +10,11 @@ from mmengine.fileio import join_path
 from mmengine.logging import MessageHub
 from mmengine.utils import is_abs
 
-from ...settings import plain
+from ...settings import plain, setting
 from . import is_a
 
 #: Files that hold something about main's images, and are not under its ``data_root``.
 OF_ONE_DATASET = ('bbox_file',)
-
-
-def setting(dataset: object, key: str) -> Any:
-    """A key of a config, or an attribute of an object; ``None`` if it has none."""
-    if isinstance(dataset, Mapping):
-        return dataset.get(key)
-    return getattr(dataset, key, None)
 
 
 def unsliced(dataset: Any) -> Any:

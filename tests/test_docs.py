@@ -31,7 +31,8 @@ train_cfg = dict(_delete_=True, by_epoch=True, max_epochs=3)
 train_dataloader = dict(dataset=dict(_delete_=True, type='CustomDataset', data_root=''))
 val_dataloader = train_dataloader
 val_evaluator = dict(type='Accuracy')
-test_cfg, test_dataloader, test_evaluator = dict(), val_dataloader, val_evaluator
+test_cfg, test_evaluator = dict(), val_evaluator
+test_dataloader = dict(_base_.train_dataloader)
 """
 
 

@@ -73,7 +73,8 @@ class ShardedCheckpoint:
         dist.broadcast_object_list(name, group=group)
         named = {key_of(place): tensor for place, tensor in self.tensors.items()}
         try:
-            writer = dcp.FileSystemWriter(str(draft / name[0]))
+            # Copying ahead would use the current GPU, in a new thread the first.
+            writer = dcp.FileSystemWriter(draft / name[0], per_thread_copy_ahead=0)
             dcp.save(named, storage_writer=writer, process_group=group)
         except dcp.CheckpointException as error:  # not an `Exception`
             rank, (cause, _) = next(iter(error.failures.items()))

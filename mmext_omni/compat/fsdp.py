@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -11,6 +11,7 @@ from mmengine.device import get_device
 from mmengine.utils import digit_version
 
 from ..errors import ConfigError
+from .patching import overriding
 
 
 def check_torch_can_shard(way_out: str) -> None:
@@ -51,13 +52,24 @@ def suspended(units: Iterable[Any]) -> Iterator[None]:
     ``reshard_after_forward=False``, they would still note each rank's forward passes,
     and prefetch by those notes in the next backward pass.
     """
-    states = {unit: unit._get_fsdp_state() for unit in units}
-    for unit, state in states.items():
-        unit.unshard()
-        state._training_state = type(state._training_state).PRE_BACKWARD
-    try:
+    with ExitStack() as stack:
+        for unit in units:
+            unit.unshard()
+            stack.callback(unit.reshard)
+            state = unit._get_fsdp_state()
+            stages = type(state._training_state)
+            stack.enter_context(
+                overriding(state, '_training_state', stages.PRE_BACKWARD)
+            )
+            if group := state._fsdp_param_group:  # for hooks that read or load a state
+                stack.enter_context(overriding(group, '_to_sharded', lambda: None))
+                for one in group.fsdp_params:
+                    stack.enter_context(
+                        overriding(one, 'reset_sharded_param', lambda: None)
+                    )
         yield
-    finally:
-        for unit, state in states.items():
-            state._training_state = type(state._training_state).IDLE
-            unit.reshard()
+
+
+def version_of(tensor: torch.Tensor) -> int:
+    """A count of the writes to it."""
+    return tensor._version

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 from contextlib import ExitStack
+from typing import Any
 
 from mmengine.hooks import CheckpointHook, EMAHook, Hook
 from mmengine.optim import OptimWrapperDict
 from mmengine.runner import Runner
 
 from ..checkpointing.shard_loading import leaving_optimizer_unread
-from ..checkpointing.shard_optimizer import follow_shards
 from ..compat.optim import is_spread_over_ranks
 from ..compat.patching import overriding
+from ..compat.toolboxes.models import surround_bare_calls
 from ..errors import CheckpointError, ConfigError
 from ..mixing import AutoMix, Mix
-from ..models.fsdp import OmniFSDP
+from ..models.sharding.optimizer import follow_shards, hold_back_moments
+from ..models.sharding.trial import check_steps_alike
+from ..models.sharding.usage import checking_usage
+from ..models.sharding.wrapper import OmniFSDP
 from ..settings import type_name
 from .checkpoint import OmniCheckpointHook
 
@@ -52,16 +56,26 @@ class ShardingHook(Hook):
             _refuse(
                 'ZeroRedundancyOptimizer', 'Use its inner optimizer, which it shards'
             )
-        load = leaving_optimizer_unread()(runner.load_checkpoint)
-        self._loading.enter_context(overriding(runner, 'load_checkpoint', load))
+        load = runner.load_checkpoint
+
+        def load_on_host(filename: str, map_location: object = None, **kw: Any) -> Any:
+            with leaving_optimizer_unread():
+                hold_back_moments(checkpoint := load(filename, 'cpu', **kw))
+            return checkpoint
+
+        self._loading.enter_context(overriding(runner, 'load_checkpoint', load_on_host))
 
     def shard(self, runner: Runner) -> None:
         """The model, if it is to be, and its optimizer. A collective."""
         self._loading.close()
-        if isinstance(model := runner.model, OmniFSDP) and (
-            successors := model.shard()
-        ):
-            follow_shards(runner.optim_wrapper, successors)
+        model, wrapper = runner.model, runner.optim_wrapper
+        if not isinstance(model, OmniFSDP) or not (successors := model.shard()):
+            return
+        check_steps_alike(wrapper.optimizer, model.mesh)
+        follow_shards(wrapper, successors)
+        wrapper.backward = checking_usage(wrapper.backward, model.module)
+        for hook in runner.hooks:
+            surround_bare_calls(hook, model.bare)
 
     def before_val_epoch(self, runner: Runner) -> None:
         self._evaluating.enter_context(runner.model.whole())

@@ -1,4 +1,4 @@
-"""The ViT config of mmpretrain, narrowed. `make test-sharding` installs its needs."""
+"""mmpretrain's own configs, narrowed. `make test-sharding` installs what they need."""
 
 from pathlib import Path
 
@@ -8,12 +8,12 @@ from mmengine.config import Config
 from mmengine.dist import barrier
 from mmengine.runner import Runner
 
-from mmext_omni import eval_history
+from mmext_omni import ConfigError, eval_history
 from mmext_omni.cli import export
 from mmext_omni.cli import test as test_command
 
 from ..processes import on_ranks
-from ..toolboxes.configs import every_dict
+from ..toolboxes.configs import every_dict, narrowed
 from ..toolboxes.data import write_folders
 from .runs import DDP, assert_same, needs_fsdp, stored
 
@@ -100,3 +100,22 @@ def test_it_trains_as_under_ddp_resumes_and_is_exported(ranks, two_tasks, capsys
     torch.testing.assert_close(
         exported, {k: whole[k] for k in exported}, rtol=0, atol=0
     )
+
+
+def with_precise_statistics():
+    for name, wrapper in dict(fsdp=dict(FSDP, shard='BasicBlock'), ddp=DDP).items():
+        cfg = narrowed('resnet', write_data=False)
+        cfg.update(work_dir=name, launcher='pytorch', model_wrapper_cfg=dict(wrapper))
+        cfg.pop('custom_imports')
+        cfg.train_dataloader.drop_last = True  # BatchNorm cannot take one row
+        Runner.from_cfg(cfg).train()
+    cfg.update(model_wrapper_cfg=dict(FSDP, shard='BasicBlock'), work_dir='lars')
+    cfg.optim_wrapper.optimizer = dict(type='LARS', lr=0.1)
+    with pytest.raises(ConfigError, match='LARS, which moves a sharded parameter'):
+        Runner.from_cfg(cfg).train()
+
+
+def test_resnet_with_precise_bn_equals_ddp_and_lars_is_refused():
+    write_folders()
+    on_ranks(with_precise_statistics)
+    assert_same('fsdp/iter_8.pth', 'ddp/iter_8.pth', atol=1e-5)

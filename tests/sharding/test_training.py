@@ -3,15 +3,13 @@ from pathlib import Path
 
 import pytest
 import torch
-from mmengine.device import get_device
 from mmengine.dist import barrier
-from mmengine.optim import OptimWrapper, OptimWrapperDict
 
-from mmext_omni import CheckpointError, ConfigError, OmniFSDP, eval_history
+from mmext_omni import eval_history
 
 from ..models.toy_tasks import MIXES, headed, omni
 from ..processes import on_ranks
-from ..toys import ManyBatchNet, Net, logged, needs_gpu, sgd, train, validation
+from ..toys import Do, ManyBatchNet, Net, logged, needs_gpu, net, sgd, validation
 from .runs import DDP, FSDP, assert_same, demanding, needs_fsdp, stored, trained
 
 pytestmark = [needs_fsdp, pytest.mark.slow]
@@ -67,6 +65,24 @@ def test_separate_statistics_checkpointing_and_frozen_parts():
     on_ranks(other_models)
 
 
+def touch_state():
+    """As mmdet's `SyncNormHook` does, and a script that tests its best checkpoint."""
+
+    def reload(runner):
+        net(runner).load_state_dict(net(runner).state_dict())
+
+    runner = assert_as_ddp('run', hooks=[Do(before_val_epoch=reload)])
+    runner.load_checkpoint('run0/iter_4.pth')
+    now = net(runner).state_dict()
+    for key, expected in stored('run0/iter_4.pth')['state_dict'].items():
+        assert now[key].full_tensor().flatten().equal(expected.flatten()), key
+    assert runner.val() == scores(runner)[0]
+
+
+def test_weights_can_be_read_and_loaded_once_they_are_sharded():
+    on_ranks(touch_state, world_size=3)
+
+
 def unequal_shares():
     """Of 2 rows, the third rank has none. The hook evaluates before any training."""
     hook = dict(
@@ -111,6 +127,16 @@ def mixed_precision():
     assert {one.dtype for one in weights.values()} == {torch.float32}
     torch.testing.assert_close(scores(runner), scores(exact), rtol=0, atol=0.03)
 
+    with_norms = dict(model=omni(), optim_wrapper=sgd(), batch=6)
+    runner, noise = demanding(dict(FSDP, param_dtype='bfloat16'), 'a', **with_norms), []
+    runner.model.module.origin.register_forward_pre_hook(
+        lambda _, args, inputs: noise.append(inputs['noise'].dtype), with_kwargs=True
+    )
+    runner.train()
+    assert set(noise) == {torch.float64}  # as a target would arrive
+    exact = trained(FSDP, 'b', **with_norms)
+    torch.testing.assert_close(scores(runner), scores(exact), rtol=0, atol=0.03)
+
 
 def test_mixed_precision():
     on_ranks(mixed_precision)
@@ -129,56 +155,3 @@ def on_a_gpu():
 @needs_gpu
 def test_on_gpus():
     on_ranks(on_a_gpu, world_size=min(torch.cuda.device_count(), 2), backend='nccl')
-
-
-def refusals():
-    zero = dict(type='ZeroRedundancyOptimizer', optimizer_type='SGD', lr=0.1)
-    tied = Net(heads=('main', 'web'))
-    tied.heads['web'].weight = tied.heads['main'].weight
-    model = Net()
-    parts = dict(a=model.trunk, b=model.heads).items()
-    several = {n: OptimWrapper(torch.optim.SGD(m.parameters(), 0.1)) for n, m in parts}
-    linear, plain = dict(FSDP, shard=['Linear']), dict(type='Net')
-    stock = dict(by_epoch=False, max_iters=2)
-    for message, wrapper, options in [
-        (
-            "CheckpointHook, which.*type='OmniCheck",
-            FSDP,
-            dict(saver=dict(type='CheckpointHook')),
-        ),
-        ('EMAHook, which keeps a whole', FSDP, dict(hooks=[dict(type='EMAHook')])),
-        ('AutoMix. Find the mix on a smaller', FSDP, dict(mix=dict(type='AutoMix'))),
-        (
-            'ZeroRedundancyOptimizer. Use',
-            FSDP,
-            dict(optim_wrapper=dict(optimizer=zero)),
-        ),
-        (
-            'several optimizers',
-            linear,
-            dict(model=model, optim_wrapper=OptimWrapperDict(**several)),
-        ),
-        ("module 'Trunck'. Did you mean 'Trunk'", dict(FSDP, shard=['Trunck']), {}),
-        ("param_dtype cannot be 'float16'", dict(FSDP, param_dtype='float16'), {}),
-        ('web.weight is tied to heads.main.weight', linear, dict(model=tied)),
-    ]:
-        with pytest.raises(ConfigError, match=message):
-            trained(wrapper, 'run', **options)
-    with pytest.raises(ConfigError, match='needs an Omni train loop'):
-        train(stock, model=plain, cfg=dict(model_wrapper_cfg=linear))
-    runner = trained(FSDP, 'run')
-    if runner.rank == 0:
-        with pytest.raises(CheckpointError, match="rank 0's share alone"):
-            runner.save_checkpoint('run', 'mine.pth')
-        assert not Path('run/mine.pth').exists()
-
-
-def test_what_cannot_work_is_refused():
-    on_ranks(refusals)
-
-
-@pytest.mark.parametrize('version', ['2.5.1'] + ['2.8.0'] * (get_device() == 'cpu'))
-def test_an_older_torch_is_refused(monkeypatch, version):
-    monkeypatch.setattr(torch, '__version__', version)
-    with pytest.raises(ConfigError, match=f'needs torch 2.[69] .* this is {version}'):
-        OmniFSDP(Net(), ['Linear'])

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ContextDecorator, contextmanager
 from typing import Any
 
 from mmengine.hooks import EMAHook, ParamSchedulerHook
@@ -89,3 +89,9 @@ def check_classes_only_of(model: nn.Module, hook: Any) -> None:
 
     if is_a(hook, *_CLASS_CHECKS):
         hook._check_head = check_head
+
+
+def surround_bare_calls(hook: Any, context: Callable[[], ContextDecorator]) -> None:
+    """If ``hook`` runs the model without its wrapper, let it do so in ``context``."""
+    if is_a(hook, 'mmpretrain.PreciseBNHook'):
+        hook._perform_precise_bn = context()(hook._perform_precise_bn)

@@ -13,10 +13,12 @@ from mmengine.optim import OptimWrapper
 from mmengine.registry import MODEL_WRAPPERS
 from torch import Tensor, nn
 
-from ..compat.fsdp import check_torch_can_shard, suspended
-from ..errors import USE_OMNI_LOOP, ConfigError, blame, check_choice, check_keys
-from ..settings import type_name
-from ..sharded import Sharded
+from ...compat.fsdp import check_torch_can_shard, suspended
+from ...errors import USE_OMNI_LOOP, ConfigError, blame, check_choice
+from ...sharded import Sharded
+from .shares import take_whole_states
+from .units import check_no_aliases, check_ties, find_units, norms_with_statistics
+from .writes import WriteWatch
 
 
 @MODEL_WRAPPERS.register_module()
@@ -44,7 +46,6 @@ class OmniFSDP(Sharded):
     ) -> None:
         super().__init__()
         self.module: Any = module
-        self._kinds = [shard] if isinstance(shard, str) else list(shard)
         self._reshards, self._is_mixed = reshard_after_forward, bool(param_dtype)
         self._units: list[nn.Module] = []
         self._is_whole = False
@@ -52,29 +53,10 @@ class OmniFSDP(Sharded):
         check_torch_can_shard('remove model_wrapper_cfg')
         with blame('OmniFSDP'):
             check_choice('param_dtype', param_dtype, (None, 'bfloat16'))
-            kinds = {type_name(m) for m in module.modules() if list(m.parameters())}
-            check_keys('class of module', self._kinds or [None], sorted(kinds))
-            self._check_ties()
-
-    def _chosen(self) -> list[nn.Module]:
-        """Inner ones first."""
-        modules = reversed(list(self.module.modules()))
-        return [one for one in modules if type_name(one) in self._kinds]
-
-    def _check_ties(self) -> None:
-        """FSDP would make two of a parameter that two of its units have."""
-        unit_of: dict[nn.Module, nn.Module] = {}
-        for unit in [*self._chosen(), self.module]:
-            unit_of = dict.fromkeys(unit.modules(), unit) | unit_of
-        first: dict[Tensor, tuple[str, nn.Module]] = {}
-        for path, owner in self.module.named_modules():
-            for name, parameter in owner.named_parameters(path, recurse=False):
-                other, unit = first.setdefault(parameter, (name, unit_of[owner]))
-                if unit is not unit_of[owner]:
-                    raise ConfigError(
-                        f'{name} is tied to {other}, and shard would part them. Name a '
-                        'class that holds both, or neither.'
-                    )
+            blocks = find_units(module, [shard] if isinstance(shard, str) else shard)
+            self._exact = norms_with_statistics(module) if self._is_mixed else []
+            self._inner = list(dict.fromkeys([*self._exact, *blocks]))
+            check_ties(module, set(self._inner))
 
     def shard(self) -> dict[Tensor, Tensor]:
         """Shard the model, and give each former parameter's successor. A collective."""
@@ -83,19 +65,27 @@ class OmniFSDP(Sharded):
 
         if self._units:
             return {}
+        with blame('OmniFSDP'):
+            check_no_aliases(self.module)
         former = dict(self.module.named_parameters())
         scalars = [name for name, one in former.items() if one.ndim == 0]
         for name in scalars:  # which FSDP refuses
             former[name].data = former[name].data.reshape(1)
-        options: dict[str, Any] = dict(
-            mesh=init_device_mesh(get_device(), (get_world_size(),))
-        )
-        if self._is_mixed:
-            options['mp_policy'] = MixedPrecisionPolicy(torch.bfloat16, torch.float32)
-        self._units = [*self._chosen(), self]
+        self.mesh = mesh = init_device_mesh(get_device(), (get_world_size(),))
+        exact = mixed = MixedPrecisionPolicy()
+        if self._is_mixed:  # inputs are left to autocast, which spares the targets
+            mixed = MixedPrecisionPolicy(
+                torch.bfloat16, torch.float32, cast_forward_inputs=False
+            )
+        self._units = [*self._inner, self]
         for unit in self._units:
             reshards = self._reshards and unit is not self  # whose backward comes first
-            fully_shard(unit, reshard_after_forward=reshards, **options)
+            policy = exact if unit in self._exact else mixed
+            fully_shard(
+                unit, mesh=mesh, reshard_after_forward=reshards, mp_policy=policy
+            )
+        self._writes = WriteWatch(self._units)
+        take_whole_states(self.module)
         now = dict(self.module.named_parameters())
         self.scalars = {now[name] for name in scalars}
         return {parameter: now[name] for name, parameter in former.items()}
@@ -114,6 +104,12 @@ class OmniFSDP(Sharded):
             return torch.autocast(get_device(), torch.bfloat16)
         return nullcontext()
 
+    @contextmanager
+    def bare(self) -> Iterator[None]:
+        """Inside, ``module`` can be called as a plain model. A collective."""
+        with self.whole(), self.precision():
+            yield
+
     def forward(self, *args: object, **kwargs: object) -> Any:
         with self.precision():
             return self.module(*args, **kwargs)
@@ -122,7 +118,7 @@ class OmniFSDP(Sharded):
         """That of mmengine's DDP wrapper."""
         if not self._units:
             raise ConfigError(f'OmniFSDP needs an Omni train loop. {USE_OMNI_LOOP}.')
-        with optim_wrapper.optim_context(self):
+        with optim_wrapper.optim_context(self), self._writes.watching():
             data = self.module.data_preprocessor(data, training=True)
             is_named = isinstance(data, Mapping)
             losses = self(**data, mode='loss') if is_named else self(*data, mode='loss')
@@ -132,10 +128,10 @@ class OmniFSDP(Sharded):
 
     def val_step(self, data: object) -> Any:
         """The model's."""
-        with self.whole(), self.precision():
+        with self.bare():
             return self.module.val_step(data)
 
     def test_step(self, data: object) -> Any:
         """The model's."""
-        with self.whole(), self.precision():
+        with self.bare():
             return self.module.test_step(data)

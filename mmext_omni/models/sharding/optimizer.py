@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,11 +13,25 @@ import torch
 from mmengine.optim import OptimWrapper
 from torch import Tensor
 
-from .shard_loading import Unread, read_into
+from ...checkpointing.shard_loading import Unread, read_into
+from .shares import fill_share, fits
+
+
+@dataclass(frozen=True)
+class _OnHost:
+    tensor: Tensor
+
+
+def hold_back_moments(checkpoint: Mapping[str, Any]) -> None:
+    """Or the optimizer would copy those of a plain file, whole, to its device."""
+    for state in checkpoint.get('optimizer', {}).get('state', {}).values():
+        for key, value in state.items():
+            if isinstance(value, Tensor) and value.ndim and key != 'step':
+                state[key] = _OnHost(value)
 
 
 def follow_shards(wrapper: OptimWrapper, successors: Mapping[Tensor, Tensor]) -> None:
-    """``successors`` has each former parameter's. A collective."""
+    """``successors`` has each former parameter's."""
     optimizer = wrapper.optimizer
     for group in optimizer.param_groups:
         group['params'] = [successors[one] for one in group['params']]
@@ -33,20 +48,13 @@ def follow_shards(wrapper: OptimWrapper, successors: Mapping[Tensor, Tensor]) ->
 def _share_of(
     state: Mapping[str, Any], parameter: Any, unread: dict[Path, dict[str, Tensor]]
 ) -> dict[str, Any]:
-    from torch.distributed.tensor import distribute_tensor
-
-    own = dict(state)
-    for key, value in state.items():
+    own = {k: v.tensor if isinstance(v, _OnHost) else v for k, v in state.items()}
+    for key, value in own.items():
         if isinstance(value, Unread):
             own[key] = unread[value.folder][value.key] = torch.zeros_like(parameter)
-        elif key != 'step' and _is_shaped_as(value, parameter):
-            layout = parameter.device_mesh, parameter.placements
-            own[key] = distribute_tensor(value.reshape(parameter.shape), *layout)
+        elif key != 'step' and fits(value, parameter):
+            own[key] = fill_share(torch.zeros_like(parameter), value)
     return own
-
-
-def _is_shaped_as(value: object, parameter: Tensor) -> bool:
-    return isinstance(value, Tensor) and (value.shape or (1,)) == parameter.shape
 
 
 def _clip(clip: Callable[..., Any], *args: object, **kwargs: object) -> Tensor | None:

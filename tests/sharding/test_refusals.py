@@ -1,0 +1,129 @@
+from pathlib import Path
+
+import pytest
+import torch
+from mmengine.device import get_device
+from mmengine.dist import get_rank
+from mmengine.model import ExponentialMovingAverage
+from mmengine.optim import OptimWrapper, OptimWrapperDict
+from mmengine.registry import OPTIMIZERS
+from torch import nn
+
+from mmext_omni import CheckpointError, ConfigError, OmniFSDP
+from mmext_omni.context import using_source
+
+from ..processes import on_ranks
+from ..toys import Net, train
+from .runs import FSDP, needs_fsdp, trained
+
+pytestmark = [needs_fsdp, pytest.mark.slow]
+
+
+def refusals():
+    zero = dict(type='ZeroRedundancyOptimizer', optimizer_type='SGD', lr=0.1)
+    tied = Net(heads=('main', 'web'))
+    tied.heads['web'].weight = tied.heads['main'].weight
+    model = Net()
+    parts = dict(a=model.trunk, b=model.heads).items()
+    several = {n: OptimWrapper(torch.optim.SGD(m.parameters(), 0.1)) for n, m in parts}
+    linear, plain = dict(FSDP, shard=['Linear']), dict(type='Net')
+    stock = dict(by_epoch=False, max_iters=2)
+    for message, wrapper, options in [
+        (
+            "CheckpointHook, which.*type='OmniCheck",
+            FSDP,
+            dict(saver=dict(type='CheckpointHook')),
+        ),
+        ('EMAHook, which keeps a whole', FSDP, dict(hooks=[dict(type='EMAHook')])),
+        ('AutoMix. Find the mix on a smaller', FSDP, dict(mix=dict(type='AutoMix'))),
+        (
+            'ZeroRedundancyOptimizer. Use',
+            FSDP,
+            dict(optim_wrapper=dict(optimizer=zero)),
+        ),
+        (
+            'several optimizers',
+            linear,
+            dict(model=model, optim_wrapper=OptimWrapperDict(**several)),
+        ),
+        ("module 'Trunck'. Did you mean 'Trunk'", dict(FSDP, shard=['Trunck']), {}),
+        ("param_dtype cannot be 'float16'", dict(FSDP, param_dtype='float16'), {}),
+        ('web.weight is tied to heads.main.weight', linear, dict(model=tied)),
+    ]:
+        with pytest.raises(ConfigError, match=message):
+            trained(wrapper, 'run', **options)
+    with pytest.raises(ConfigError, match='needs an Omni train loop'):
+        train(stock, model=plain, cfg=dict(model_wrapper_cfg=linear))
+    runner = trained(FSDP, 'run')
+    if runner.rank == 0:
+        with pytest.raises(CheckpointError, match="rank 0's share alone"):
+            runner.save_checkpoint('run', 'mine.pth')
+        assert not Path('run/mine.pth').exists()
+
+
+def test_what_cannot_work_is_refused():
+    on_ranks(refusals)
+
+
+@pytest.mark.parametrize('version', ['2.5.1'] + ['2.8.0'] * (get_device() == 'cpu'))
+def test_an_older_torch_is_refused(monkeypatch, version):
+    monkeypatch.setattr(torch, '__version__', version)
+    with pytest.raises(ConfigError, match=f'needs torch 2.[69] .* this is {version}'):
+        OmniFSDP(Net(), ['Linear'])
+
+
+@OPTIMIZERS.register_module()
+class ByNorm(torch.optim.SGD):
+    """Scales its step by a norm, as LARS does."""
+
+    def __init__(self, params, lr):
+        super().__init__(params, lr)
+
+    @torch.no_grad()
+    def step(self):
+        for group in self.param_groups:
+            for one in (one for one in group['params'] if one.grad is not None):
+                one -= (
+                    group['lr'] * one.norm().item() / one.grad.norm().item() * one.grad
+                )
+
+
+class Odd(Net):
+    def __init__(self, habit):
+        super().__init__(heads=('main', 'other'))
+        self.habit = habit
+        if habit == 'teacher':
+            self.teacher = ExponentialMovingAverage(self.trunk)
+        if habit == 'shared':
+            self.again = nn.Sequential(self.trunk[0])
+
+    def forward(self, *args, **kwargs):
+        weight = self.heads['main'].weight
+        if self.habit == 'data':
+            weight.data.mul_(0.9)
+        if self.habit == 'later' and len(self.seen) == 5:
+            with torch.no_grad():
+                weight.clamp_(-9, 9)
+        with using_source('other' if self.habit == 'routed' and get_rank() else None):
+            return super().forward(*args, **kwargs)
+
+
+def silent_faults():
+    wrapper = dict(FSDP, shard=['Sequential'])
+    for message, habit, optimizer in [
+        ('ByNorm, which moves a sharded parameter otherwise', None, 'ByNorm'),
+        ('teacher.avg_parameters, of a Exponential.* holds on to', 'teacher', 'SGD'),
+        ('writes to heads.main.weight in its forward', 'data', 'SGD'),
+        ('writes to heads.main.weight in its forward', 'later', 'SGD'),
+        ('only some ranks have used heads.main.weight', 'routed', 'SGD'),
+        ('again.0.weight is tied to trunk.0.weight', 'shared', 'SGD'),
+    ]:
+        optim_wrapper = dict(optimizer=dict(type=optimizer, lr=0.1))
+        with pytest.raises(ConfigError, match=message):
+            trained(wrapper, 'run', model=Odd(habit), optim_wrapper=optim_wrapper)
+    with pytest.raises(ConfigError, match="unknown class of module 'ModuleDict'"):
+        trained(dict(FSDP, shard=['ModuleDict']), 'run', model=Net())
+
+
+def test_what_would_train_to_other_weights_than_ddps_is_refused():
+    on_ranks(silent_faults)

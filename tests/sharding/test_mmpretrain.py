@@ -109,7 +109,7 @@ def with_precise_statistics():
         cfg.pop('custom_imports')
         cfg.train_dataloader.drop_last = True  # BatchNorm cannot take one row
         Runner.from_cfg(cfg).train()
-    cfg.update(model_wrapper_cfg=dict(FSDP, shard='BasicBlock'), work_dir='lars')
+    cfg.model_wrapper_cfg, cfg.work_dir = dict(FSDP, shard='BasicBlock'), 'lars'
     cfg.optim_wrapper.optimizer = dict(type='LARS', lr=0.1)
     with pytest.raises(ConfigError, match='LARS, which moves a sharded parameter'):
         Runner.from_cfg(cfg).train()

@@ -36,7 +36,8 @@ class HookStates:
         found, counts = {}, Counter[str]()
         for hook in self._runner.hooks:
             if isinstance(hook, Stateful):
-                counts[name := type_name(hook)] += 1
+                name = type_name(hook)
+                counts[name] += 1
                 found[f'{name} {counts[name]}'] = hook
         return found
 

@@ -48,7 +48,8 @@ class RankStates:
 
         def save_together(*args: object, **kwargs: object) -> None:
             # By the moment, so that one rank's extra call cannot shift all later ones.
-            saves[moment := f'{runner.iter}/{feed.plan.cursor.iteration}'] += 1
+            moment = f'{runner.iter}/{feed.plan.cursor.iteration}'
+            saves[moment] += 1
             self._exchange(mailbox, f'{moment}/{saves[moment]}')
             try:
                 save(*args, **kwargs)

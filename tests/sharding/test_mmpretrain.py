@@ -104,10 +104,8 @@ def test_it_trains_as_under_ddp_resumes_and_is_exported(ranks, two_tasks, capsys
 
 def with_precise_statistics():
     for name, wrapper in dict(fsdp=dict(FSDP, shard='BasicBlock'), ddp=DDP).items():
-        cfg = narrowed('resnet', write_data=False)
+        cfg = Config.fromfile('resnet.py')
         cfg.update(work_dir=name, launcher='pytorch', model_wrapper_cfg=dict(wrapper))
-        cfg.pop('custom_imports')
-        cfg.train_dataloader.drop_last = True  # BatchNorm cannot take one row
         Runner.from_cfg(cfg).train()
     cfg.model_wrapper_cfg, cfg.work_dir = dict(FSDP, shard='BasicBlock'), 'lars'
     cfg.optim_wrapper.optimizer = dict(type='LARS', lr=0.1)
@@ -116,6 +114,9 @@ def with_precise_statistics():
 
 
 def test_resnet_with_precise_bn_equals_ddp_and_lars_is_refused():
-    write_folders()
+    cfg = narrowed('resnet')
+    cfg.pop('custom_imports')
+    cfg.train_dataloader.drop_last = True  # BatchNorm cannot take one row
+    cfg.dump('resnet.py')
     on_ranks(with_precise_statistics)
     assert_same('fsdp/iter_8.pth', 'ddp/iter_8.pth', atol=1e-5)

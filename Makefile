@@ -5,6 +5,9 @@ SHARDING ?= .venv-sharding
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PARALLEL := -n auto --maxprocesses 4
+# These compare bits, which only a CPU repeats.
+test test-quick test-toolboxes test-sharding test-fork test-oldest test-slurm soak: \
+	export CUDA_VISIBLE_DEVICES :=
 # The pinned releases need Python 3.11. On an older one, pip chooses.
 PINS := $(shell $(PYTHON) -c "import sys; print('-c constraints.txt' * (sys.version_info >= (3, 11)))")
 

@@ -11,7 +11,7 @@ from .hooks import OmniCheckpointHook, OmniEvalHook
 from .hooks.history import eval_history
 from .loading.builder import build_dataloader
 from .loading.prefetch import DevicePrefetcher
-from .loading.workers import worker_shard
+from .loading.worker_ranks import worker_shard
 from .loops import OmniEpochTrainLoop, OmniIterTrainLoop, OmniTestLoop, OmniValLoop
 from .mixing import MIXES, AutoMix, JointMix, Mix, RatioMix, WeightedMix
 from .models import OmniFSDP, OmniModel

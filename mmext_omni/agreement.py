@@ -27,6 +27,12 @@ def _new_key(subject: str) -> str:
     return f'mmext_omni/{token[0]}/{subject}'
 
 
+def _wait_for_the_gpu() -> None:
+    """NCCL returns from a gradient synchronisation before the others have come."""
+    if torch.cuda.is_initialized():
+        torch.cuda.current_stream().synchronize()
+
+
 class Vote:
     """Picks the one poll at which every rank acts, each time that any rank wants to.
 
@@ -43,6 +49,7 @@ class Vote:
         """Whether to act now."""
         if self._alone:
             return wants_to
+        _wait_for_the_gpu()
         self._polls += 1
         store, key = default_store(), f'{self._prefix}/{self._round}'
         # Only `add`: in conda-forge's torch 2.1, `compare_set` is a segfault.
@@ -130,8 +137,8 @@ class SameOnAllRanks:
 
     def settle(self) -> None:
         """Call after a gradient synchronisation, when no rank can still be behind."""
-        if self._unchecked and torch.cuda.is_initialized():
-            torch.cuda.synchronize()  # NCCL returns before the others have come
+        if self._unchecked:
+            _wait_for_the_gpu()
         while self._unchecked:
             if not self._compare(self._unchecked.pop()):
                 raise ConfigError(

@@ -56,8 +56,12 @@ class Ranks:
 
     def __init__(self, function, *args, world_size=2, backend='gloo'):
         self._folder = tempfile.mkdtemp(dir='.')
+        # Importing mmengine asks for CUDA, after which a forked process cannot use it.
+        context = (
+            multiprocessing.get_context('spawn') if backend == 'nccl' else _context
+        )
         self.processes = [
-            _context.Process(
+            context.Process(
                 target=_be_rank,
                 args=(
                     function,

@@ -73,6 +73,7 @@ def write_readers_files(multi):
             READERS_CONFIG + f'model = {dict(headed(), _delete_=True)}'
         )
     Path('multi.py').write_text(snippets(ROOT / multi)[0])
+    Path('tasks.py').write_text(snippets(ROOT / 'docs/tasks.md')[0])
 
 
 @pytest.mark.parametrize('page', [*filter(snippets, PAGES)], ids=lambda page: page.name)
@@ -97,14 +98,15 @@ def test_commands_run(page, capsys, monkeypatch):
     """On a run of two epochs, whose checkpoint stands for any that they name."""
     for name in ('DISPLAY', 'WAYLAND_DISPLAY'):
         monkeypatch.delenv(name, raising=False)
-    write_readers_files('docs/tasks.md' if page.name == 'tasks.md' else FIRST_PAGE)
-    with open('multi.py', 'a') as file:
+    write_readers_files(FIRST_PAGE)
+    name = 'tasks' if page.name == 'tasks.md' else 'multi'
+    with open(f'{name}.py', 'a') as file:
         file.write('train_cfg.update(max_epochs=2, val_interval=1)')
-    train.main(['multi.py'])
+    train.main([f'{name}.py'])
     for command, *words in commands(page):
         for word in words:
             if word.endswith('.pth'):
-                shutil.copy('work_dirs/multi/epoch_2.pth', word)
+                shutil.copy(Path(word).with_name('epoch_2.pth'), word)
             elif word.startswith('work_dirs/') and not Path(word).exists():
                 shutil.copytree('work_dirs/multi', word)
         capsys.readouterr()

@@ -7,7 +7,7 @@ from pathlib import Path
 from mmengine.fileio import LocalBackend
 
 from ..errors import log
-from .shards import remove
+from .placing import remove
 
 
 class DeferredRemovals:

@@ -6,8 +6,6 @@ names the subfolder in which ``torch.distributed.checkpoint`` has them.
 
 from __future__ import annotations
 
-import os
-import shutil
 import uuid
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
@@ -21,7 +19,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from ..errors import describe
-from ..files import commit, flush
+from ..files import flush
 
 REST, LIST_KEY, VERSION = 'rest.pth', 'shards', 1
 #: The keys that lead to a tensor in a checkpoint.
@@ -86,30 +84,3 @@ class ShardedCheckpoint:
                 torch.save({**self.rest, LIST_KEY: listed}, file)
             for path in (draft / REST, draft / name[0]):
                 flush(path)
-
-
-def put_in_place(draft: Path, target: Path) -> None:
-    """Rename a file or a folder. A ``target`` of its kind is whole at every moment."""
-    flush(draft)
-    if not (draft.is_dir() and (target / REST).exists()):
-        if draft.is_dir() or (target / REST).exists():  # of a run in the other form
-            remove(target)
-        commit(draft, target)
-        return
-    # No folder can be renamed over another, but the file that names the shards can.
-    former = set(target.iterdir()) - {target / REST}
-    for path in sorted(draft.iterdir(), key=lambda path: path.name == REST):
-        commit(path, target / path.name)
-    for path in (*former, draft):
-        remove(path)
-
-
-def remove(path: Path) -> None:
-    """Delete a file or a folder, if it is there, and leave no part under its name."""
-    if path.is_dir():
-        doomed = path.with_name('.checkpoint.doomed')
-        shutil.rmtree(doomed, ignore_errors=True)
-        os.rename(path, doomed)
-        shutil.rmtree(doomed)
-    else:
-        path.unlink(missing_ok=True)

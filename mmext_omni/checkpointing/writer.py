@@ -12,9 +12,9 @@ from mmengine.runner import Runner
 from ..errors import CheckpointError
 from ..files import commit, flush
 from .background import Chores
+from .placing import put_in_place, remove
 from .pointer import DRAFT, NEXT_POINTER, POINTER
 from .removals import DeferredRemovals
-from .shards import put_in_place, remove
 from .snapshots import Snapshots, Write
 
 

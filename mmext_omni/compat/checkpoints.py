@@ -99,7 +99,7 @@ def _restricted(loader: Loader) -> Loader:
         try:
             with _allowing(_mmengine_globals()):
                 return loader(filename, map_location)
-        except FileNotFoundError:
+        except (FileNotFoundError, torch.cuda.OutOfMemoryError):
             raise
         except (pickle.UnpicklingError, *_DAMAGE) as error:
             raise CheckpointError(_explain(filename, error)) from error

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from mmengine import dist
+from mmengine.evaluator import Evaluator
 from mmengine.model import BaseModel
 
 from ..compat.toolboxes.metrics import is_no_score
@@ -121,8 +122,6 @@ class Routine:
         evaluator, shown = eval_set.evaluator, watcher.wants_results(eval_set)
         for metric in evaluator.metrics if evaluator else ():
             getattr(metric, 'results', []).clear()  # what a failed evaluation left
-            if self.collect_device is not None:
-                metric.collect_device = self.collect_device
         results: list[Any] = []
         computed, returned = LossMeans(), LossMeans()
         loss = Losses(model, eval_set.source.dataset) if self.compute_loss else None
@@ -154,7 +153,8 @@ class Routine:
         if evaluator is None or shown:
             results = self._collect(eval_set, results)
         try:
-            metrics = _score(eval_set, results)
+            with _collecting_on(self.collect_device, evaluator):
+                metrics = _score(eval_set, results)
         except Exception as error:
             add_note(error, f'This happened in scoring {title_of(eval_set.name)}.')
             raise
@@ -185,6 +185,17 @@ class Routine:
         parts = dist.collect_results([keyed], dist.get_world_size(), device) or []
         ordered = sorted(itertools.chain(*parts), key=lambda pair: pair[0])
         return [result for _, result in ordered[: eval_set.portion.size]]
+
+
+@contextmanager
+def _collecting_on(device: str | None, evaluator: Evaluator | None) -> Iterator[None]:
+    """Only inside, since a hook may have borrowed the validation loop's metrics."""
+    with ExitStack() as undo:
+        for metric in evaluator.metrics if evaluator and device else ():
+            own = getattr(metric, 'collect_device', 'cpu')
+            undo.callback(setattr, metric, 'collect_device', own)
+            metric.collect_device = device
+        yield
 
 
 def _score(eval_set: EvalSet, results: list[Any]) -> Metrics:

@@ -13,6 +13,7 @@ from ..checkpointing.format import store_state, take_state
 from ..evaluation.claims import VALIDATION, KeyClaims
 from ..evaluation.history import FILE_NAME, History
 from ..settings import Settings
+from .single import single_hook
 
 
 def eval_history(runner: Runner) -> list[dict[str, Any]]:
@@ -42,10 +43,7 @@ class EvalHistoryHook(Hook):
     @classmethod
     def of(cls, runner: Runner) -> EvalHistoryHook:
         """The history of ``runner``, which gets one if it has none."""
-        found = next((hook for hook in runner.hooks if isinstance(hook, cls)), None)
-        if found is None:
-            runner.register_hook(found := cls())
-        return found
+        return single_hook(runner, cls)
 
     def add(
         self, runner: Runner, epoch: int, iteration: int, metrics: Settings

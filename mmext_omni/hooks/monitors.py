@@ -6,6 +6,7 @@ from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
 from ..evaluation.monitors import check_monitors
+from .single import single_hook
 
 
 class MonitorCheckHook(Hook):
@@ -16,8 +17,7 @@ class MonitorCheckHook(Hook):
     @classmethod
     def join(cls, runner: Runner) -> None:
         """Register one, unless ``runner`` has one."""
-        if not any(isinstance(hook, cls) for hook in runner.hooks):
-            runner.register_hook(cls())
+        single_hook(runner, cls)
 
     def before_train(self, runner: Runner) -> None:
         check_monitors(runner)

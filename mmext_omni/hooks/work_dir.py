@@ -15,6 +15,7 @@ from ..compat.config import formatting_once
 from ..compat.runner import built_train_loop, resumes_from_latest
 from ..ranks import failing_together
 from .planned_loop import when_training_ends
+from .single import single_hook
 
 
 class WorkDirHook(Hook):
@@ -30,10 +31,7 @@ class WorkDirHook(Hook):
     @classmethod
     def of(cls, runner: Runner) -> WorkDirHook:
         """That of ``runner``, which gets one if it has none."""
-        found = next((hook for hook in runner.hooks if isinstance(hook, cls)), None)
-        if found is None:
-            runner.register_hook(found := cls(runner))
-        return found
+        return single_hook(runner, cls, lambda: cls(runner))
 
     def before_run(self, runner: Runner) -> None:
         # A test may run beside the training that it scores.

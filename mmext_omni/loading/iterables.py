@@ -16,9 +16,8 @@ from ..seeding import preserve_generators, seed_host
 from ..sources.source import IterableSource
 from .parcel import PackedParcel, Parcel
 from .pool import WorkerPool, WorkerSetup
-from .prefetch import prefetch
 from .shared_memory import explaining_lack_of_room
-from .workers import acting_as, worker_shard
+from .worker_ranks import acting_as, worker_shard
 
 _NEEDS_NO_COLLATING = (
     'With batch_size=None, collate_fn is given each item of the stream. If those are '
@@ -48,7 +47,7 @@ class IterableLoader:
         pool, parts = self._pool or self._make_pool(), self._source.loader
         self._pool = pool if parts.persistent_workers else None
         try:
-            yield from prefetch(self._one_pass(pool), self._source.device)
+            yield from self._one_pass(pool)
         finally:
             if not parts.persistent_workers:
                 pool.close()

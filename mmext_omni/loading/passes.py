@@ -11,9 +11,10 @@ from ..sources.source import IndexedSource, IterableSource, Source
 from .bad_rows import BadRows
 from .feed import Feed, Seats
 from .pool import RequestPool
+from .prefetch import prefetch
 from .sharing import SharedPool, SharedPools
 from .stream import Stream
-from .workers import acting_as
+from .worker_ranks import acting_as
 
 
 class Passes:
@@ -37,7 +38,7 @@ class Passes:
         if not (self._stream and getattr(source.loader, 'persistent_workers', False)):
             self._stream = Stream(source)
         if isinstance(source, IterableSource):
-            return self._stream.open(pass_index)
+            return prefetch(self._stream.open(pass_index), source.device)
         return iter(source.loader)  # its epoch is its owner's affair
 
     def close(self) -> None:

@@ -26,7 +26,8 @@ from ..settings import Settings
 from ..sources.source import IndexedSource
 from .parcel import PackedParcel, Parcel
 from .reader import Answer, Fetcher, Request
-from .workers import set_ranks, starting_workers, watch_parent
+from .worker_ranks import set_ranks
+from .workers import starting_workers, watch_parent
 
 
 @dataclass

@@ -53,11 +53,13 @@ class DevicePrefetcher:
 
 
 def prefetch(
-    batches: Iterator[Any], device: str | torch.device | None
+    batches: Iterator[Any], device: str | torch.device | None, ahead: bool = True
 ) -> Iterator[Any]:
     """``batches`` on ``device``; the very same iterator if there is no such GPU."""
-    begin_copy = copier_to(device)
-    return batches if begin_copy is None else _one_ahead(map(begin_copy, batches))
+    if (begin_copy := copier_to(device)) is None:
+        return batches
+    copies = map(begin_copy, batches)
+    return _one_ahead(copies) if ahead else (ready() for ready in copies)
 
 
 def copier_to(device: str | torch.device | None) -> Callable[[object], Copy] | None:

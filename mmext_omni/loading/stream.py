@@ -18,6 +18,7 @@ from ..seeding import seed_host
 from ..sources.source import IterableSource, Source, row_sampler, set_epoch
 from .iterables import IterableLoader
 from .overlap import OverlapCheck
+from .prefetch import DevicePrefetcher, prefetch
 from .waits import waiting_for
 
 _END = object()
@@ -32,20 +33,25 @@ class Stream:
 
     def __init__(self, source: Source) -> None:
         self._source = source
-        self._loader = self._holder = source.loader
+        self._loader, self._device = source.loader, source.device
+        if type(self._loader) is DevicePrefetcher:
+            self._loader, self._device = source.loader.loader, source.loader.device
+        self._holder = self._loader
         if isinstance(source, IterableSource):
             self._loader = IterableLoader(source)
             self._holder = None if source.loader.num_workers else source.dataset
         if not all(hasattr(self._holder, f'{x}state_dict') for x in ('', 'load_')):
             self._holder = None
         self._overlap = OverlapCheck(source.name) if source.ranks[1] > 1 else None
+        #: The open pass, as it is loaded and as it arrives on the device.
         self._batches: Iterator[object] | None = None
+        self._arriving: Iterator[object] = iter(())
         #: The state that was loaded, until the stream has been opened.
         self._loaded: Any = None
         self._was_opened = False
 
     def open(self, pass_index: int) -> Iterator[object]:
-        """The batches of one pass."""
+        """The batches of one pass, as they are loaded."""
         self._announce(pass_index)
         return iter(self._loader)
 
@@ -81,7 +87,7 @@ class Stream:
 
     def _has_run_out(self) -> bool:
         """After a short last batch, a dataset's state may be of its next pass."""
-        is_ours = isinstance(self._loader, IterableLoader) and not self._source.device
+        is_ours = isinstance(self._loader, IterableLoader)
         return is_ours and self._holder is not None and self._loader.has_run_out
 
     def _next(self, position: Position, seed: int) -> object:
@@ -93,8 +99,11 @@ class Stream:
                     # A DataLoader draws its workers' seeds when it is opened.
                     seed_host(derive_key(seed, rank, passes))
                     self._batches, self._was_opened = self.open(passes), True
+                    # Read ahead, a state would be past a batch not yet trained on.
+                    ahead = self._holder is None
+                    self._arriving = prefetch(self._batches, self._device, ahead)
                 seed_host(derive_key(seed, rank, passes, batches))
-                return next(self._batches, _END)
+                return next(self._arriving, _END)
         except Exception as error:
             raise SampleError(f'{where}: {describe(error)}') from error
 
@@ -135,7 +144,7 @@ class Stream:
 
     def close(self) -> None:
         """End its workers."""
-        batches, self._batches = self._batches, None
+        batches, self._batches, self._arriving = self._batches, None, iter(())
         if batches is not self._loader:
             stop_iterator(batches)
         stop_persistent_workers(self._loader)

@@ -33,7 +33,8 @@ from ..hooks.tasks import TasksHook
 from ..loading.view import LoaderView
 from ..seeding import preserve_generators
 from ..settings import Settings
-from ..sources.names import keep_order_in_dumps, name_entries
+from ..sources.config_files import keep_order_in_dumps
+from ..sources.names import name_entries
 
 
 class _OmniEvalLoop(SetsLoop, Watcher):

@@ -41,8 +41,7 @@ from ..planning.state import PlanState
 from ..planning.summary import format_origins, format_table, summarize
 from ..seeding import preserve_generators, seed_everything
 from ..settings import Settings
-from ..sources.config_files import read_for
-from ..sources.names import keep_order_in_dumps
+from ..sources.config_files import keep_order_in_dumps, read_for
 from ..sources.origins import origins_of
 from ..sources.recipes import Followers
 from ..sources.routes import Routed, routes_of
@@ -147,6 +146,7 @@ class _OmniTrainLoop(BaseTrainLoop):
 
     @property
     def steps(self) -> int:
+        """The calls of ``train_step`` so far."""
         return self._plan.cursor.steps
 
     @property
@@ -162,6 +162,9 @@ class _OmniTrainLoop(BaseTrainLoop):
 
         They hold from the next iteration, or the end of a held window. Call it on
         every rank, with the same weights.
+
+        Args:
+            weights: In any form that ``WeightedMix`` takes.
         """
         shares = self._plan.weighted_mix.to_shares(weights).tolist()
         named, first = dict(zip(self._plan.sources, shares)), self._feed.next_iteration

@@ -17,10 +17,9 @@ from ..errors import (
     is_number,
 )
 from ..settings import Settings, arguments
-from .base import MIXES, Memory, Mix, RunShape, SourceShape
+from .base import MIXES, Memory, Mix, RunShape, SourceShape, sum_of_passes
 from .even import draw_evenly
 from .evidence import Evidence, Reading
-from .weighted import sum_of_passes
 
 #: Probes follow each of the first iterations: nothing is memorised yet, so they tell
 #: most.

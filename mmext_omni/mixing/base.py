@@ -68,11 +68,19 @@ class Mix(ABC):
                 setattr(cls, name, getattr(Mix, name))
 
     def epoch_length(self, sources: Sequence[SourceShape]) -> int | None:
-        """The default iterations per epoch, or ``None`` if a size is missing."""
+        """The default iterations per epoch, or ``None`` if a size is missing.
+
+        Args:
+            sources: Their sizes, main's first.
+        """
         return sources[0].pass_length
 
     def bind(self, run: RunShape) -> None:
-        """Learn the run's shape, and refuse settings that do not fit it."""
+        """Learn the run's shape, and refuse settings that do not fit it.
+
+        Args:
+            run: It is kept as ``self.run``.
+        """
         self.run = run
 
     @abstractmethod
@@ -89,13 +97,13 @@ class Mix(ABC):
         """
 
     def count_steps(self, start: int, stop: int, memory: Memory = None) -> int:
-        """The exact steps in iterations ``start`` to ``stop``, at one a batch."""
+        """The exact steps in ``replay(start, stop, memory)``, at one a batch."""
         return sum(map(len, self.replay(start, stop, memory)))
 
     def count_batches(
         self, start: int, stop: int, memory: Memory = None
     ) -> Mapping[str, float]:
-        """The batches expected of each source in iterations ``start`` to ``stop``."""
+        """The batches expected of each source in ``replay(start, stop, memory)``."""
         counts = Counter(dict.fromkeys(self.run.names, 0))
         for names in self.replay(start, stop, memory):
             counts.update(names)
@@ -104,10 +112,22 @@ class Mix(ABC):
     def replay(
         self, start: int, stop: int, memory: Memory = None
     ) -> Iterator[Sequence[str]]:
-        """The sources of each iteration from ``start`` to ``stop``."""
+        """The sources of each of a range of iterations.
+
+        Args:
+            start: The first.
+            stop: The one after the last.
+            memory: What ``choose`` is given at ``start``.
+        """
         for iteration in range(start, stop):
             names, memory = self.choose(iteration, memory)
             yield names
+
+
+def sum_of_passes(sources: Sequence[SourceShape]) -> int | None:
+    """The batches in a pass of each of ``sources``, if all have a length."""
+    lengths = [source.pass_length for source in sources]
+    return None if None in lengths else sum(filter(None, lengths))
 
 
 def _build_mix(cfg: Mix | Settings, registry: Registry) -> Mix:

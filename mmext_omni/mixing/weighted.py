@@ -10,7 +10,7 @@ from ..errors import ConfigError, blame, check_choice, check_count, check_positi
 from ..hashing import derive_key, uniform_at
 from ..settings import Settings
 from .amounts import Amounts, read_amounts
-from .base import MIXES, Memory, Mix, RunShape, SourceShape
+from .base import MIXES, Memory, Mix, RunShape, SourceShape, sum_of_passes
 from .caps import cap_shares
 from .curve import ShareCurve, read_curve
 from .even import draw_evenly
@@ -110,12 +110,6 @@ class WeightedMix(Mix):
         self, start: int, stop: int, memory: Memory = None
     ) -> Mapping[str, float]:
         return dict(zip(self._names, self._curve.total(start, stop).tolist()))
-
-
-def sum_of_passes(sources: Sequence[SourceShape]) -> int | None:
-    """The batches in a pass of each of ``sources``, if all have a length."""
-    lengths = [source.pass_length for source in sources]
-    return None if None in lengths else sum(filter(None, lengths))
 
 
 def _rows_of(source: SourceShape) -> int:

@@ -76,7 +76,11 @@ class Schedule:
         return {'iter': iterations, 'epoch': epochs, self.parameter: first, **named}
 
     def export(self, path: str | os.PathLike[str]) -> None:
-        """Write ``columns`` to a ``.csv`` or ``.json`` file, a row per iteration."""
+        """Write ``columns`` to a file, a row per iteration.
+
+        Args:
+            path: It ends in ``.csv`` or ``.json``.
+        """
         path, columns = Path(path), self.columns()
         check_choice("the export's suffix", path.suffix.lower(), EXPORT_SUFFIXES)
         blocks = (slice(start, start + 10_000) for start in range(0, len(self), 10_000))

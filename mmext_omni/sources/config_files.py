@@ -57,6 +57,19 @@ def read_for(runner: Runner, name: str) -> Config:
     return Config.fromfile(path)
 
 
+def keep_order_in_dumps(runner: Runner, section: str, names: list[str]) -> None:
+    """Write ``source_order`` into the run's config, if a dump would lose that order.
+
+    mmengine sorts the keys of every dict that it dumps.
+    """
+    cfg = runner.cfg.get(section) or {}
+    if not isinstance(cfg.get('sources'), Mapping) or names - cfg['sources'].keys():
+        return
+    if names != list(cfg.get('source_order') or sorted(names)):
+        cfg['source_order'] = names
+        dump_again(runner)
+
+
 def dump_again(runner: Runner) -> None:
     """Write ``runner.cfg`` over the dumps that the Runner made of it."""
     runner.dump_config()

@@ -5,11 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from mmengine.runner import Runner
-
 from ..errors import ConfigError, blame, check_keys
 from ..settings import Settings, arguments
-from .config_files import dump_again
 
 
 def name_entries(
@@ -52,16 +49,3 @@ def check_name(name: object, reserved: Mapping[str, str]) -> None:
         raise ConfigError(
             f'{name!r} cannot be a name: {reserved[name]}. Choose another.'
         )
-
-
-def keep_order_in_dumps(runner: Runner, section: str, names: list[str]) -> None:
-    """Write ``source_order`` into the run's config, if a dump would lose that order.
-
-    mmengine sorts the keys of every dict that it dumps.
-    """
-    cfg = runner.cfg.get(section) or {}
-    if not isinstance(cfg.get('sources'), Mapping) or names - cfg['sources'].keys():
-        return
-    if names != list(cfg.get('source_order') or sorted(names)):
-        cfg['source_order'] = names
-        dump_again(runner)

@@ -69,7 +69,7 @@ def build_sources(
             seed = seed_beside_main(run_seed, name)
             settings = entry if is_dataloader_dict(entry) else {}
             if settings.get('batch_size', 1) is None and not entry.get('batch_sampler'):
-                seed = run_seed  # it is a stream, whose sampler has always had this one
+                seed = run_seed  # a stream: stored positions depend on this seed
             source = parse_source(name, entry, BESIDE_MAIN, seed, main_entry)
             check_copied_classes(subject, settings, source.dataset)
             if isinstance(source, IndexedSource):

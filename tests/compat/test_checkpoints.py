@@ -114,6 +114,15 @@ def test_a_truncated_file_gets_a_clear_error(kept):
         load('cut.pth')
 
 
+def test_a_full_gpu_is_not_taken_for_a_damaged_file():
+    def to_full_gpu(storage, location):
+        raise torch.cuda.OutOfMemoryError
+
+    torch.save(Net().state_dict(), 'whole.pth')
+    with pytest.raises(torch.cuda.OutOfMemoryError):
+        load('whole.pth', to_full_gpu)
+
+
 @restricted
 def test_an_empty_last_checkpoint_gets_a_clear_error():
     Path('last_checkpoint').touch()

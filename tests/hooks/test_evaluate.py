@@ -341,3 +341,9 @@ def test_bad_settings_are_refused_before_the_first_step(hooks, options, message)
     step = Do(before_train_iter=lambda _: pytest.fail('training began'))
     with pytest.raises(ConfigError, match=message):
         train(by_iter(), hooks=[*map(dict, hooks), step], **options)
+
+
+def test_a_hook_leaves_borrowed_metrics_their_collect_device():
+    hook = dict(type='OmniEvalHook', initial=True, collect_device='gpu')
+    runner = train(by_epoch(1), hooks=[hook], **validation())
+    assert [one.collect_device for one in runner.val_evaluator.metrics] == ['cpu']

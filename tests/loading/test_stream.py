@@ -2,11 +2,12 @@ import multiprocessing
 from functools import partial
 
 import pytest
+import torch
 from mmengine.dataset import DefaultSampler, default_collate
 from mmengine.dist import get_rank, get_world_size
 from torch.utils.data import DataLoader, IterableDataset
 
-from mmext_omni import ConfigError, SampleError, build_dataloader
+from mmext_omni import ConfigError, DevicePrefetcher, SampleError, build_dataloader
 
 from ..processes import on_ranks
 from ..resuming import assert_resumes_exactly
@@ -18,6 +19,7 @@ from ..toys import (
     loader,
     log_of,
     logged,
+    make_runner,
     rows,
     sample,
     seen,
@@ -173,6 +175,34 @@ class Bookmarked(Table):
 def test_a_stateful_dataset_resumes_exactly_also_after_a_short_batch(kind, size):
     web = dict(dataset=dict(type=kind), batch_size=size)
     assert_resumes_exactly(by_iter(7, sources=dict(web=web)))
+
+
+@pytest.mark.parametrize('is_wrapped', [False, True])
+def test_a_prefetched_stream_resumes_at_its_next_batch(is_wrapped):
+    def web():
+        if not is_wrapped:
+            return build_dataloader(Table(), 2, collate_fn=with_rows, device='meta')
+        stateful = pytest.importorskip('torchdata.stateful_dataloader')
+        inner = stateful.StatefulDataLoader(Table(), 2, collate_fn=with_rows)
+        return DevicePrefetcher(inner, 'meta')
+
+    def with_rows(samples):
+        return dict(rows=[one['rows'] for one in samples], inputs=torch.ones(1))
+
+    def trained_on(**options):
+        def train_step(batch, optim_wrapper):
+            batches.append(batch)
+            return {}
+
+        cfg = by_iter(3, sources=dict(web=web))
+        batches, runner = [], make_runner(cfg, checkpoint=EVERY_ITER, **options)
+        runner.model.train_step = train_step
+        runner.train()
+        assert all(batch['inputs'].is_meta for batch in batches[1::2])
+        return [batch['rows'] for batch in batches[1::2]]
+
+    assert trained_on(work_dir='run') == [[1, 2], [3, 4], [5, 6]]
+    assert trained_on(load_from='run/iter_1.pth', resume=True) == [[3, 4], [5, 6]]
 
 
 def resume_uneven_tables():

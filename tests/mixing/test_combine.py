@@ -172,9 +172,9 @@ def test_sum_under_mmengines_amp_wrapper_on_the_cpu():
 
 @needs_gpu
 def test_sum_under_amp():
-    assert_equals_one_backward(
-        [summed_run(sgd(type='AmpOptimWrapper'))], rtol=0, atol=2e-3
-    )
+    # At the default scale, the first step overflows and is skipped.
+    wrapper = sgd(type='AmpOptimWrapper', loss_scale=dict(init_scale=128.0))
+    assert_equals_one_backward([summed_run(wrapper)], rtol=0, atol=2e-3)
 
 
 def test_sum_holds_one_sources_activations_at_a_time():

@@ -104,7 +104,12 @@ class Odd(Net):
         if self.habit == 'later' and len(self.seen) == 5:
             with torch.no_grad():
                 weight.clamp_(-9, 9)
-        with using_source('other' if self.habit == 'routed' and get_rank() else None):
+        if self.habit == 'routed later' and not self.seen:
+            with using_source('other'):
+                other = super().forward(*args, **kwargs)['loss']
+            return dict(super().forward(*args, **kwargs), loss_other=other)
+        is_routed = 'routed' in str(self.habit) and get_rank()
+        with using_source('other' if is_routed else None):
             return super().forward(*args, **kwargs)
 
 
@@ -121,6 +126,9 @@ def silent_faults():
         optim_wrapper = dict(optimizer=dict(type=optimizer, lr=0.1))
         with pytest.raises(ConfigError, match=message):
             trained(wrapper, 'run', model=Odd(habit), optim_wrapper=optim_wrapper)
+    one_window = dict(optimizer=dict(type='SGD', lr=0.1), accumulative_counts=100)
+    with pytest.raises(ConfigError, match='only some ranks have used heads.main'):
+        trained(wrapper, 'run', model=Odd('routed later'), optim_wrapper=one_window)
     with pytest.raises(ConfigError, match="unknown class of module 'ModuleDict'"):
         trained(dict(FSDP, shard=['ModuleDict']), 'run', model=Net())
 

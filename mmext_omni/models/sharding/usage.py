@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any
 
 import torch
@@ -18,10 +19,13 @@ def checking_usage(backward: Callable[..., None], model: nn.Module) -> Any:
     group = dist.new_group(backend='gloo')  # so that it never waits for a GPU
 
     def checked(*args: object, **kwargs: object) -> None:
-        backward(*args, **kwargs)
-        users = torch.tensor(
-            [one.grad is not None for one in parameters], dtype=torch.int32
-        )
+        # Not by `grad`, which may be from an earlier step of an accumulation window.
+        used: set[torch.Tensor] = set()
+        with ExitStack() as hooks:
+            for one in (one for one in parameters if one.requires_grad):
+                hooks.enter_context(one.register_post_accumulate_grad_hook(used.add))
+            backward(*args, **kwargs)
+        users = torch.tensor([one in used for one in parameters], dtype=torch.int32)
         dist.all_reduce(users, group=group)
         if uneven := (users % dist.get_world_size()).nonzero().flatten().tolist():
             raise ConfigError(

@@ -1,0 +1,37 @@
+"""Puts a checkpoint in place, or deletes it, whether it is a file or a folder."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from pathlib import Path
+
+from ..files import commit, flush
+from .shards import REST
+
+
+def put_in_place(draft: Path, target: Path) -> None:
+    """Rename a file or a folder. A ``target`` of its kind is whole at every moment."""
+    flush(draft)
+    if not (draft.is_dir() and (target / REST).exists()):
+        if draft.is_dir() or (target / REST).exists():  # of a run in the other form
+            remove(target)
+        commit(draft, target)
+        return
+    # No folder can be renamed over another, but the file that names the shards can.
+    former = set(target.iterdir()) - {target / REST}
+    for path in sorted(draft.iterdir(), key=lambda path: path.name == REST):
+        commit(path, target / path.name)
+    for path in (*former, draft):
+        remove(path)
+
+
+def remove(path: Path) -> None:
+    """Delete a file or a folder, if it is there, and leave no part under its name."""
+    if path.is_dir():
+        doomed = path.with_name('.checkpoint.doomed')
+        shutil.rmtree(doomed, ignore_errors=True)
+        os.rename(path, doomed)
+        shutil.rmtree(doomed)
+    else:
+        path.unlink(missing_ok=True)

@@ -67,9 +67,20 @@ def test_one_source_is_read_ahead_as_far_as_by_a_stock_loader(factor):
     assert counts == [11 + 2 * factor]
 
 
+class Stalling(Watched):
+    """If it is slow, one load is so slow that even a starved trainer has to wait."""
+
+    loads = 0
+
+    def __getitem__(self, row):
+        self.loads += 1
+        time.sleep(30 * self.seconds * (self.loads == 8))
+        return super().__getitem__(row)
+
+
 def furthest_ahead(factor, ballast=0):
     """Of a run in which one worker is always idle, since its batches cost nothing."""
-    held = Watched(ballast=ballast), Watched('web', ballast=ballast)
+    held = Stalling(ballast=ballast), Watched('web', ballast=ballast)
     leads = []
 
     def slow_first_worker(worker):

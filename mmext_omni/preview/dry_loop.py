@@ -174,7 +174,10 @@ class DryLRLoop(BaseTrainLoop):
         bests = {
             one.monitor: one.best
             for one in schedulers
-            if getattr(one, 'monitor', None) and is_number(getattr(one, 'best', None))
+            if getattr(one, 'monitor', None)
+            and is_number(getattr(one, 'best', None))
+            # Before any result, mmengine holds a finite stand-in for the worst there.
+            and one.best != getattr(one, 'rule_worse', None)
         }
         self._results = PretendMetrics(self._metrics, monitors, self.by_epoch, bests)
         self.validates = self.validates and bool(monitors or named)

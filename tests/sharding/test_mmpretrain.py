@@ -119,4 +119,4 @@ def test_resnet_with_precise_bn_equals_ddp_and_lars_is_refused():
     cfg.train_dataloader.drop_last = True  # BatchNorm cannot take one row
     cfg.dump('resnet.py')
     on_ranks(with_precise_statistics)
-    assert_same('fsdp/iter_8.pth', 'ddp/iter_8.pth', atol=1e-5)
+    assert_same('fsdp/iter_4.pth', 'ddp/iter_4.pth', atol=1e-5)

@@ -19,11 +19,18 @@ from .toys import ROOT
 
 # Forked from a clean server that has done the slow imports once.
 _context = multiprocessing.get_context('forkserver')
+_IMPORTED_LATE = (
+    'matplotlib.backends.backend_agg',
+    'matplotlib.figure',
+    'torch._dynamo',
+    'torch.distributed.checkpoint',
+    'torch.utils.cpp_extension',
+)
 ENV = dict(os.environ, PYTHONPATH=str(ROOT), OMP_NUM_THREADS='1')
 
 
 def preload(*modules):
-    _context.set_forkserver_preload(['tests.processes', 'torch._dynamo', *modules])
+    _context.set_forkserver_preload(['tests.processes', *_IMPORTED_LATE, *modules])
 
 
 preload()

@@ -78,9 +78,9 @@ class Stalling(Watched):
         return super().__getitem__(row)
 
 
-def furthest_ahead(factor, ballast=0):
+def furthest_ahead(factor, ballasts=(0, 0), mix=EVEN):
     """Of a run in which one worker is always idle, since its batches cost nothing."""
-    held = Stalling(ballast=ballast), Watched('web', ballast=ballast)
+    held = Stalling(ballast=ballasts[0]), Watched('web', ballast=ballasts[1])
     leads = []
 
     def slow_first_worker(worker):
@@ -91,7 +91,7 @@ def furthest_ahead(factor, ballast=0):
 
     init = dict(worker_init_fn=dict(type=slow_first_worker))
     hooks = [Do(after_train_iter=note)]
-    run(held, 80, hooks, num_workers=2, prefetch_factor=factor, **init)
+    run(held, 80, hooks, mix, num_workers=2, prefetch_factor=factor, **init)
     return max(leads[40:])
 
 
@@ -102,16 +102,13 @@ def test_several_sources_are_read_further_ahead_up_to_a_bound(factor):
 
 def test_reading_further_stops_at_the_spare_shared_memory(monkeypatch):
     monkeypatch.setattr('mmext_omni.loading.shared_memory.spare_bytes', lambda: 4000)
-    assert furthest_ahead(1, ballast=1000) <= 2
+    assert furthest_ahead(1, ballasts=(1000, 1000)) <= 2
 
 
 def test_large_batches_do_not_keep_small_ones_from_being_read_ahead(monkeypatch):
     monkeypatch.setattr('mmext_omni.loading.shared_memory.spare_bytes', lambda: 20_000)
-    video, cheap, leads = Watched('video', 0.03, ballast=1000), Watched(), []
-    note = Do(after_train_iter=lambda r: leads.append(cheap.count.value - r.iter))
     ratio = dict(type='RatioMix', ratio=[7, 1])
-    run([cheap, video], 140, [note], ratio, num_workers=3, prefetch_factor=1)
-    assert max(leads) > 20_000 / 4000 + 3
+    assert furthest_ahead(2, (0, 1000), ratio) > 20_000 / 4000 + 3
 
 
 def test_batches_of_sources_that_lose_their_weight_are_not_hoarded():

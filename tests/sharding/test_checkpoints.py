@@ -183,6 +183,7 @@ def die_at_file_operation(number, victim, work_dir, background):
     keep_one(work_dir, background, [arm])
 
 
+@pytest.mark.timeout(900)  # some forty runs on two ranks
 @pytest.mark.parametrize(
     ('victim', 'background', 'least'), [(0, True, 20), (1, False, 3)]
 )

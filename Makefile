@@ -65,9 +65,8 @@ $(TOOLBOXES)/.ready: tests/toolboxes/requirements.txt
 	touch $@
 
 # The first torch whose FSDP2 runs on a CPU, with mmpretrain.
-SHARDING_TESTS ?= tests/sharding
 test-sharding: $(SHARDING)/.ready
-	$(SHARDING)/bin/python -m pytest -q $(PARALLEL) $(SHARDING_TESTS)
+	$(SHARDING)/bin/python -m pytest -q $(PARALLEL) tests/sharding
 
 $(SHARDING)/.ready:
 	$(call conda_forge,$(SHARDING)) python=3.11 'pytorch=2.9=cpu*' torchvision pip

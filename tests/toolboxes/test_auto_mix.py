@@ -21,6 +21,7 @@ def trained(cfg, mix):
     return runner, weights_at(Path('run/last_checkpoint').read_text())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize('name', ['rtmdet', 'yolox', 'deeplabv3', 'rtmpose', 'resnet'])
 def test_with_pinned_weights_probes_change_no_bit(name):
     def config():

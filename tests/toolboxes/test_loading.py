@@ -36,6 +36,7 @@ def test_data_samples_arrive_as_from_a_stock_loader(name):
     assert facts(unwrapped(list(ours))) == facts(unwrapped(list(stock)))
 
 
+@pytest.mark.slow
 def test_cached_mosaic_in_several_workers_repeats_to_the_bit():
     def run():
         cfg = narrowed('rtmdet')

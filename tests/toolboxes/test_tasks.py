@@ -49,6 +49,7 @@ def without_this_package(toolbox, folder, image):
     return json.loads(scores.read_text()), *inferred
 
 
+@pytest.mark.slow
 def test_three_tasks_learn_and_each_scores_the_same_once_exported():
     def keep(runner, batch_idx, data_batch, outputs):
         last[current_source() or 'main'] = outputs[-1], type(runner.visualizer).__name__
@@ -96,6 +97,7 @@ def test_a_run_of_one_task_is_exported_too():
     assert scores[key] == eval_history(runner)[-1]['metrics'][key]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize('name', ['yolox', 'resnet', 'soft_teacher', 'rtmpose'])
 def test_with_one_task_it_reaches_the_plain_models_bits(name):
     def run(cfg):
@@ -116,6 +118,7 @@ def whole_and_resumed():
     train_command.main([*options, 'resumed', '--resume', 'whole/epoch_1.pth'])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize('mix', MIXES)
 def test_two_ranks_with_accumulation_resume_to_the_same_bits(mix):
     cfg = three_tasks(**{'optim_wrapper.accumulative_counts': 2})

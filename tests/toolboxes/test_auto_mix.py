@@ -40,6 +40,7 @@ def test_with_pinned_weights_probes_change_no_bit(name):
     torch.testing.assert_close(probed, unprobed, rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_retinanet_takes_up_a_source_resumes_and_is_reported(capsys):
     cfg = narrowed('retinanet')
     cfg.train_cfg.sources.twin = dict(like='main')

@@ -46,6 +46,7 @@ def names_in(folder):
     return sorted(path.name for path in Path(folder).iterdir() if path.is_file())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize('like', [True, False])
 @pytest.mark.parametrize('name', OWN)
 def test_results_and_pictures_of_each_set_have_a_place(name, like):

@@ -86,6 +86,7 @@ def test_three_tasks_learn_and_each_scores_the_same_once_exported():
         assert visualizer == kind
 
 
+@pytest.mark.slow
 def test_a_run_of_one_task_is_exported_too():
     cfg = narrowed('resnet')
     cfg.custom_imports.imports = ['mmext_omni']

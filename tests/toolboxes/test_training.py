@@ -106,6 +106,7 @@ def test_a_switch_reaches_the_sources_with_mains_recipe_and_no_other(name):
     assert log_of(runner).count("Sources that follow: 'web'. With another recipe") == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize('rows', [5, 1])
 @pytest.mark.parametrize('mix', ['RatioMix', 'JointMix'])
 @pytest.mark.parametrize(

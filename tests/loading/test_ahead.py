@@ -87,7 +87,7 @@ def furthest_ahead(factor, ballasts=(0, 0), mix=EVEN):
         get_worker_info().dataset.seconds = 0.02 * (worker == 0)
 
     def note(runner):
-        leads.append(sum(one.count.value for one in held) - runner.iter - 1)
+        leads.append(sum(one.count.value for one in held) - len(seen(runner)))
 
     init = dict(worker_init_fn=dict(type=slow_first_worker))
     hooks = [Do(after_train_iter=note)]

@@ -70,10 +70,7 @@ def test_one_source_is_read_ahead_as_far_as_by_a_stock_loader(factor):
 class Stalling(Watched):
     """If it is slow, one load is so slow that even a starved trainer has to wait."""
 
-    loads = 0
-
     def __getitem__(self, row):
-        self.loads += 1
         time.sleep(30 * self.seconds * (self.loads == 8))
         return super().__getitem__(row)
 

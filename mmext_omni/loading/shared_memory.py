@@ -54,7 +54,8 @@ def explaining_lack_of_room() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        text = str(error)
+        # torch wraps a death that it learns of while it waits.
+        text = f'{error} {error.__cause__}'
         if 'Bus error' in text or ('No space left' in text and '</torch_' in text):
             add_note(error, f'{FOLDER} seems to be full. {_CURE}')
         raise

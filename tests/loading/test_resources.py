@@ -2,8 +2,10 @@
 
 import os
 import shlex
+import signal
 import subprocess
 import sys
+import time
 
 import psutil
 import pytest
@@ -46,6 +48,18 @@ def test_a_collate_function_that_needs_shared_memory_fails_with_the_cause():
     run = with_small_shared_memory('torch.utils.data.default_collate')
     assert run.returncode == 1
     assert '/dev/shm seems to be full' in run.stdout and '--shm-size' in run.stdout
+
+
+class DiesOfBusError(Rows):
+    def __getitem__(self, row):
+        time.sleep(0.5)  # until the trainer waits for it
+        signal.raise_signal(signal.SIGBUS)
+
+
+def test_a_bus_error_that_comes_during_the_wait_is_explained():
+    with pytest.raises(RuntimeError) as caught:
+        list(build_dataloader(DiesOfBusError(2), 2, 1))
+    assert '/dev/shm seems to be full' in caught.exconly()
 
 
 @pytest.fixture

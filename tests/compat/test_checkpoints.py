@@ -131,9 +131,9 @@ def test_an_empty_last_checkpoint_gets_a_clear_error():
 
 
 def test_loading_that_works_is_left_alone():
-    untouched = (
-        CheckpointLoader._get_checkpoint_loader('a.pth') is checkpoint.load_from_local
-    )
+    # The outer one only turns folders aside.
+    load_file = CheckpointLoader._get_checkpoint_loader('a.pth').__wrapped__
+    untouched = load_file is checkpoint.load_from_local
     torch.save(HistoryBuffer([1.5], [1]), 'log.pth')
     try:
         works = checkpoint.load_from_local('log.pth', 'cpu').mean() == 1.5

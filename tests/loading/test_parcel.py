@@ -12,12 +12,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from mmengine.dataset import pseudo_collate
 from mmengine.structures import BaseDataElement, InstanceData
+from torch.multiprocessing import reductions
 from torch.utils.data import DataLoader, IterableDataset, default_collate
 
 from mmext_omni import build_dataloader
 from mmext_omni.loading.parcel import PackedParcel
 
 Pair = namedtuple('Pair', 'left right')
+TORCH_SENDS_SPARSE = hasattr(reductions, 'reduce_sparse_tensor')
 DTYPES = [
     *(torch.bool, torch.uint8, torch.int16, torch.int64, torch.float16),
     *(torch.bfloat16, torch.float32, torch.float64, torch.complex64),
@@ -48,7 +50,8 @@ def oddities():
         views=(image.permute(1, 2, 0), image[1, 5:, ::2], image[2, 3, 4]),
         repeated=torch.ones(3, 1).expand(3, 7),
         flagged=[torch.tensor([1 + 2j]).conj(), torch.tensor([1 + 2j]).conj().imag],
-        special=[torch.eye(3).to_sparse(), torch.ones(2, requires_grad=True)],
+        with_grad=torch.ones(2, requires_grad=True),
+        sparse=torch.eye(3).to_sparse() if TORCH_SENDS_SPARSE else None,
         subclasses=[marked(), torch.ones(1).as_subclass(PicklesItself)],
         parameter=torch.nn.Parameter(torch.ones(2), requires_grad=False),
         arrays=Pair(

@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 import torch
 import torch.distributed as dist
-from mmengine.config import config as config_module
 from mmengine.evaluator import BaseMetric
 from mmengine.hooks import Hook
 from mmengine.logging import MessageHub, MMLogger
@@ -23,10 +22,12 @@ from torch import nn
 from torch.utils.data import IterableDataset
 
 import mmext_omni
+from mmext_omni.compat.config import formatter_home
 
 # Formatting its config with yapf would be most of a short run's time.
-real_format_code = config_module.FormatCode
-config_module.FormatCode = lambda text, **options: (text, False)
+formatter = formatter_home()
+real_format_code = formatter.FormatCode
+formatter.FormatCode = lambda text, **options: (text, False)
 
 ROOT = Path(__file__).resolve().parents[1]
 needs_gpu = pytest.mark.gpu

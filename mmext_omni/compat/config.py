@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import importlib
 import importlib.util
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
+from types import ModuleType
 from typing import Any
 
 from mmengine.config import Config, ConfigDict
@@ -53,9 +55,17 @@ def dataset_class(cfg: object) -> Any:
         return None
 
 
+def formatter_home() -> ModuleType:
+    """Where ``Config`` finds ``FormatCode``. onedl-mmengine imports it at each use."""
+    if hasattr(config_module, 'FormatCode'):
+        return config_module
+    return importlib.import_module('yapf.yapflib.yapf_api')
+
+
 def formatting_once() -> AbstractContextManager[None]:
     """Inside, yapf's work on a config is kept. Each save asks for it, for seconds."""
-    format_code = config_module.FormatCode
+    home = formatter_home()
+    format_code = home.FormatCode
     last: dict[str, Any] = {}
 
     def remembering(text: str, **options: object) -> Any:
@@ -63,4 +73,4 @@ def formatting_once() -> AbstractContextManager[None]:
             last.update(result=format_code(text, **options), text=text)
         return last['result']
 
-    return overriding(config_module, 'FormatCode', remembering)
+    return overriding(home, 'FormatCode', remembering)

@@ -198,8 +198,8 @@ def test_saves_do_not_format_the_config_again(kind, monkeypatch):
     saver = dict(type=kind, interval=1, by_epoch=False)
     cfg.update(work_dir='a', default_hooks=dict(checkpoint=saver))
     runner = Runner.from_cfg(cfg)
-    monkeypatch.setattr(toys.config_module, 'FormatCode', format_code)
+    monkeypatch.setattr(toys.formatter, 'FormatCode', format_code)
     runner.register_hook(at_iter(1, lambda _: calls.clear()))
     runner.train()
     assert calls == [] and Path('a/iter_8.pth').exists()
-    assert toys.config_module.FormatCode is format_code
+    assert toys.formatter.FormatCode is format_code

@@ -113,7 +113,7 @@ def test_a_dump_resumes_exactly_even_if_a_release_left_it_sorted(original, has_o
 
 
 def test_the_commands_know_dotted_names_and_yapf_takes_the_order(monkeypatch, capsys):
-    monkeypatch.setattr(toys.config_module, 'FormatCode', toys.real_format_code)
+    monkeypatch.setattr(toys.formatter, 'FormatCode', toys.real_format_code)
     Path('mine.py').write_text(STYLES['python'])
     run('mine.py', 'first')
     test_command.main(['first/mine.py', 'first/iter_10.pth', '--val'])

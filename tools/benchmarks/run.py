@@ -20,8 +20,8 @@ CORE = (
     'large',
     'soak',
 )
-#: The last needs mmpretrain and mmdet.
-BENCHMARKS = (*CORE, 'toolboxes')
+#: 'toolboxes' needs mmpretrain and mmdet; 'gpu', mmpretrain and a GPU.
+BENCHMARKS = (*CORE, 'toolboxes', 'gpu')
 
 
 def main():

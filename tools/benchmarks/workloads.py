@@ -142,10 +142,10 @@ def make_runner(
     train_cfg, dataloader, *hooks, pause=0.0, log_every=50, checkpoint=None, **options
 ):
     torch.set_num_threads(1)
+    options.setdefault('optim_wrapper', dict(optimizer=dict(type='SGD', lr=0.01)))
     return Runner(
         train_cfg=train_cfg,
         train_dataloader=dataloader,
-        optim_wrapper=dict(optimizer=dict(type='SGD', lr=0.01)),
         default_hooks=dict(
             checkpoint=checkpoint, logger=dict(type='LoggerHook', interval=log_every)
         ),

@@ -66,17 +66,22 @@ def register_folder_loader() -> None:
     def load(filename: str, map_location: Any = None) -> Any:
         if not filename or not (folder := Path(filename).expanduser()).is_dir():
             checkpoint = load_file(filename, map_location)
-            if Path(filename).name == REST and LIST_KEY in checkpoint:
+            if Path(filename).name == REST and _lists_shards(checkpoint):
                 raise CheckpointError(f'{filename} is only a part. Name its folder.')
             return checkpoint
-        if not (folder / REST).is_file():
+        file = folder / REST
+        if not (file.is_file() and _lists_shards(rest := load_file(str(file), 'cpu'))):
             raise CheckpointError(
                 f'{filename} is a folder, and no sharded checkpoint, which has a '
-                f'{REST}. Name a checkpoint.'
+                f'{REST} that lists its shards. Name a checkpoint.'
             )
-        return _completed(load_file(str(folder / REST), 'cpu'), folder)
+        return _completed(rest, folder)
 
     CheckpointLoader.register_scheme('', load, force=True)
+
+
+def _lists_shards(loaded: object) -> bool:
+    return isinstance(loaded, Mapping) and LIST_KEY in loaded
 
 
 def _completed(checkpoint: dict[str, Any], folder: Path) -> dict[str, Any]:

@@ -10,6 +10,11 @@ from ..files import commit, flush
 from .shards import REST
 
 
+def is_in_place(path: Path) -> bool:
+    """Whether a file stands at ``path``, or a folder that is a checkpoint."""
+    return path.is_file() or (path / REST).exists()
+
+
 def put_in_place(draft: Path, target: Path) -> None:
     """Rename a file or a folder. A ``target`` of its kind is whole at every moment."""
     flush(draft)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from ..files import commit
+from .placing import is_in_place
 
 POINTER = 'last_checkpoint'
 #: Names the checkpoint that is about to be renamed into place.
@@ -30,5 +31,5 @@ def _lacks_only_pointer(work_dir: str) -> bool:
     pointer = Path(work_dir, NEXT_POINTER)
     if not pointer.exists():
         return False
-    saved = Path(pointer.read_text())
-    return saved.exists() and not (saved.parent / DRAFT).exists()
+    saved = Path(pointer.read_text())  # if a kill left it empty, this is '.'
+    return is_in_place(saved) and not (saved.parent / DRAFT).exists()

@@ -116,3 +116,12 @@ def test_resume_after_a_kill_between_the_first_checkpoint_and_its_pointer(capsys
     Path('run/last_checkpoint').rename('run/.last_checkpoint.next')
     main(['mine.py', '--work-dir', 'run', '--resume'])
     assert 'resumed epoch: 2' in capsys.readouterr().out
+
+
+@pytest.mark.parametrize('cut', ['', 'run', 'run/epo'])
+def test_resume_after_a_kill_while_the_next_pointer_was_written(cut, capsys):
+    saver = "default_hooks = dict(checkpoint=dict(type='OmniCheckpointHook'))"
+    main([config_with(saver), '--work-dir', 'run'])
+    Path('run/.last_checkpoint.next').write_text(cut)
+    main(['mine.py', '--work-dir', 'run', '--resume'])
+    assert 'resumed epoch: 2' in capsys.readouterr().out

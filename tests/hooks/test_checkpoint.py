@@ -91,7 +91,7 @@ def short_run(work_dir, **options):
     )
 
 
-def die_at_file_operation(number, work_dir):
+def die_at_file_operation(number, work_dir, written):
     operations = itertools.count()
 
     def audit(event, args):
@@ -100,8 +100,9 @@ def die_at_file_operation(number, work_dir):
         )
         concerned = 'checkpoint' in str(args[:1]) or '.pth' in str(args[:1])
         if changes and concerned and next(operations) == number:
-            if event == 'open':  # leave half a file
-                os.write(os.open(args[0], os.O_WRONLY | os.O_CREAT | os.O_TRUNC), b'PK')
+            if event == 'open':
+                flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
+                os.write(os.open(args[0], flags), written)
             os.kill(os.getpid(), signal.SIGKILL)
 
     sys.addaudithook(audit)
@@ -109,12 +110,13 @@ def die_at_file_operation(number, work_dir):
 
 
 @pytest.mark.slow
-def test_sigkill_at_every_file_operation_of_every_save():
+@pytest.mark.parametrize('written', [b'', b'PK'], ids=['empty', 'half'])
+def test_sigkill_at_every_file_operation_of_every_save(written):
     expected, had_checkpoint = weights(short_run('whole')), False
     for number in itertools.count():
         work_dir = f'killed{number}'
         (code,) = Ranks(
-            die_at_file_operation, number, work_dir, world_size=1
+            die_at_file_operation, number, work_dir, written, world_size=1
         ).exit_codes()
         if code == 0:
             break

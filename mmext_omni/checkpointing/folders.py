@@ -12,9 +12,9 @@ from pathlib import Path
 from mmengine.logging import MessageHub
 
 from ..errors import CheckpointError, ConfigError, log
-from ..files import replacing
+from ..files import commit, replacing
 from ..settings import setting
-from .pointer import POINTER
+from .placing import DRAFT, NEXT_POINTER, POINTER, is_in_place
 
 
 class Folders:
@@ -35,6 +35,26 @@ class Folders:
             if template := setting(saver, 'filename_tmpl'):
                 literals = re.split(r'\{.*?\}', template)
                 self._names.append(r'\d+'.join(map(re.escape, literals)))
+
+    def has_latest_checkpoint(self) -> bool:
+        """Whether a resume will find a ``last_checkpoint``."""
+        return (self._work_dir / POINTER).exists() or self._lacks_only_pointer()
+
+    def finish_interrupted_save(self) -> None:
+        """Move ``last_checkpoint`` on, if a kill came between it and its file."""
+        pointer = self._work_dir / NEXT_POINTER
+        if self._lacks_only_pointer():
+            commit(pointer, self._work_dir / POINTER)
+        pointer.unlink(missing_ok=True)
+
+    def _lacks_only_pointer(self) -> bool:
+        pointer = self._work_dir / NEXT_POINTER
+        if not pointer.exists():
+            return False
+        named = pointer.read_text()  # a kill may have left it empty
+        saved = Path(self._own(named) or named)
+        drafts = (folder / DRAFT for folder in (*self._folders, saved.parent))
+        return is_in_place(saved) and not any(draft.exists() for draft in drafts)
 
     def start_afresh(self) -> None:
         """For a resume that finds no ``last_checkpoint``. It must cost no file."""

@@ -9,6 +9,13 @@ from pathlib import Path
 from ..files import commit, flush
 from .shards import REST
 
+#: Moves only once the checkpoint that it names is whole.
+POINTER = 'last_checkpoint'
+#: Names the checkpoint that is about to be renamed into place.
+NEXT_POINTER = '.last_checkpoint.next'
+#: One name for all, so that the next save overwrites what a kill left.
+DRAFT = '.checkpoint.partial'
+
 
 def is_in_place(path: Path) -> bool:
     """Whether a file stands at ``path``, or a folder that is a checkpoint."""
@@ -27,8 +34,9 @@ def put_in_place(draft: Path, target: Path) -> None:
     former = set(target.iterdir()) - {target / REST}
     for path in sorted(draft.iterdir(), key=lambda path: path.name == REST):
         commit(path, target / path.name)
-    for path in (*former, draft):
-        remove(path)
+    for path in former:  # nothing names these, so a kill may leave a part
+        (shutil.rmtree if path.is_dir() else os.unlink)(path)
+    draft.rmdir()
 
 
 def remove(path: Path) -> None:

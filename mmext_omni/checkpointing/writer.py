@@ -12,8 +12,7 @@ from mmengine.runner import Runner
 from ..errors import CheckpointError
 from ..files import commit, flush
 from .background import Chores
-from .placing import put_in_place, remove
-from .pointer import DRAFT, NEXT_POINTER, POINTER
+from .placing import DRAFT, NEXT_POINTER, POINTER, put_in_place, remove
 from .removals import DeferredRemovals
 from .snapshots import Snapshots, Write
 

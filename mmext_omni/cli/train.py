@@ -11,7 +11,6 @@ from mmengine.device import get_device
 
 from ..checkpointing.folders import Folders
 from ..checkpointing.lock import check_not_in_use
-from ..checkpointing.pointer import has_latest_checkpoint
 from ..checkpointing.schedule import CHOICES
 from ..checkpointing.signals import exiting_on_signal
 from ..compat.loops import names_stock_loop
@@ -80,16 +79,15 @@ def _configure(args: argparse.Namespace) -> Config:
 
 
 def _choose_checkpoint(cfg: Config, checkpoint: str) -> None:
+    saver = (cfg.get('default_hooks') or {}).get('checkpoint')
+    others = (h for h in cfg.get('custom_hooks') or () if 'Checkpoint' in type_name(h))
+    folders = Folders(cfg.work_dir, [saver, *others])
     if checkpoint != 'auto':
         cfg.resume, cfg.load_from = True, checkpoint
-    elif has_latest_checkpoint(cfg.work_dir):
+    elif folders.has_latest_checkpoint():
         cfg.resume, cfg.load_from = True, None
     else:  # a first start, which keeps any pretrained weights of `load_from`
-        saver = (cfg.get('default_hooks') or {}).get('checkpoint')
-        others = (
-            h for h in cfg.get('custom_hooks') or () if 'Checkpoint' in type_name(h)
-        )
-        Folders(cfg.work_dir, [saver, *others]).start_afresh()
+        folders.start_afresh()
         print(f'Nothing to resume in {cfg.work_dir}: starting afresh.')
 
 

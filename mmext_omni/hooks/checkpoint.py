@@ -80,6 +80,10 @@ class OmniCheckpointHook(CheckpointHook):
 
     def before_train(self, runner: Runner) -> None:
         super().before_train(runner)
+        # A resume may have nothing left to do but publish this one.
+        hub = runner.message_hub
+        if (last := hub.get_info('last_ckpt')) and not hub.get_info('interim_ckpt'):
+            self.last_ckpt = last if self.file_backend.exists(last) else None
         self._snapshots = Snapshots(runner, detached=self.background)
         check_writable(self.out_dir, by_every_rank=self._snapshots.are_folders)
         self._runner, self._files = runner, DeferredRemovals(self.file_backend)

@@ -10,7 +10,6 @@ from mmengine.runner import Runner
 
 from ..checkpointing.folders import Folders
 from ..checkpointing.lock import WorkDirLock
-from ..checkpointing.pointer import finish_interrupted_save, has_latest_checkpoint
 from ..compat.config import formatting_once
 from ..compat.runner import built_train_loop, resumes_from_latest
 from ..ranks import failing_together
@@ -42,12 +41,10 @@ class WorkDirHook(Hook):
             with failing_together():
                 if is_main_process():
                     undo.callback(WorkDirLock(runner.work_dir).release)
-                    finish_interrupted_save(runner.work_dir)
+                    self.folders.finish_interrupted_save()
                     if resumes_from_latest(runner):
                         self.folders.point_at_own_file()
-            if resumes_from_latest(runner) and not has_latest_checkpoint(
-                runner.work_dir
-            ):
+            if resumes_from_latest(runner) and not self.folders.has_latest_checkpoint():
                 self.folders.start_afresh()
             self._undo = undo.pop_all()
         when_training_ends(runner, self._leave)

@@ -129,6 +129,17 @@ def test_sigkill_at_every_file_operation_of_every_save(written):
     assert number > 15
 
 
+def test_a_run_killed_after_its_last_save_is_published_by_the_resume():
+    saver = dict(type='OmniCheckpointHook', interval=1, published_keys='state_dict')
+    options = dict(checkpoint=saver, work_dir='run', resume=True)
+    whole = train(by_epoch(2), **options)
+    (published,) = Path('run').glob('epoch_2-*.pth')
+    published.unlink()
+    train(by_epoch(2), **options)
+    (published,) = Path('run').glob('epoch_2-*.pth')
+    assert weights(train(by_epoch(0), load_from=str(published))) == weights(whole)
+
+
 def fill_the_disk():
     def fill(runner):
         size = os.path.getsize('full/epoch_1.pth') // 2

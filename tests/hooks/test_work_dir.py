@@ -5,6 +5,7 @@ import fcntl
 import os
 import shutil
 import signal
+import sys
 import time
 from pathlib import Path
 
@@ -47,6 +48,34 @@ def test_a_copied_or_moved_work_dir_resumes_from_its_own_file(how, kind):
         p.name for p in Path('whole').glob('*.pth')
     )
     assert Path(find_latest_checkpoint('b')) == Path('b/epoch_3.pth').absolute()
+
+
+def run_in(project, epochs, out_dir, **options):
+    saver = dict(out_dir=f'{project}/{out_dir}') if out_dir else {}
+    return run(f'{project}/run', epochs, saver=saver, **options)
+
+
+def die_before_renaming(name, out_dir):
+    def audit(event, args):
+        if event == 'os.rename' and Path(args[1]).name == name:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    sys.addaudithook(audit)
+    run_in('a', 3, out_dir)
+
+
+@pytest.mark.parametrize('out_dir', [None, 'saves'])
+@pytest.mark.parametrize('how', ['copied', 'moved'])
+@pytest.mark.parametrize('before', ['epoch_2.pth', 'last_checkpoint'])
+def test_so_does_one_that_was_killed_in_a_save(before, how, out_dir):
+    killed = Ranks(die_before_renaming, before, out_dir, world_size=1)
+    assert killed.exit_codes() == [-signal.SIGKILL]
+    (shutil.copytree if how == 'copied' else shutil.move)('a', 'b')
+    if how == 'copied':
+        run_in('a', 3, out_dir, resume=True)
+    resumed = run_in('b', 3, out_dir, resume=True)
+    assert 'resumed epoch: 1,' in log_of(resumed)
+    assert weights(resumed) == weights(run('whole', 3))
 
 
 def test_a_resume_into_another_work_dir_deletes_nothing_in_the_first():

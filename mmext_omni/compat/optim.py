@@ -12,8 +12,8 @@ from mmengine.runner import Runner
 from torch import Tensor
 
 from ..settings import Settings, values_of
+from .ancestry import is_stock
 from .patching import overriding
-from .toolboxes import is_stock
 
 #: Where mmengine's schedulers keep a value for each parameter group.
 _PER_GROUP = ('base_values', '_last_value', 'min_values')

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .toolboxes import is_a
+from .ancestry import is_a
 
 
 def has_shuffle_buffer(dataset: object) -> bool:

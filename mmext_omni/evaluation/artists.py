@@ -9,14 +9,14 @@ from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
 from ..compat.patching import overriding
-from ..compat.toolboxes.drawing import (
+from ..errors import blame
+from ..sources.routes import routes_of
+from ..toolboxes.common.drawing import (
     build_drawing_hook,
     build_visualizer,
     drawing_config,
     is_drawing,
 )
-from ..errors import blame
-from ..sources.routes import routes_of
 
 _STAGES = ('after_val_iter', 'after_test_iter')
 

@@ -13,9 +13,6 @@ from mmengine.runner import Runner
 
 from ..compat.config import merged
 from ..compat.runner import given_dataloader
-from ..compat.toolboxes.datasets import leaves, with_leaves
-from ..compat.toolboxes.models import unwrapped
-from ..compat.toolboxes.pipelines import augments_at_test_time
 from ..errors import ConfigError, blame, check_keys
 from ..settings import Settings, arguments, keys_in, setting
 from ..sources.config_files import read_for
@@ -25,6 +22,9 @@ from ..sources.parse import is_dataloader_dict
 from ..sources.recipes import has_recipe_of
 from ..sources.routes import routes_of
 from ..sources.source import Source
+from ..toolboxes.common.datasets import leaves, with_leaves
+from ..toolboxes.common.models import unwrapped
+from ..toolboxes.common.pipelines import augments_at_test_time
 from .classes import TaskClasses
 from .sets import EvalSet, build_evaluator, build_source, find_method, title_of
 from .truth import follow_dataset

@@ -11,11 +11,11 @@ from mmengine.model import BaseModel
 from mmengine.structures import BaseDataElement
 from mmengine.utils import apply_to
 
-from ..compat.toolboxes.models import branches_of, unwrapped
-from ..compat.toolboxes.pipelines import check_fit_for_loss, scale_targets
 from ..errors import ConfigError
 from ..loading.tensors import map_tensors
 from ..ranks import across_ranks
+from ..toolboxes.common.models import branches_of, unwrapped
+from ..toolboxes.common.pipelines import check_fit_for_loss, scale_targets
 
 
 def forward_in_mode(model: BaseModel, batch: object, mode: str) -> Any:

@@ -11,13 +11,13 @@ from mmengine.hooks import CheckpointHook, EarlyStoppingHook
 from mmengine.runner import Runner, ValLoop
 
 from ..compat.optim import schedulers_of
-from ..compat.toolboxes.models import branches_of
 from ..context import using_source
 from ..errors import ConfigError
 from ..ranks import across_ranks
 from ..seeding import preserve_generators
 from ..sharded import whole
 from ..sources.routes import model_for
+from ..toolboxes.common.models import branches_of
 from .model_state import eval_mode
 from .observed import validation_sets
 from .outputs import split_off_losses

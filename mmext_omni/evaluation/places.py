@@ -11,13 +11,13 @@ from mmengine.evaluator import DumpResults, Evaluator
 from mmengine.runner import Runner
 
 from ..compat.patching import overriding
-from ..compat.toolboxes.metrics import (
+from ..files import safe_name
+from ..toolboxes.common.metrics import (
     OUTPUT_FILES,
     OUTPUT_FOLDERS,
     SET_BY_SCRIPT,
     picture_folder,
 )
-from ..files import safe_name
 
 
 def write_apart(main: Evaluator, evaluator: Evaluator, name: str, serve: bool) -> None:

@@ -13,12 +13,12 @@ from mmengine import dist
 from mmengine.evaluator import Evaluator
 from mmengine.model import BaseModel
 
-from ..compat.toolboxes.metrics import is_no_score
-from ..compat.toolboxes.models import branches_of, default_branch, predicting_on
 from ..context import using_source
 from ..errors import ConfigError, add_note, blame, check_choice
 from ..sharded import whole
 from ..sources.routes import model_for
+from ..toolboxes.common.metrics import is_no_score
+from ..toolboxes.common.models import branches_of, default_branch, predicting_on
 from .losses import Losses, forward_in_mode
 from .model_state import first_ranks_statistics, precision
 from .outputs import LossMeans, as_scalar, per_sample, split_off_losses, to_keep

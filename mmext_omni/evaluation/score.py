@@ -6,9 +6,9 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from ..compat.toolboxes.metrics import scores_detections
 from ..errors import ConfigError, blame, check_keys, is_number, log
 from ..settings import arguments
+from ..toolboxes.common.metrics import scores_detections
 from .outputs import scalars_of
 
 SCORE = 'score'

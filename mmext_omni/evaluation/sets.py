@@ -13,9 +13,6 @@ from mmengine.evaluator import Evaluator
 from mmengine.logging import MMLogger
 from mmengine.runner import BaseLoop, Runner
 
-from ..compat.toolboxes.classes import with_classes
-from ..compat.toolboxes.datasets import announce_annotations, leaves
-from ..compat.toolboxes.metrics import check_fit_for_classes
 from ..errors import ConfigError, blame
 from ..loading.prefetch import DevicePrefetcher
 from ..loading.sharing import SharedPools
@@ -23,6 +20,9 @@ from ..settings import Settings
 from ..sources.labels import LabelMap, renumber
 from ..sources.parse import EVALUATION, parse_source
 from ..sources.source import IndexedSource, Source
+from ..toolboxes.common.classes import with_classes
+from ..toolboxes.common.datasets import announce_annotations, leaves
+from ..toolboxes.common.metrics import check_fit_for_classes
 from .portion import Portion
 
 RESERVED_NAMES = dict(

@@ -9,10 +9,10 @@ from typing import Any
 
 from mmengine.evaluator import Evaluator
 
-from ..compat.toolboxes.datasets import chosen_rows, leaves, paths_of
-from ..compat.toolboxes.metrics import holds_annotations, names_annotations
 from ..errors import ConfigError
 from ..settings import type_name
+from ..toolboxes.common.datasets import chosen_rows, leaves, paths_of
+from ..toolboxes.common.metrics import holds_annotations, names_annotations
 
 
 def follow_dataset(

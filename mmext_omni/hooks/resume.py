@@ -13,13 +13,13 @@ from ..checkpointing.hook_states import Stateful
 from ..checkpointing.rank_states import RankStates
 from ..checkpointing.run import RunState
 from ..checkpointing.schedule import ResumedSchedule
+from ..compat.ancestry import is_stock
 from ..compat.optim import is_spread_over_ranks
-from ..compat.toolboxes import is_stock
-from ..compat.toolboxes.models import InputSizes
-from ..compat.toolboxes.pipelines import remembers, transforms_of
 from ..errors import ConfigError
 from ..loading.training import TrainingFeed
 from ..settings import Settings, type_name
+from ..toolboxes.common.models import InputSizes
+from ..toolboxes.common.pipelines import remembers, transforms_of
 from .checkpoint import OmniCheckpointHook
 from .schedule import ScheduleHook
 from .turn import OwedTurns

@@ -12,7 +12,6 @@ from mmengine.runner import Runner
 from ..checkpointing.shard_loading import leaving_optimizer_unread
 from ..compat.optim import is_spread_over_ranks
 from ..compat.patching import overriding
-from ..compat.toolboxes.models import surround_bare_calls
 from ..errors import CheckpointError, ConfigError
 from ..mixing import AutoMix, Mix
 from ..models.sharding.optimizer import follow_shards, hold_back_moments
@@ -20,6 +19,7 @@ from ..models.sharding.trial import check_steps_alike
 from ..models.sharding.usage import checking_usage
 from ..models.sharding.wrapper import OmniFSDP
 from ..settings import type_name
+from ..toolboxes.common.models import surround_bare_calls
 from .checkpoint import OmniCheckpointHook
 
 

@@ -7,12 +7,12 @@ from typing import Any
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
-from ..compat.toolboxes.models import check_classes_only_of, unwrapped
 from ..errors import log
 from ..models.export import METAINFO_KEY
 from ..settings import type_name
 from ..sources.names import name_entries
 from ..sources.routes import Routed, model_for, routes_of
+from ..toolboxes.common.models import check_classes_only_of, unwrapped
 from .evaluate import OmniEvalHook
 
 

@@ -12,9 +12,9 @@ from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
 from ..compat.loops import set_progress
-from ..compat.toolboxes.models import follows_training
 from ..evaluation.outputs import scalars_of
 from ..settings import Settings, type_name
+from ..toolboxes.common.models import follows_training
 
 
 class TurnHook(Hook):

@@ -12,11 +12,11 @@ from torch import Tensor
 
 from ..compat.optim import optimizers_of
 from ..compat.patching import overriding
-from ..compat.toolboxes.models import unwrapped
 from ..context import current_source
 from ..errors import ConfigError
 from ..planning.plan import Plan
 from ..sources.routes import Routed, serving
+from ..toolboxes.common.models import unwrapped
 
 
 class SourceSteps:

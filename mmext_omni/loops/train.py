@@ -21,7 +21,6 @@ from ..compat.distributed import reducing_every_head
 from ..compat.loops import draw_as_stock_loop
 from ..compat.optim import accumulation
 from ..compat.runner import seeds_differ_by_rank, shared_seed
-from ..compat.toolboxes.models import unwrapped
 from ..context import using_source
 from ..errors import blame, check_count, check_keys
 from ..hashing import derive_key, hash_at
@@ -46,6 +45,7 @@ from ..sources.origins import origins_of
 from ..sources.recipes import Followers
 from ..sources.routes import Routed, routes_of
 from ..sources.training import build_main, build_sources, training_entries
+from ..toolboxes.common.models import unwrapped
 from .base import DEFAULT_MIX, BaseTrainLoop, loader_length
 from .log_lines import LogLines
 from .logs import TrainLogs, WeightLines

@@ -8,9 +8,9 @@ from typing import Any
 from mmengine.config import Config
 from mmengine.registry import DATA_SAMPLERS, HOOKS, LOOPS, MODELS
 
-from ..compat.toolboxes.drawing import drawing_config
 from ..settings import Settings, type_name, values_of
 from ..sources.routes import Routes
+from ..toolboxes.common.drawing import drawing_config
 
 _PACKAGE = __name__.partition('.')[0]
 #: What is about training, one run of it, or a model that is written out in full here.

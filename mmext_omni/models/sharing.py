@@ -9,8 +9,8 @@ from mmengine.model import BaseModel
 
 from ..compat.modules import find_module, keeping_requires_grad, put_module
 from ..compat.patching import overriding
-from ..compat.toolboxes.models import normalisation_of
 from ..errors import ConfigError, blame, log
+from ..toolboxes.common.models import normalisation_of
 from .differences import listed, setting_differences, shape_differences
 
 

@@ -8,8 +8,8 @@ from typing import Any
 from mmengine.config import Config
 from mmengine.registry import DATA_SAMPLERS, HOOKS, PARAM_SCHEDULERS
 
+from ..compat.ancestry import is_stock
 from ..compat.loops import names_stock_loop
-from ..compat.toolboxes import is_stock
 from ..errors import blame, check_keys
 from ..settings import arguments, type_name, values_of
 from ..sources.parse import is_dataloader_dict

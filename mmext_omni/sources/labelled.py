@@ -8,10 +8,10 @@ from mmengine.dataset import BaseDataset
 from mmengine.registry import DefaultScope
 
 from ..compat.config import dataset_class
-from ..compat.toolboxes import classes as known
-from ..compat.toolboxes.datasets import leaves, with_leaves
 from ..errors import ConfigError, log
 from ..settings import Settings, plain, setting
+from ..toolboxes.common import classes as known
+from ..toolboxes.common.datasets import leaves, with_leaves
 from .labels import read_renames
 from .like import LIKE, WHERE, written_keys
 from .parts import build_dataset

@@ -10,11 +10,11 @@ from typing import Any
 from mmengine.structures import BaseDataElement
 from mmengine.utils import apply_to
 
-from ..compat.toolboxes import classes as known
-from ..compat.toolboxes.datasets import leaves
-from ..compat.toolboxes.samples import DROPPED, Renumbering
 from ..errors import ConfigError, blame, check_choice, check_keys, log
 from ..settings import arguments
+from ..toolboxes.common import classes as known
+from ..toolboxes.common.datasets import leaves
+from ..toolboxes.common.samples import DROPPED, Renumbering
 
 _CHOICES = (
     "Set labels='by_name' to match them by name, labels=dict(old='new', unwanted=None) "

@@ -10,10 +10,10 @@ from mmengine.config import Config
 
 from ..compat.config import dataset_class, merged
 from ..compat.dataloader import WORKER_KEYS
-from ..compat.toolboxes.classes import without_copied_classes
-from ..compat.toolboxes.datasets import OF_ONE_DATASET, inside, with_inside
 from ..errors import ConfigError, blame, check_keys
 from ..settings import Settings, arguments, type_name
+from ..toolboxes.common.classes import without_copied_classes
+from ..toolboxes.common.datasets import OF_ONE_DATASET, inside, with_inside
 from .config_files import is_config_file
 
 #: Under this key a copy notes what it is ``like``, and the keys that it ``wrote``, or

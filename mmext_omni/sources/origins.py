@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from ..compat.toolboxes.datasets import leaves, paths_of
 from ..settings import setting, type_name
+from ..toolboxes.common.datasets import leaves, paths_of
 from .labels import read_renames
 from .like import LIKE
 from .parse import is_dataloader_dict

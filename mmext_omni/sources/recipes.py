@@ -7,10 +7,10 @@ import logging
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ..compat.toolboxes.datasets import inside, unsliced
-from ..compat.toolboxes.pipelines import SWITCHES, steps_of
 from ..errors import log
 from ..settings import arguments, setting, type_name
+from ..toolboxes.common.datasets import inside, unsliced
+from ..toolboxes.common.pipelines import SWITCHES, steps_of
 from .source import Source
 
 #: The way down to a dataset, by its number in each wrapper.

@@ -10,8 +10,8 @@ from typing import Any
 from mmengine.config import Config
 from torch import nn
 
-from ..compat.toolboxes.models import unwrapped
 from ..errors import ConfigError, log
+from ..toolboxes.common.models import unwrapped
 from .like import LIKE
 
 

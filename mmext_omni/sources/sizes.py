@@ -9,11 +9,12 @@ from typing import Any
 
 from torch.utils.data import BatchSampler
 
-from ..compat.toolboxes import is_stock, runs_on
+from ..compat.ancestry import is_stock
 from ..errors import ConfigError
 from ..ranks import across_ranks
 from ..samplers import SeekableSampler
 from ..seeding import preserve_generators
+from ..toolboxes.common.samplers import runs_on
 from .checks import check_not_empty, check_sampler
 from .source import IndexedSource, IterableSource, Source, row_sampler
 from .spares import spare_loader

@@ -10,11 +10,11 @@ from typing import Any
 from mmengine.config import Config
 
 from ..compat.dataloader import WORKER_KEYS
-from ..compat.toolboxes import runs_on
 from ..errors import blame, log
 from ..hashing import derive_key
 from ..seeding import preserve_generators
 from ..settings import Settings
+from ..toolboxes.common.samplers import runs_on
 from .labelled import check_copied_classes
 from .labels import MainClasses
 from .like import LIKE, Likes

@@ -8,8 +8,8 @@ from typing import Any
 
 from mmengine.structures import BaseDataElement
 
+from ...compat.ancestry import is_a, is_stock
 from ...errors import ConfigError
-from . import is_a, is_stock
 from .datasets import inside, leaves
 
 #: Besides ``pipeline``, what says how a ``MultiImageMixDataset`` transforms a sample.

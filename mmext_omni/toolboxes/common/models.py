@@ -12,7 +12,7 @@ from mmengine.model import is_model_wrapper
 from mmengine.runner import Runner
 from torch import nn
 
-from . import is_a
+from ...compat.ancestry import is_a
 
 _RESIZERS = ('mmdet.BatchSyncRandomResize', 'mmpose.BatchSyncRandomResize')
 _CLASS_CHECKS = ('mmdet.NumClassCheckHook', 'mmpretrain.ClassNumCheckHook')

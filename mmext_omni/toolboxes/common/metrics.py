@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Sized
 
+from ...compat.ancestry import is_a
 from ...errors import ConfigError
-from . import is_a
 
 #: The attributes in which a metric has the folder, or the file, that it writes.
 OUTPUT_FOLDERS = ('output_dir', 'csv_dir', 'save_dir')

@@ -9,8 +9,8 @@ from typing import Any
 
 from mmengine import fileio
 
+from ...compat.ancestry import is_a
 from ...settings import setting
-from . import is_a
 from .datasets import paths_of
 
 _COCO = 'mmdet.CocoDataset'

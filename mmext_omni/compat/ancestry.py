@@ -1,4 +1,4 @@
-"""What is known of the OpenMMLab toolboxes' ways. None of them is imported."""
+"""Recognises other projects' classes by name, so that none has to be imported."""
 
 from __future__ import annotations
 
@@ -12,14 +12,13 @@ def is_stock(kind: object) -> bool:
 
 def is_a(thing: object, *names: str) -> bool:
     """Whether a class or an object descends from ``'package.Class'``, of ``names``."""
+    return any(name in names for name in ancestors(thing))
+
+
+def ancestors(thing: object) -> list[str]:
+    """List the bases of a class or an object as ``'package.Class'``, nearest first."""
     kind = thing if isinstance(thing, type) else type(thing)
-    return any(f'{_package_of(base)}.{base.__name__}' in names for base in kind.__mro__)
-
-
-def runs_on(sampler: object) -> bool:
-    """Whether ``sampler`` keeps one running generator, and ignores ``set_epoch``."""
-    multi_source = 'mmdet.MultiSourceSampler', 'mmpose.MultiSourceSampler'
-    return is_a(sampler, 'mmengine.InfiniteSampler', *multi_source)
+    return [f'{_package_of(base)}.{base.__name__}' for base in kind.__mro__]
 
 
 def _package_of(kind: object) -> str:

@@ -9,9 +9,9 @@ from mmengine.hooks import Hook
 from mmengine.registry import HOOKS, VISUALIZERS, DefaultScope
 from mmengine.visualization import Visualizer
 
+from ...compat.ancestry import is_a
 from ...errors import ConfigError
 from ...settings import Settings, arguments
-from . import is_a
 
 
 class _Ways(NamedTuple):

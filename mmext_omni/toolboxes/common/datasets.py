@@ -10,8 +10,8 @@ from mmengine.fileio import join_path
 from mmengine.logging import MessageHub
 from mmengine.utils import is_abs
 
+from ...compat.ancestry import is_a
 from ...settings import plain, setting
-from . import is_a
 
 #: Files that hold something about main's images, and are not under its ``data_root``.
 OF_ONE_DATASET = ('bbox_file',)

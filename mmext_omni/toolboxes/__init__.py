@@ -1,0 +1,1 @@
+"""What is known of the OpenMMLab toolboxes. None of them is imported."""

@@ -1,0 +1,1 @@
+"""What the toolboxes have in common, and the types of the rows of their tables."""

@@ -61,7 +61,8 @@ $(TOOLBOXES)/.ready: tests/toolboxes/requirements.txt
 	$(call conda_forge,$(TOOLBOXES)) 'mmcv=2.1.0=cpu*' torchvision pip
 	$(TOOLBOXES)/bin/python -m pip install --quiet -r $<
 	$(TOOLBOXES)/bin/python -m pip install --quiet --no-deps mmdet==3.3.0 \
-		mmsegmentation==1.2.2 mmpose==1.3.2 mmpretrain==1.2.0
+		mmsegmentation==1.2.2 mmpose==1.3.2 mmpretrain==1.2.0 mmaction2==1.2.0 \
+		lvis==0.5.3 panopticapi-lite==0.2.0
 	touch $@
 
 # The first torch whose FSDP2 runs on a CPU, with mmpretrain.

@@ -13,6 +13,7 @@ from .loading.builder import build_dataloader
 from .loading.prefetch import DevicePrefetcher
 from .loading.worker_ranks import worker_shard
 from .loops import OmniEpochTrainLoop, OmniIterTrainLoop, OmniTestLoop, OmniValLoop
+from .loops.stock_loops import watch_for_stock_loops
 from .mixing import MIXES, AutoMix, JointMix, Mix, RatioMix, WeightedMix
 from .models import OmniFSDP, OmniModel
 from .preview import DryLRLoop, preview_schedule
@@ -51,3 +52,4 @@ __all__ = [
 
 register_restricted_loaders()
 register_folder_loader()
+watch_for_stock_loops()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import logging
 import math
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from numbers import Real
 from typing import Any
@@ -94,6 +94,16 @@ def _advice(value: object, choices: Collection[object]) -> str:
     close = difflib.get_close_matches(str(value), [str(c) for c in choices], n=1)
     guess = f' Did you mean {close[0]!r}?' if close else ''
     return f'{guess} Choose from: {", ".join(map(repr, choices))}.'
+
+
+def listed(names: Sequence[object], most: int = 12) -> str:
+    """Quote the first few of ``names``, and count the rest.
+
+    >>> listed('abc', most=2)
+    "'a', 'b' and 1 more"
+    """
+    quoted = ', '.join(map(repr, names[:most]))
+    return f'{quoted} and {len(names) - most:,} more' if len(names) > most else quoted
 
 
 def brief(error: BaseException) -> str:

@@ -12,8 +12,8 @@ web_train, web_val = dict(web, ann_file='train.json'), dict(web, ann_file='val.j
 # The base has a `type`, so its epochs and validation intervals stay.
 train_cfg = dict(
     type='OmniEpochTrainLoop',
-    sources=dict(web=dict(like='main', dataset=web_train, labels='by_name')),
+    sources=dict(web=dict(like='main', dataset=web_train)),
 )
-sets = dict(web=dict(like='main', dataloader=dict(dataset=web_val), labels='by_name'))
+sets = dict(web=dict(like='main', dataloader=dict(dataset=web_val)))
 val_cfg = dict(type='OmniValLoop', sources=sets)
 test_cfg = dict(type='OmniTestLoop', sources=sets)

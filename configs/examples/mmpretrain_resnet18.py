@@ -38,7 +38,7 @@ train_cfg = dict(
     _delete_=True,
     type='OmniEpochTrainLoop',
     max_epochs=100,
-    sources=dict(web=dict(like='main', dataset=web_train, labels='by_name')),
+    sources=dict(web=dict(like='main', dataset=web_train)),
     mix=dict(type='RatioMix', ratio=dict(main=2, web=1)),
 )
 sets = dict(
@@ -46,7 +46,6 @@ sets = dict(
         like='main',
         dataloader=dict(dataset=web_val),
         evaluator=dict(topk=(1,)),  # it may have fewer than five classes
-        labels='by_name',
     )
 )
 val_cfg = dict(type='OmniValLoop', sources=sets)

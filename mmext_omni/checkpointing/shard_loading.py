@@ -58,6 +58,12 @@ def leaving_optimizer_unread() -> Iterator[None]:
         _leaves_optimizer = former
 
 
+def read_checkpoint(path: str) -> dict[str, Any]:
+    """Load a checkpoint onto the CPU, without the optimizer's shards."""
+    with leaving_optimizer_unread():
+        return CheckpointLoader.load_checkpoint(path, map_location='cpu')
+
+
 def register_folder_loader() -> None:
     """Let mmengine's loader of paths take such a folder."""
     load_file = loader_of_paths()

@@ -9,6 +9,8 @@ from mmengine.config import Config
 
 from ..checkpointing.shard_loading import leaving_optimizer_unread
 from ..errors import ConfigError
+from ..hooks.classes import has_omni_training
+from ..loops.stock_loops import map_stock_loops
 from ..settings import type_name
 from .common import add_run_arguments, load_run_config
 from .launch import launch
@@ -41,7 +43,10 @@ def main(argv: Sequence[str] | None = None) -> None:
                 'validation sets.'
             )
         with leaving_optimizer_unread():
-            current.build_runner(cfg).test()
+            runner = current.build_runner(cfg)
+            if has_omni_training(runner):
+                map_stock_loops(runner, 'test')
+            runner.test()
 
 
 def _test_on_validation_sets(cfg: Config) -> None:

@@ -21,5 +21,10 @@ def ancestors(thing: object) -> list[str]:
     return [f'{_package_of(base)}.{base.__name__}' for base in kind.__mro__]
 
 
+def owner_of(kind: type, method: str) -> str:
+    """Return the ``'package.Class'`` that gives a class its ``method``."""
+    return ancestors(next(base for base in kind.__mro__ if method in vars(base)))[0]
+
+
 def _package_of(kind: object) -> str:
     return getattr(kind, '__module__', '').partition('.')[0]

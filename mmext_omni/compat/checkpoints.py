@@ -49,6 +49,21 @@ def register_restricted_loaders() -> None:
             )
 
 
+def call_before_each_load(action: Callable[[], None]) -> None:
+    """Let every loader that mmengine has now call ``action`` before it reads."""
+
+    def announcing(loader: Loader) -> Loader:
+        @functools.wraps(loader)
+        def load(*args: Any, **kwargs: Any) -> Any:
+            action()
+            return loader(*args, **kwargs)
+
+        return load
+
+    for prefix, loader in list(stock.CheckpointLoader._schemes.items()):
+        stock.CheckpointLoader.register_scheme(prefix, announcing(loader), force=True)
+
+
 def loader_of_paths() -> Loader:
     """What mmengine loads a path with now."""
     return stock.CheckpointLoader._schemes['']

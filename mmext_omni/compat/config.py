@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import importlib
 import importlib.util
 from collections.abc import Mapping
@@ -53,6 +54,33 @@ def dataset_class(cfg: object) -> Any:
             return registry.get(cfg['type'])
     except (ImportError, AssertionError, RuntimeError):  # building it will say why
         return None
+
+
+def read_dumped(text: object, key: str) -> Any:
+    """Return a key of a dumped config, or ``None``. Unlike mmengine, it runs no code.
+
+    >>> read_dumped('a = dict(b=[1, dict(c=None)])', 'a')
+    {'b': [1, {'c': None}]}
+    """
+
+    class DictCalls(ast.NodeTransformer):
+        def visit_Call(self, node: ast.Call) -> ast.AST:
+            self.generic_visit(node)
+            if getattr(node.func, 'id', None) != 'dict' or node.args:
+                return node.args[0] if len(node.args) == 1 else node
+            keys: list[Any] = [ast.Constant(one.arg) for one in node.keywords]
+            return ast.Dict(keys, [one.value for one in node.keywords])
+
+    try:
+        for line in ast.parse(text).body if isinstance(text, str) else ():
+            if (
+                isinstance(line, ast.Assign)
+                and getattr(line.targets[0], 'id', '') == key
+            ):
+                return ast.literal_eval(DictCalls().visit(line.value))
+    except (SyntaxError, ValueError):  # it held an object, which a dump cannot spell
+        pass
+    return None
 
 
 def formatter_home() -> ModuleType:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+from collections.abc import Callable
 from typing import Any
 
 from mmengine.runner import BaseLoop, Runner
@@ -41,9 +42,24 @@ def built_train_loop(runner: Runner) -> Any:
     return runner._train_loop if isinstance(runner._train_loop, BaseLoop) else None
 
 
-def given_val_evaluator(runner: Runner) -> Any:
-    """``val_evaluator``, as the user gave it."""
-    return runner._val_evaluator
+def given_evaluator(runner: Runner, stage: str) -> Any:
+    """The ``'val'`` or ``'test'`` evaluator, as the user gave it."""
+    return getattr(runner, f'_{stage}_evaluator')
+
+
+def given_loop(runner: Runner, stage: str) -> Any:
+    """The config of a stage's loop, or the loop once it is built. This builds none."""
+    return getattr(runner, f'_{stage}_loop')
+
+
+def replace_loop(runner: Runner, stage: str, loop: object) -> None:
+    """Give a stage another loop, or the config of one."""
+    setattr(runner, f'_{stage}_loop', loop)
+
+
+def checkpoint_to_load(runner: Runner) -> str | None:
+    """Its ``load_from``."""
+    return runner._load_from
 
 
 def pretend_world_size(runner: Runner, world_size: int) -> None:
@@ -51,13 +67,10 @@ def pretend_world_size(runner: Runner, world_size: int) -> None:
     runner._world_size = world_size
 
 
-def runner_building_model() -> Runner | None:
-    """The Runner that is now in ``build_model``, which tells the model nothing of it.
-
-    A model needs it to find the files that lie beside the config.
-    """
+def runner_calling(method: Callable[..., object]) -> Runner | None:
+    """The Runner that is now inside ``method``, which tells what it calls nothing of it."""
     frame = inspect.currentframe()
-    while frame is not None and frame.f_code is not Runner.build_model.__code__:
+    while frame is not None and frame.f_code is not method.__code__:
         frame = frame.f_back
     return frame and frame.f_locals['self']
 

@@ -2,71 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from mmengine.config import Config
 from mmengine.model import BaseTTAModel
 from mmengine.registry import DefaultScope
 from mmengine.runner import Runner
 
-from ..compat.config import merged
 from ..compat.runner import given_dataloader
-from ..errors import ConfigError, blame, check_keys
-from ..settings import Settings, arguments, keys_in, setting
+from ..errors import ConfigError, blame
+from ..labels.building import BuiltDataset
+from ..labels.run import RunClasses
+from ..settings import Settings, keys_in, setting
 from ..sources.config_files import read_for
-from ..sources.labelled import check_copied_classes
-from ..sources.like import LIKE, Likes, as_dict, loader_of, merge_loaders
-from ..sources.parse import is_dataloader_dict
+from ..sources.like import LIKE
+from ..sources.parse import EVALUATION, check_dataloader_dict, is_dataloader_dict
 from ..sources.recipes import has_recipe_of
 from ..sources.routes import routes_of
 from ..sources.source import Source
 from ..toolboxes.common.datasets import leaves, with_leaves
 from ..toolboxes.common.models import unwrapped
 from ..toolboxes.common.pipelines import augments_at_test_time
-from .classes import TaskClasses
+from .classes import describe_set
+from .like import SetLikes, with_label_keys
 from .sets import EvalSet, build_evaluator, build_source, find_method, title_of
 from .truth import follow_dataset
-
-
-class SetLikes(Likes):
-    """Makes the copies among sets, whose entries hold a dataloader and an evaluator."""
-
-    def __init__(
-        self,
-        main: Settings,
-        others: Settings,
-        read: Callable[[str], Config],
-        stage: str,
-    ) -> None:
-        named = {name: entry for name, entry in others.items() if name != 'main'}
-        super().__init__({'main': main, **named}, read)
-        self._stage = stage
-
-    def _from_file(self, cfg: Config) -> Settings:
-        evaluator = cfg.get(f'{self._stage}_evaluator')
-        return dict(dataloader=loader_of(cfg, self._stage), evaluator=evaluator)
-
-    def _to_copy(self, entry: Any) -> Settings:
-        if setting(entry, 'dataloader') is None:
-            raise ConfigError('like names a set that has no dataloader to copy.')
-        return entry
-
-    def _merge(self, own: Settings, base: Settings) -> dict[str, Any]:
-        result, given = {**base, **own}, own.get('dataloader', {})
-        if is_dataloader_dict(given) and not given.get('_delete_'):
-            result['dataloader'] = merge_loaders(given, as_dict(base['dataloader']))
-        changes, evaluator = own.get('evaluator') or {}, base.get('evaluator')
-        if evaluator is None or not isinstance(changes, Mapping):
-            return result
-        if not changes.get('_delete_'):
-            old, new = (setting(one['dataloader'], 'dataset') for one in (base, result))
-            evaluator = follow_dataset(evaluator, old, new, keys_in(changes))
-        if changes:
-            pair = merged(dict(evaluator=changes), dict(evaluator=evaluator))
-            evaluator = pair['evaluator']
-        return dict(result, evaluator=evaluator)
 
 
 class SetBuilder:
@@ -77,7 +38,7 @@ class SetBuilder:
         stage: ``'val'`` or ``'test'``: what ``like`` takes from a config file.
         main: The main set's ``dataloader`` and ``evaluator``, as they were given.
         others: The entries that ``like`` may name.
-        main_dataset: That of the main set, if it is built.
+        classes: The run's.
     """
 
     def __init__(
@@ -86,18 +47,34 @@ class SetBuilder:
         stage: str,
         main: Settings,
         others: Settings,
-        main_dataset: object = None,
+        classes: RunClasses,
     ) -> None:
         self._runner, self._main, self._others = runner, main, others
         self._likes = SetLikes(main, others, partial(read_for, runner), stage)
-        self._routes = routes_of(runner.model)
-        self._classes = TaskClasses(runner, main_dataset)
+        self._routes, self._stage, self._classes = (
+            routes_of(runner.model),
+            stage,
+            classes,
+        )
+
+    def build_main(self) -> EvalSet:
+        """The stock set."""
+        with blame(title_of(None)):
+            entry = with_label_keys(self._main)
+            source, built = self._build_source(None, entry, self._stage, is_main=True)
+            evaluator = build_evaluator(self._runner, entry['evaluator'])
+        return EvalSet(self._runner, None, source, evaluator, built=built)
 
     def build_others(self) -> list[EvalSet]:
         """All of ``others``."""
-        # First those that may have to tell the rest their task's classes.
-        order = sorted(self._others.items(), key=lambda x: self._classes.precedence(*x))
-        built = {name: self.build(name, entry) for name, entry in order}
+
+        def precedence(name: str) -> tuple[bool, bool]:
+            """Sorts first the sets that could tell their task's classes, if need be."""
+            has_labels = setting(self._others[name], 'labels') is not None
+            return has_labels, name not in self._routes.tasks
+
+        order = sorted(self._others, key=precedence)
+        built = {name: self.build(name, self._others[name]) for name in order}
         return [built[name] for name in self._others]
 
     def build(
@@ -111,11 +88,14 @@ class SetBuilder:
 
         A hook's set may score itself, and uses the very evaluator that it is given.
         """
-        with blame(title := title_of(name)):
-            self._routes.check_entry(name, entry := self._complete(entry))
+        wrote_void = 'ignore_index' in keys_in(setting(entry, 'evaluator'))
+        with blame(title_of(name)):
+            self._routes.check_entry(name, entry := self._likes.complete(entry))
             with DefaultScope.overwrite_default_scope(entry.get('_scope_')):
-                source = self._build_source(name, entry)
+                user = 'hook' if for_hook else self._stage
+                source, built = self._build_source(name, entry, user)
                 evaluator, fresh = entry.get('evaluator'), LIKE in entry or not for_hook
+                has_own = wrote_void or (bool(evaluator) and LIKE not in entry)
                 evaluator = evaluator and build_evaluator(
                     self._runner, evaluator, fresh
                 )
@@ -129,32 +109,27 @@ class SetBuilder:
                 main = setting(self._main['dataloader'], 'dataset')
                 copied = follow_dataset(self._main['evaluator'], main, source.dataset)
                 evaluator = build_evaluator(self._runner, copied, fresh=True)
-            check_copied_classes(title, entry, source.dataset)
-            labels = self._classes.match(name, source.dataset, entry.get('labels'))
         return EvalSet(
-            self._runner, name, source, evaluator or None, eval_kwargs, labels
+            self._runner, name, source, evaluator or None, eval_kwargs, built, has_own
         )
 
-    def _complete(self, entry: object) -> Settings:
-        if not isinstance(entry, Mapping) or not entry.keys() & {'like', 'dataloader'}:
-            raise ConfigError(
-                "give dict(dataloader=..., evaluator=...), or dict(like='main', "
-                f'dataloader=...), not {entry!r}.'
-            )
-        check_keys(
-            'key', arguments(entry), ('like', 'dataloader', 'evaluator', 'labels')
+    def _build_source(
+        self, name: str | None, entry: Settings, user: str, is_main: bool = False
+    ) -> tuple[Source, BuiltDataset]:
+        loader, parent = entry['dataloader'], None
+        if not is_main:
+            parent = self._main['dataloader'] or given_dataloader(self._runner, 'train')
+        described = partial(
+            describe_set, name, entry, user, self._routes, self._main, is_main=is_main
         )
-        return self._likes.resolve(entry)
-
-    def _build_source(self, name: str | None, entry: Settings) -> Source:
-        loader = entry['dataloader']
-        if is_dataloader_dict(loader):
-            passed_on = {
-                key: entry[key] for key in ('labels', LIKE, '_scope_') if key in entry
-            }
-            loader = {**passed_on, **self._with_tta(loader)}
-        parent = self._main['dataloader'] or given_dataloader(self._runner, 'train')
-        return build_source(name, loader, parent)
+        if not is_dataloader_dict(loader):
+            source = build_source(name, loader, parent)
+            return source, self._classes.build(described(source.dataset))
+        passed_on = {key: entry[key] for key in (LIKE, '_scope_') if key in entry}
+        loader = {**passed_on, **(loader if is_main else self._with_tta(loader))}
+        check_dataloader_dict(loader, EVALUATION, parent)
+        built = self._classes.build(described(loader['dataset']))
+        return build_source(name, {**loader, 'dataset': built.dataset}, parent), built
 
     def _with_tta(self, loader: Settings) -> Settings:
         """A test script's ``--tta`` changes the model, and only main's pipeline."""

@@ -5,8 +5,10 @@ from __future__ import annotations
 from mmengine.evaluator import Evaluator
 from mmengine.runner import Runner
 
-from ..compat.runner import given_dataloader, given_val_evaluator
+from ..compat.runner import given_dataloader, given_evaluator
 from ..errors import ConfigError, blame
+from ..labels.building import BuiltDataset
+from ..labels.run import RunClasses
 from ..settings import Settings, type_name
 from .entries import SetBuilder
 from .places import write_apart
@@ -27,12 +29,16 @@ def own_set(
     entry: Settings,
     eval_kwargs: Settings,
     predicts: bool,
+    classes: RunClasses,
 ) -> EvalSet:
     """The set of a hook's ``entry``. ``val_evaluator`` fits only predictions."""
-    loop, evaluator = runner.val_loop, given_val_evaluator(runner) if predicts else None
+    loop, evaluator = (
+        runner.val_loop,
+        given_evaluator(runner, 'val') if predicts else None,
+    )
     main = dict(dataloader=given_dataloader(runner, 'val'), evaluator=evaluator)
     others = loop.entries if isinstance(loop, SetsLoop) else {}
-    builder = SetBuilder(runner, 'val', main, others)
+    builder = SetBuilder(runner, 'val', main, others, classes)
     built = builder.build(name, entry, eval_kwargs, for_hook=True)
     if built.evaluator is not None and _is_plain(loop):
         write_apart(loop.evaluator, built.evaluator, name or 'hook', serve=False)
@@ -55,18 +61,21 @@ def validation_sets(
     if isinstance(loop, SetsLoop):
         if evaluator is None and not eval_kwargs:
             return list(loop.sets)
-        parts = [(one.name, one.source, one.labels) for one in loop.sets]
+        parts = [(one.name, one.source, one.built) for one in loop.sets]
     else:
-        parts = [(None, build_source(None, loop.dataloader), None)]
+        source = build_source(None, loop.dataloader)
+        parts = [(None, source, BuiltDataset(source.dataset))]
 
     sets, main = [], parts[0][1].dataset
-    for name, source, labels in parts:
+    for name, source, built in parts:
         with blame(title_of(name)):
             scorer = loop.evaluator
             if evaluator is not None:  # which was written with the main set in mind
                 followed = follow_dataset(evaluator, main, source.dataset)
                 scorer = build_evaluator(runner, followed, fresh=True)
-        sets.append(EvalSet(runner, name, source, scorer, eval_kwargs, labels))
+        sets.append(
+            EvalSet(runner, name, source, scorer, eval_kwargs, built, name is None)
+        )
         if name is not None:
             write_apart(sets[0].evaluator, scorer, name, serve=False)
     return sets

@@ -17,7 +17,7 @@ from ..context import using_source
 from ..errors import ConfigError, add_note, blame, check_choice
 from ..sharded import whole
 from ..sources.routes import model_for
-from ..toolboxes.common.metrics import is_no_score
+from ..toolboxes.common.metrics import is_no_score, is_per_class
 from ..toolboxes.common.models import branches_of, default_branch, predicting_on
 from .losses import Losses, forward_in_mode
 from .model_state import first_ranks_statistics, precision
@@ -94,7 +94,11 @@ class Routine:
             first_ranks_statistics(model, self.broadcast_bn_buffer),
         ):
             for eval_set in sets:
-                with using_source(eval_set.name), watcher.watching(eval_set):
+                with (
+                    using_source(eval_set.name),
+                    watcher.watching(eval_set),
+                    eval_set.being_scored(),
+                ):
                     scores.append(self._run_branches(model, eval_set, watcher))
         metrics: Metrics = {}
         for eval_set, own in zip(sets, scores):
@@ -131,7 +135,7 @@ class Routine:
             try:
                 with precision(model, self.fp16):
                     losses = loss.of(batch) if loss else {}
-                    outputs, own_losses = self._forward(model, batch, eval_set)
+                    outputs, own_losses = self._forward(model, batch)
             except Exception as error:
                 rows = eval_set.portion.describe(number)
                 add_note(error, f'This happened in {title_of(eval_set.name)}, {rows}.')
@@ -139,10 +143,11 @@ class Routine:
             if losses or own_losses:
                 computed.add(losses, samples := len(per_sample(outputs)))
                 returned.add(own_losses, samples)
+            scored = eval_set.for_metric(outputs) if self.mode == 'predict' else outputs
             if evaluator is not None:
-                evaluator.process(data_samples=outputs, data_batch=batch)
+                evaluator.process(data_samples=scored, data_batch=batch)
             if evaluator is None or shown:
-                results += to_keep(outputs)
+                results += to_keep(scored)
             watcher.after_batch(batch, outputs)
         if loss:
             with precision(model, self.fp16):
@@ -168,15 +173,14 @@ class Routine:
         return metrics
 
     def _forward(
-        self, model: BaseModel, batch: object, eval_set: EvalSet
+        self, model: BaseModel, batch: object
     ) -> tuple[Any, Mapping[str, Any]]:
         """The outputs, and any losses that the model returns with them."""
         if self.mode != 'predict':
             return split_off_losses(
                 per_sample(forward_in_mode(model, batch, self.mode))
             )
-        outputs, losses = split_off_losses(getattr(model, f'{self.stage}_step')(batch))
-        return eval_set.for_metric(outputs), losses
+        return split_off_losses(getattr(model, f'{self.stage}_step')(batch))
 
     def _collect(self, eval_set: EvalSet, results: list[Any]) -> list[Any]:
         with blame(title_of(eval_set.name)):
@@ -212,12 +216,17 @@ def _score(eval_set: EvalSet, results: list[Any]) -> Metrics:
 
 
 def _means(scores: Sequence[Metrics]) -> Metrics:
+    """Average each key that all sets have, and each class over the sets that have it."""
     means = {}
-    for key in scores[0]:
+    for key in dict.fromkeys(key for own in scores for key in own):
         values = [as_scalar(own.get(key)) for own in scores]
-        if None not in values:
-            counted = [one for one in values if not is_no_score(key, one)] or values
-            means[key] = sum(filter(None, counted)) / len(counted)
+        if None not in values or is_per_class(key):
+            numbers = [one for one in values if one is not None]
+            if (
+                counted := [one for one in numbers if not is_no_score(key, one)]
+                or numbers
+            ):
+                means[key] = sum(counted) / len(counted)
     return means
 
 

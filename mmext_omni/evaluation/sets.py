@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import inspect
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -14,15 +15,14 @@ from mmengine.logging import MMLogger
 from mmengine.runner import BaseLoop, Runner
 
 from ..errors import ConfigError, blame
+from ..labels.building import BuiltDataset
+from ..labels.scoring import Scoring
 from ..loading.prefetch import DevicePrefetcher
 from ..loading.sharing import SharedPools
 from ..settings import Settings
-from ..sources.labels import LabelMap, renumber
 from ..sources.parse import EVALUATION, parse_source
 from ..sources.source import IndexedSource, Source
-from ..toolboxes.common.classes import with_classes
-from ..toolboxes.common.datasets import announce_annotations, leaves
-from ..toolboxes.common.metrics import check_fit_for_classes
+from ..toolboxes.common.datasets import announce_annotations
 from .portion import Portion
 
 RESERVED_NAMES = dict(
@@ -78,7 +78,11 @@ class EvalSet:
         source: Its samples.
         evaluator: A built evaluator, or ``None``.
         eval_kwargs: Arguments of the dataset's ``evaluate``.
-        labels: From its classes to the model's, if they differ.
+        built: Its dataset, with the way from its labels to the model's.
+        has_own_evaluator: Whether that was written for it, and is no copy of main's.
+
+    Attributes:
+        metainfo: Names the model's outputs, for whatever draws them.
     """
 
     def __init__(
@@ -88,20 +92,24 @@ class EvalSet:
         source: Source,
         evaluator: Evaluator | None,
         eval_kwargs: Settings | None = None,
-        labels: LabelMap | None = None,
+        built: BuiltDataset | None = None,
+        has_own_evaluator: bool = True,
     ) -> None:
         self.name = name
         self.source = source
         self.evaluator = evaluator
-        self.labels = labels
+        self.built = built = built or BuiltDataset(source.dataset)
         self.metainfo = getattr(source.dataset, 'metainfo', None)
+        self._scoring: Scoring | None = None
         with blame(title_of(name)):
             self.portion = Portion(source, _pools.setdefault(runner, SharedPools()))
-            if labels is not None:
-                self._back = labels.back(leaves(source.dataset)[0])
-                self.metainfo = with_classes(self.metainfo, self._back.names)
-                for metric in evaluator.metrics if evaluator else ():
-                    check_fit_for_classes(metric, self._back.names, labels.names)
+            if (class_map := built.class_map) is not None:
+                self.metainfo = class_map.metainfo_of(source.dataset)
+                if class_map.labelled:
+                    metrics = evaluator.metrics if evaluator else []
+                    self._scoring = Scoring(
+                        built, class_map, metrics, has_own_evaluator
+                    )
             if evaluator is None:
                 self._bind_own_method(dict(eval_kwargs or {}))
             elif eval_kwargs:
@@ -109,9 +117,16 @@ class EvalSet:
                     f"{dict(eval_kwargs)} would go to a dataset's own evaluate(), but "
                     'an evaluator scores this set. Remove it, or check its spelling.'
                 )
-            elif self.metainfo is not None:
-                announce_annotations(source.dataset)
-                evaluator.dataset_meta = self.metainfo
+            self.describe_to_evaluator()
+            if self._scoring is not None:
+                self._scoring.fit_metrics()
+
+    def describe_to_evaluator(self) -> None:
+        """Give its metrics the metainfo of the classes in which they score."""
+        metainfo = self._scoring.metainfo if self._scoring else self.metainfo
+        if self.evaluator is not None and metainfo is not None:
+            announce_annotations(self.source.dataset)
+            self.evaluator.dataset_meta = copy.copy(metainfo)  # mmpose's may change it
 
     def _bind_own_method(self, eval_kwargs: dict[str, Any]) -> None:
         method = find_method(self.source, 'evaluate')
@@ -128,13 +143,17 @@ class EvalSet:
 
     def for_model(self, batch: object) -> object:
         """``batch`` with the labels that the model was trained on."""
-        return batch if self.labels is None else self.labels(batch, required=False)
+        return self.built.for_model(batch) if self.built.for_model else batch
 
     def for_metric(self, outputs: object) -> Any:
         """The model's predictions, and the truth beside them, in this set's classes."""
-        return (
-            outputs if self.labels is None else renumber(outputs, self._back, 'pred_')
-        )
+        convert = self._scoring and self._scoring.for_metric
+        with blame(title_of(self.name)):
+            return convert(outputs) if convert else outputs
+
+    def being_scored(self) -> AbstractContextManager[None]:
+        """Inside, its metrics are fitted to its classes."""
+        return self._scoring.applied() if self._scoring else nullcontext()
 
     @property
     def prefix(self) -> str:

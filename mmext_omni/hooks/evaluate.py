@@ -13,6 +13,7 @@ from ..compat.ema import ema_weights, find_ema_hook
 from ..errors import ConfigError, blame, check_choice, check_count
 from ..evaluation.cadence import Cadence
 from ..evaluation.claims import VALIDATION
+from ..evaluation.classes import check_stock_loop_is_right
 from ..evaluation.model_state import eval_mode
 from ..evaluation.observed import own_set, validation_key_families, validation_sets
 from ..evaluation.reporter import Reporter
@@ -20,6 +21,7 @@ from ..evaluation.routine import Metrics, Routine
 from ..evaluation.sets import RESERVED_NAMES, EvalSet
 from ..seeding import preserve_generators
 from ..sources.names import check_name
+from .classes import ClassesHook
 from .history import EvalHistoryHook
 from .planned_loop import when_training_ends
 
@@ -42,6 +44,7 @@ class OmniEvalHook(Hook):
         weights: ``'ema'``, ``'raw'`` or ``'both'``. Defaults to the EMA, if any.
         like: Start from a copy of a validation set, or of a config file's.
         labels: How the set's classes map to those that the model is trained in.
+        compete: ``'own'`` lets only the classes of a classification set compete.
         flush_buffer: Log at once. If ``False``, with the next training line.
         visualization_config: Arguments of the dataset's, or loader's, ``visualize``.
         compute_loss: Report the loss too, from a second forward pass.
@@ -68,6 +71,7 @@ class OmniEvalHook(Hook):
         *,
         like: str | None = None,
         labels: object = None,
+        compete: str | None = None,
         flush_buffer: bool = True,
         visualization_config: Mapping[str, Any] | None = None,
         compute_loss: bool = False,
@@ -93,7 +97,11 @@ class OmniEvalHook(Hook):
         if not isinstance(labels, (str, Mapping, type(None))):
             self.eval_kwargs['labels'], labels = labels, None  # which `evaluate` takes
         given = dict(
-            like=like, dataloader=dataloader, evaluator=evaluator, labels=labels
+            like=like,
+            dataloader=dataloader,
+            evaluator=evaluator,
+            labels=labels,
+            compete=compete,
         )
         self._entry = {key: value for key, value in given.items() if value is not None}
         self._has_own_set = bool(self._entry.keys() - {'evaluator'})
@@ -103,6 +111,7 @@ class OmniEvalHook(Hook):
 
     def before_run(self, runner: Runner) -> None:
         self._recorder = EvalHistoryHook.of(runner)
+        self._class_keeper = ClassesHook.of(runner)
 
     def before_train(self, runner: Runner) -> None:
         self._recorder.before_train(runner)  # in case this hook comes first
@@ -152,10 +161,12 @@ class OmniEvalHook(Hook):
             )
         predicts = self._routine.mode == 'predict'
         self._origin, self._prefix = self._id, ''
+        classes = self._class_keeper.classes
         if self._has_own_set:
             settings = self.name, self._entry, self.eval_kwargs
-            self._sets = [own_set(runner, *settings, predicts)]
+            self._sets = [own_set(runner, *settings, predicts, classes)]
         else:
+            check_stock_loop_is_right(runner, classes)
             self._sets = validation_sets(runner, self.evaluator, self.eval_kwargs)
             if self.name is not None:
                 self._prefix = f'{self.name}/'

@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
 from ..errors import log
-from ..models.export import METAINFO_KEY
 from ..settings import type_name
 from ..sources.names import name_entries
 from ..sources.routes import Routed, model_for, routes_of
@@ -43,17 +40,6 @@ class TasksHook(Hook):
         known = {*routes.sources, *sets}
         if unknown := [name for name in routes.given if name not in known]:
             log(f'routes names {unknown}, but this run has no such source or set.')
-
-    def before_save_checkpoint(
-        self, runner: Runner, checkpoint: dict[str, Any]
-    ) -> None:
-        routes = routes_of(runner.model)
-        datasets = getattr(runner.train_loop, 'datasets', {})
-        leads = {task: routes.lead(task, datasets) for task in routes.tasks}
-        checkpoint['meta'][METAINFO_KEY] = {
-            task: getattr(datasets.get(lead), 'metainfo', None)
-            for task, lead in leads.items()
-        }
 
 
 def _set_names(runner: Runner) -> set[str | None]:

@@ -14,8 +14,8 @@ from ..errors import check_count
 from ..samplers import MPerClassSampler, OmniSampler
 from ..sources.checks import refuse_any
 from ..sources.parse import ALONE, parse_source
-from ..sources.parts import build_dataset
 from ..sources.source import IndexedSource, IterableSource
+from ..toolboxes.common.datasets import build_dataset
 from .loader import Loader
 
 

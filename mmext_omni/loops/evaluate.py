@@ -11,7 +11,6 @@ from mmengine.registry import LOOPS
 from mmengine.runner import Runner, TestLoop, ValLoop
 
 from ..compat.history import Gauge
-from ..errors import blame
 from ..evaluation.artists import Artists
 from ..evaluation.claims import KeyClaims
 from ..evaluation.entries import SetBuilder
@@ -23,10 +22,9 @@ from ..evaluation.sets import (
     RESERVED_NAMES,
     EvalSet,
     SetsLoop,
-    build_evaluator,
-    build_source,
     title_of,
 )
+from ..hooks.classes import ClassesHook
 from ..hooks.history import EvalHistoryHook
 from ..hooks.monitors import MonitorCheckHook
 from ..hooks.tasks import TasksHook
@@ -62,14 +60,12 @@ class _OmniEvalLoop(SetsLoop, Watcher):
         options = fp16, compute_loss, broadcast_bn_buffer, collect_device
         self._routine = Routine(self._stage, 'predict', *options)
         self.entries = entries = name_entries(sources, RESERVED_NAMES, source_order)
-        with blame(title_of(None)):
-            source = build_source(None, dataloader)
-            built = build_evaluator(runner, evaluator)
         main = dict(dataloader=dataloader, evaluator=evaluator)
-        builder = SetBuilder(runner, self._config_stage, main, entries, source.dataset)
+        classes = ClassesHook.of(runner).classes
+        builder = SetBuilder(runner, self._config_stage, main, entries, classes)
+        self.sets = [builder.build_main()]
         # Preserved, so that adding a set leaves the initial weights alone.
         with preserve_generators():
-            self.sets = [EvalSet(runner, None, source, built)]
             self.sets += builder.build_others()
             self._artists = Artists(runner, entries)
         self._routine.check(runner.model, self.sets)
@@ -79,7 +75,9 @@ class _OmniEvalLoop(SetsLoop, Watcher):
             claims.claim(title_of(eval_set.name), eval_set.key_families())
         branches = partial(self._routine.branches, runner.model)
         self._all_sets = _AllSets([s for s in self.sets for _ in branches(s) or ['']])
-        super().__init__(runner, self._all_sets, built, fp16)
+        super().__init__(runner, self._all_sets, self.sets[0].evaluator, fp16)
+        self.sets[0].describe_to_evaluator()  # over what the stock loop has just set
+        self._show(self.sets[0])
         EvalHistoryHook.of(runner)
         MonitorCheckHook.join(runner)
         TasksHook.join(runner)
@@ -170,7 +168,7 @@ class OmniValLoop(_OmniEvalLoop, ValLoop):
         evaluator: ``val_evaluator``.
         fp16: Run under autocast.
         sources: Further sets by name, each with ``like``, ``dataloader``,
-            ``evaluator`` and ``labels``. Without an evaluator, a set gets a copy of
+            ``evaluator``, ``labels`` and ``compete``. Without an evaluator, a set gets a copy of
             the main set's, which follows the set's own annotations.
         source_order: Their names, if not in the order of ``sources``.
         compute_loss: Report each set's loss too, from a second forward pass.

@@ -25,6 +25,7 @@ from ..context import using_source
 from ..errors import blame, check_count, check_keys
 from ..hashing import derive_key, hash_at
 from ..hooks.checkpoint import OmniCheckpointHook
+from ..hooks.classes import ClassesHook
 from ..hooks.history import EvalHistoryHook
 from ..hooks.monitors import MonitorCheckHook
 from ..hooks.resume import ResumeHook
@@ -38,19 +39,20 @@ from ..mixing.amounts import Amounts
 from ..planning.plan import Plan
 from ..planning.state import PlanState
 from ..planning.summary import format_origins, format_table, summarize
-from ..seeding import preserve_generators, seed_everything
+from ..seeding import seed_everything
 from ..settings import Settings
 from ..sources.config_files import keep_order_in_dumps, read_for
 from ..sources.origins import origins_of
 from ..sources.recipes import Followers
 from ..sources.routes import Routed, routes_of
-from ..sources.training import build_main, build_sources, training_entries
+from ..sources.training import build_sources, replacement_of_main, training_entries
 from ..toolboxes.common.models import unwrapped
 from .base import DEFAULT_MIX, BaseTrainLoop, loader_length
 from .log_lines import LogLines
 from .logs import TrainLogs, WeightLines
 from .probing import Prober
 from .steps import SourceSteps
+from .stock_loops import map_stock_loops
 
 # Where in an iteration the generators are seeded. Its steps count up from 0.
 _MOMENTS = dict(
@@ -74,6 +76,7 @@ class _OmniTrainLoop(BaseTrainLoop):
         *,
         sources: Settings | Sequence[object] | None = None,
         source_order: Sequence[str] | None = None,
+        classes: str | Sequence[str] | Settings | None = None,
         mix: Settings | Mix | None = None,
         main_name: str = 'main',
         epoch_length: int | None = None,
@@ -96,7 +99,11 @@ class _OmniTrainLoop(BaseTrainLoop):
             model.take_sources(list(entries))
         saves = any(isinstance(hook, OmniCheckpointHook) for hook in runner.hooks)
         with exiting_on_signal() if saves else nullcontext():
-            built = build_sources(entries, shared_seed(runner), routes_of(model))
+            self._classes = keeper = ClassesHook.of(runner)
+            open_classes = partial(keeper.start_training, entries, classes)
+            seed, routes = shared_seed(runner), routes_of(model)
+            built = build_sources(entries, seed, routes, open_classes)
+            map_stock_loops(runner, 'val')
         self._plan = plan = Plan(built, built_mix, epoch_length)
         state = PlanState(plan, mix, strict_resume, source_order is not None)
         device = get_device() if device_prefetch else None
@@ -134,9 +141,9 @@ class _OmniTrainLoop(BaseTrainLoop):
     @dataloader.setter
     def dataloader(self, loader: object) -> None:
         if loader is not self._view:
-            name, seed = self._plan.main.name, shared_seed(self.runner)
-            with preserve_generators():
-                self._feed.replace_main(build_main(name, loader, seed))
+            classes, seed = self._classes.classes, shared_seed(self.runner)
+            main = classes.training.sources[0]
+            self._feed.replace_main(replacement_of_main(main, loader, seed, classes))
 
     @property
     def datasets(self) -> dict[str, Any]:
@@ -180,6 +187,7 @@ class _OmniTrainLoop(BaseTrainLoop):
             self._start()
             self.cleanup.enter_context(self._resume.ranks.joining_saves())
             self._call_hooks('before_train')
+            self._classes.report(self.runner)  # with the sets of hooks
             self._resume.ranks.hooks.hand_over()
             self._go_through(self._resume.state.validated_at)
             self._feed.close()
@@ -193,6 +201,7 @@ class _OmniTrainLoop(BaseTrainLoop):
         plan.combination.check_optimizer(wrapper)
         self.validates = runner.val_loop is not None
         self._sharding.shard(runner)
+        self._feed.state.may_be_resized = self._classes.resized_sources
         self._resume.join(runner)
         EvalHistoryHook.of(runner)
         MonitorCheckHook.join(runner)
@@ -305,6 +314,8 @@ class OmniEpochTrainLoop(_OmniTrainLoop, EpochBasedTrainLoop):
         sources: Further dataloader dicts, by name or as a list. Each may have
             ``like``, ``labels``, ``loss_weight`` and ``max_bad_samples``.
         source_order: Their names, if not in the order of ``sources``.
+        classes: The model's classes: ``'union'`` for those of all sources, a list, or
+            a dict with one of those for each task. Defaults to main's.
         mix: A config from ``MIXES``. Defaults to ``RatioMix`` with all ones.
         main_name: The name of the main source.
         epoch_length: Iterations per epoch, in place of the mix's default.

@@ -12,11 +12,12 @@ from typing import Any
 import torch
 from mmengine.config import Config
 from mmengine.registry import MODELS, DefaultScope
-from mmengine.runner import CheckpointLoader
 
-from ..checkpointing.shard_loading import leaving_optimizer_unread
+from ..checkpointing.shard_loading import read_checkpoint
 from ..errors import CheckpointError, ConfigError, blame, check_choice
 from ..files import replacing
+from ..labels.run import RunClasses
+from ..labels.stored import BY_TASK, IN_TRUE_ORDER, has_names, stored_metainfo
 from ..settings import Settings
 from ..sources.config_files import read_beside
 from ..sources.names import source_names
@@ -27,9 +28,6 @@ from .plain_config import plain_config
 from .plain_sets import PlainSets
 from .tasks import is_omni_model, model_config, scope_of, spelled_out
 from .weights import State, weights_in
-
-#: Under this key a checkpoint's ``meta`` has the metainfo of each task's main source.
-METAINFO_KEY = 'dataset_meta_by_task'
 
 
 def export(
@@ -49,16 +47,16 @@ def export(
         raise ConfigError(f'{taken[0]} exists. Remove it, or choose another folder.')
     with DefaultScope.overwrite_default_scope(cfg.get('default_scope') or 'mmengine'):
         model, entries = _build(cfg)
-        sets = PlainSets(cfg, model.routes)
+        stored = read_checkpoint(checkpoint)
+        meta = stored.get('meta') or {}
+        sets = PlainSets(cfg, model.routes, meta)
         task, source = _choose(model.routes, sets, task, source)
-        with leaving_optimizer_unread():
-            stored = CheckpointLoader.load_checkpoint(checkpoint, map_location='cpu')
         weights = _weights_of(model, source, weights_in(stored), checkpoint)
         with blame(f'task {task!r}'):
             plain = _plain_model(model, entries, task, source)
             loaders, notes = sets.settings_for(task, source)
             config = plain_config(cfg, model.routes, task, dict(loaders, model=plain))
-    meta = _meta(stored.get('meta', {}), task, task == model.routes.main)
+            meta = _meta(meta, task, task == model.routes.main, sets.classes)
     out.mkdir(parents=True, exist_ok=True)
     with replacing(files[0]) as config_draft, replacing(files[1]) as model_draft:
         config_draft.write_text(text := config.pretty_text, encoding='utf-8')
@@ -148,8 +146,22 @@ def _at(config: object, keys: list[str]) -> Any:
     return config if isinstance(config, dict) else None
 
 
-def _meta(stored: Settings, task: str, is_main: bool) -> dict[str, Any]:
+def _meta(
+    stored: Settings, task: str, is_main: bool, classes: RunClasses
+) -> dict[str, Any]:
+    """Return the exported ``meta``, which names the classes in their true order."""
     meta = {key: stored[key] for key in ('epoch', 'iter', 'seed') if key in stored}
-    by_task = stored.get(METAINFO_KEY, {})
-    metainfo = stored.get('dataset_meta') if is_main else by_task.get(task)
+    metainfo = (
+        stored.get('dataset_meta') if is_main else stored.get(BY_TASK, {}).get(task)
+    )
+    if stored.get(IN_TRUE_ORDER):
+        meta[IN_TRUE_ORDER] = True
+    elif has_names(stored):
+        own = classes.of_task(task)
+        metainfo = (
+            stored_metainfo(
+                stored, None if is_main else task, own.main if own else None
+            )
+            or metainfo
+        )
     return dict(meta, dataset_meta=dict(metainfo)) if metainfo else meta

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
@@ -17,7 +17,7 @@ from mmengine.runner import Runner
 
 from ..compat.distributed import expect_unused_parameters
 from ..compat.modules import Outline, module_dict
-from ..compat.runner import runner_building_model
+from ..compat.runner import runner_calling
 from ..context import current_source
 from ..errors import USE_OMNI_LOOP, ConfigError, blame, check_choice, check_keys
 from ..settings import Settings, arguments
@@ -73,7 +73,7 @@ class OmniModel(Outline, Routed, BaseModel):
         data_preprocessor: object = None,
         **changes: Any,
     ) -> None:
-        runner = runner_building_model()
+        runner = runner_calling(Runner.build_model)  # for the files beside its config
         with blame('OmniModel'):
             _refuse_misspelt(changes)
             cfg = runner.cfg if runner else Config()
@@ -99,7 +99,7 @@ class OmniModel(Outline, Routed, BaseModel):
         Outline.__init__(self, models[main])
         tasks = {name: task for name, (task, _) in built.items()}
         self.keep(
-            routes=Routes(tasks, given, ['main', *others, *given]),
+            routes=Routes(tasks, given, ['main', *others, *given], shared),
             _models=models,
             _sharing=sharing,
             _norms={},
@@ -176,6 +176,9 @@ class OmniModel(Outline, Routed, BaseModel):
     def model_for(self, name: str | None) -> Any:
         return self._models[self.routes.task_of(name)]
 
+    def model_of_task(self, task: str) -> Any:
+        return self._models[task]
+
     @contextmanager
     def serving(self, name: str | None) -> Iterator[None]:
         was_serving, self._is_serving = self._is_serving, True
@@ -226,6 +229,9 @@ class OmniModel(Outline, Routed, BaseModel):
     def init_weights(self) -> None:
         """Each task by its own rules, and what is shared by the main task's."""
         self._weights.initialise()
+
+    def adapt_own_files(self, adapt: Callable[[str, dict[str, Any]], None]) -> None:
+        self._weights.adapt = adapt
 
     def before_loading(self, state: State, prefix: str) -> None:
         self._weights.complete(state, prefix)

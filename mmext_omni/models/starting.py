@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from mmengine.model import BaseModel
 from mmengine.runner.checkpoint import load_state_dict
 from torch import nn
 
+from ..checkpointing.shard_loading import read_checkpoint
 from ..compat.modules import key_of
 from ..errors import blame
 from ..sources.routes import Task
 from .norms import OwnNorms
 from .sharing import Sharing
 from .tasks import own_generators
-from .weights import State, check_some_match, matching, read_weights
+from .weights import State, check_some_match, matching, weights_in
 
 
 class StartingWeights:
@@ -40,6 +41,14 @@ class StartingWeights:
         self._main, *self._others = models
         self._files = {n: task.load_from for n, task in tasks.items() if task.load_from}
         self._is_done = False
+        #: May change a task's own checkpoint, before it is loaded.
+        self.adapt: Callable[[str, State], None] | None = None
+
+    def __getstate__(self) -> dict[str, object]:
+        return {
+            **vars(self),
+            'adapt': None,
+        }  # a copy of the model leaves the Runner behind
 
     def initialise(self) -> None:
         """As each task's ``init_cfg`` and ``load_from`` say."""
@@ -93,7 +102,10 @@ class StartingWeights:
 
     def _load_own_file(self, task: str) -> None:
         with blame(subject := f'task {task!r}: load_from={self._files[task]!r}'):
-            state = read_weights(self._files[task])
+            checkpoint = read_checkpoint(self._files[task])
+            if self.adapt is not None:
+                self.adapt(task, checkpoint)
+        state = weights_in(checkpoint)
         check_some_match(subject, state, self._own_part(task))
         with self._sharing.protected_from(task):
             load_state_dict(self._models[task], state)

@@ -52,6 +52,9 @@ class _TaskLikes(Likes):
     def _merge(self, own: Settings, base: Settings) -> dict[str, Any]:
         return merged(own, base)
 
+    def _dataset_of(self, entry: Settings) -> None:
+        return None
+
 
 def read_tasks(
     read_config: Callable[[str], Config],
@@ -148,11 +151,19 @@ def model_config(entry: Settings) -> ConfigDict:
     return ConfigDict(copy.deepcopy(kept))
 
 
-def build_task(name: str, entry: object, is_main: bool) -> tuple[Task, BaseModel]:
-    """A task and its model. Only the main one draws from the global generators."""
+def describe_task(entry: object) -> Task:
+    """Return what an entry of ``tasks`` says, without building it."""
     settings = entry if isinstance(entry, Mapping) else {}
     like = settings.get(LIKE, {}).get('like')
-    task = Task(scope_of(entry), settings.get(_FILE), settings.get('load_from'), like)
+    model = {k: v for k, v in settings.items() if k not in _NOT_THE_MODELS} or entry
+    return Task(
+        scope_of(entry), settings.get(_FILE), settings.get('load_from'), like, model
+    )
+
+
+def build_task(name: str, entry: object, is_main: bool) -> tuple[Task, BaseModel]:
+    """A task and its model. Only the main one draws from the global generators."""
+    settings, task = entry if isinstance(entry, Mapping) else {}, describe_task(entry)
     if task.file and task.file.get('load_from') and 'load_from' not in settings:
         log(
             f'Task {name!r} takes only the model of its config, and not its load_from='

@@ -6,10 +6,8 @@ from collections import OrderedDict
 from collections.abc import Mapping
 from typing import Any
 
-from mmengine.runner import CheckpointLoader
 from torch import nn
 
-from ..checkpointing.shard_loading import leaving_optimizer_unread
 from ..errors import CheckpointError
 
 State = dict[str, Any]
@@ -23,12 +21,6 @@ def weights_in(checkpoint: Mapping[str, Any]) -> State:
     )
     vars(weights).update(getattr(stored, '__dict__', {}))  # the layers' versions
     return weights
-
-
-def read_weights(path: str) -> State:
-    """Those of the checkpoint at ``path``."""
-    with leaving_optimizer_unread():
-        return weights_in(CheckpointLoader.load_checkpoint(path, map_location='cpu'))
 
 
 def matching(state: State, module: nn.Module, prefix: str = '') -> list[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import Any
 
 from ..errors import CheckpointError
@@ -37,6 +38,8 @@ class PlanState:
             name: {key: getattr(source, key) for key in _SIZES}
             for name, source in plan.sources.items()
         }
+        #: The sources that start a new pass at another size, however strict it is.
+        self.may_be_resized: Collection[str] = ()
         #: What differed from the state that was loaded last.
         self.changes: list[str] = []
         #: The sources that go on from where that state had them.
@@ -97,7 +100,7 @@ class PlanState:
             return Position()
         position = Position(*(saved[key] for key in Position._fields))
         if resized := self._resizes(name, saved):
-            if self._strict:
+            if self._strict and name not in self.may_be_resized:
                 raise CheckpointError(
                     f'cannot resume source {name!r}: {resized}. Undo that, or set '
                     'strict_resume=False in train_cfg to start it on a new pass.'

@@ -58,6 +58,7 @@ def collect_schedule(
         shares=_shares(loop.plan, loop.iter),
         notes=[*notes, *loop.notes],
         origins=loop.origins,
+        classes=loop.class_table,
     )
 
 

@@ -17,7 +17,9 @@ from torch import nn
 from ..compat.optim import accumulation, optimizers_of, schedulers_of
 from ..compat.runner import given_dataloader, pretend_world_size, shared_seed
 from ..errors import ConfigError, check_choice, check_count, is_number
+from ..evaluation.classes import RunConfig
 from ..evaluation.pretend import PretendMetrics
+from ..hooks.classes import ClassesHook
 from ..loops.base import BaseTrainLoop, loader_length, schedules_by_epoch
 from ..settings import type_name
 from .dry_sources import build_dry_plan
@@ -29,7 +31,7 @@ PARAMETERS: dict[str, Callable[[Group], float]] = dict(
     momentum=lambda group: group.get('momentum', group.get('betas', [0])[0]),
     wd=lambda group: group.get('weight_decay', 0),
 )
-_PLAN_KEYS = ('sources', 'source_order', 'mix', 'main_name', 'epoch_length')
+_PLAN_KEYS = ('sources', 'source_order', 'classes', 'mix', 'main_name', 'epoch_length')
 _LOADING_KEYS = (
     'source_key',
     'strict_resume',
@@ -97,12 +99,24 @@ class DryLRLoop(BaseTrainLoop):
         self.notes: list[str] = []
         epochs = 'max_epochs' in stock_args
         epochs |= schedules_by_epoch(runner.param_schedulers)
-        self.plan, self.origins = build_dry_plan(
-            runner, dataloader, self.notes, dataset_size, epochs, **plan_args
+        omni = bool(plan_args) if omni is None else omni
+        # A preview's Runner has no model, and keeps the config in its place.
+        config = getattr(runner.model, 'run_config', None) or RunConfig.of(runner)
+        self.plan, self.origins, classes = build_dry_plan(
+            runner,
+            dataloader,
+            self.notes,
+            dataset_size,
+            epochs,
+            config if omni else None,
+            **plan_args,
         )
+        self.class_table = classes.table().as_text() if classes else ''
+        if classes is not None:  # for a validation loop, which the Runner builds anyway
+            ClassesHook.of(runner).classes = classes
         main = self.plan.main
         length = loader_length(self.plan, runner, stock_args.get('max_iters'))
-        if not (bool(plan_args) if omni is None else omni) and main.pass_length:
+        if not omni and main.pass_length:
             length = len(main.loader)  # not a pass, under an endless sampler
         loader = _Length(length, main.dataset, main.batch_size)
         super().__init__(runner, loader, **stock_args)

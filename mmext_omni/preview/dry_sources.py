@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
-from mmengine.registry import DefaultScope
 from mmengine.runner import Runner
 
 from ..compat.distributed import pretend_ranks
 from ..compat.runner import shared_seed
 from ..errors import ConfigError, blame, brief, check_count, check_keys
+from ..evaluation.classes import RunConfig
+from ..labels.run import RunClasses
 from ..loops.base import DEFAULT_MIX
 from ..mixing import MIXES, Mix, RunShape, SourceShape
 from ..planning.plan import Plan
 from ..settings import Settings, type_name
 from ..sources.config_files import read_for
-from ..sources.labelled import build_labelled_dataset
 from ..sources.like import LIKE
 from ..sources.origins import Origin, origins_of
 from ..sources.parse import MAIN, ROW_KEYS, inherit, is_dataloader_dict, parse_source
@@ -27,6 +27,7 @@ from ..sources.routes import Routes
 from ..sources.sizes import count_pass
 from ..sources.source import IndexedSource
 from ..sources.training import build_sources, training_entries
+from .dry_datasets import DryDatasets
 
 _ANY_SIZE = 10**9
 
@@ -50,16 +51,19 @@ def build_dry_plan(
     notes: list[str],
     dataset_size: int | Mapping[str, int] | None,
     needs_epoch_length: bool,
+    config: RunConfig | None,
     sources: object = None,
     source_order: Sequence[str] | None = None,
+    classes: object = None,
     mix: object = None,
     main_name: str = 'main',
     epoch_length: int | None = None,
-) -> tuple[Plan, list[Origin]]:
-    """The plan as rank 0 of ``runner.world_size`` has it, and its sources' origins.
+) -> tuple[Plan, list[Origin], RunClasses | None]:
+    """The plan as rank 0 of ``runner.world_size`` has it, its origins and its classes.
 
     A dataset is built only if the run depends on its length and ``dataset_size`` does
-    not give it. What had to be left out is added to ``notes``.
+    not give it. What had to be left out is added to ``notes``. ``config`` is ``None``
+    for a stock loop, which maps no labels.
     """
     built_mix = MIXES.build(DEFAULT_MIX if mix is None else mix)
     read = partial(read_for, runner)
@@ -74,14 +78,22 @@ def build_dry_plan(
     )
 
     with pretend_ranks(runner.world_size):
+        to_build = [
+            n for n in known if n not in sizes and is_dataloader_dict(entries[n])
+        ]
+        datasets = DryDatasets(config, entries, classes, to_build, dataset_size is None)
         for name, entry in entries.items():
             with blame(f'source {name!r}'):
                 size = sizes.get(name) if name in known else _ANY_SIZE
-                entries[name] = _for_planning(name, entry, dataloader, size, notes)
+                real = partial(datasets.build, name)
+                entries[name] = _for_planning(
+                    name, entry, dataloader, size, real, notes
+                )
         built = build_sources(entries, shared_seed(runner), Routes())
+    notes += datasets.notes()
     unsized = {s.name: replace(s, rows=None, pass_length=None) for s in built}
     built = [s if s.name in known else unsized[s.name] for s in built]
-    return Plan(built, built_mix, epoch_length), origins
+    return Plan(built, built_mix, epoch_length), origins, datasets.classes
 
 
 def _read_sizes(dataset_size: object, names: list[str]) -> dict[str, int]:
@@ -116,7 +128,12 @@ def _sizes_needed(
 
 
 def _for_planning(
-    name: str, entry: Any, main: object, size: int | None, notes: list[str]
+    name: str,
+    entry: Any,
+    main: object,
+    size: int | None,
+    build: Callable[[], object],
+    notes: list[str],
 ) -> Any:
     """``entry`` without what only loading needs, and with samplers that work here."""
     if not is_dataloader_dict(entry) or 'dataset' not in entry:  # a ready loader
@@ -125,7 +142,7 @@ def _for_planning(
         entry = inherit({}, entry, ('batch_size', 'drop_last'))
     cfg = inherit(entry, main, ('batch_size',))
     cfg = {key: cfg[key] for key in (*ROW_KEYS, LIKE, '_scope_') if key in cfg}
-    cfg['dataset'] = _Rows(size) if size else _real_dataset(name, entry)
+    cfg['dataset'] = _Rows(size) if size else build()
     if size == _ANY_SIZE and not cfg.get('num_batch_per_epoch'):
         return dict(dataset=cfg['dataset'], batch_size=cfg.get('batch_size') or 1)
 
@@ -141,17 +158,6 @@ def _for_planning(
         notes.append(_left_out('batch sampler', batch_sampler, name, error))
         cfg = inherit(cfg, batch_sampler, ('batch_size', 'drop_last'))
     return cfg
-
-
-def _real_dataset(name: str, entry: Settings) -> object:
-    try:
-        with DefaultScope.overwrite_default_scope(entry.get('_scope_')):
-            return build_labelled_dataset(entry)
-    except Exception as error:
-        raise ConfigError(
-            f'the schedule depends on its size, and its dataset cannot be built '
-            f'({brief(error)}). Give the size, as in --dataset-size {name}=ROWS.'
-        ) from error
 
 
 def _failure(cfg: Settings) -> Exception | None:

@@ -15,6 +15,7 @@ from mmengine.runner import Runner
 
 from ..compat.scratch import scratch_globals
 from ..errors import USE_OMNI_LOOP, ConfigError, blame, check_choice
+from ..evaluation.classes import RunConfig
 from ..seeding import preserve_generators
 from ..settings import type_name, values_of
 from .collect import collect_schedule
@@ -27,6 +28,7 @@ from .settings import (
     choose_hooks,
     dry_train_cfg,
     resolve_schedulers,
+    run_config,
     scoped_loader,
     tells_groups_apart,
 )
@@ -34,6 +36,10 @@ from .toolbox import Toolbox, load_config
 
 
 class _NoModel(BaseModel):
+    def __init__(self, run_config: RunConfig | None) -> None:
+        super().__init__()
+        self.run_config = run_config
+
     def forward(self, *args: object, **kwargs: object) -> None:
         raise RuntimeError('a dry run has no model to call')
 
@@ -115,7 +121,7 @@ def _record(
     start_method = multiprocessing.get_start_method(allow_none=True) or 'fork'
     # A real Runner with no model, and none of the hooks that log, time or save.
     runner = Runner(
-        model=_NoModel(),
+        model=_NoModel(run_config(cfg, toolbox) if train_cfg.get('omni') else None),
         work_dir=work_dir,
         experiment_name=Path(work_dir).name,
         train_dataloader=scoped_loader(cfg.train_dataloader, toolbox),

@@ -46,6 +46,7 @@ class Schedule:
         shares: The sources' shares over time, if there are several.
         notes: What was left out or assumed.
         origins: Each source's dataset, recipe and labels.
+        classes: The table of classes, as text.
         resumed_at: The checkpoint's iteration. What is not known of the time before it
             is NaN.
     """
@@ -62,6 +63,7 @@ class Schedule:
     shares: Shares | None
     notes: Sequence[str]
     origins: Sequence[Origin] = ()
+    classes: str = ''
     resumed_at: int = 0
 
     def __len__(self) -> int:
@@ -118,7 +120,8 @@ class Schedule:
         }
         lines = [f'{key:22}{value}' for key, value in facts.items() if value]
         table = format_table(self.sources) + format_origins(self.origins)
-        lines += ['', *table.splitlines()]
+        for text in filter(None, [table, self.classes]):
+            lines += ['', *text.splitlines()]
         lines += [''] * bool(self.notes) + [f'note: {note}' for note in self.notes]
         return '\n'.join([self.name, *(f'  {line}'.rstrip() for line in lines)])
 

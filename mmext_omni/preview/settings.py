@@ -6,14 +6,18 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from mmengine.config import Config
-from mmengine.registry import DATA_SAMPLERS, HOOKS, PARAM_SCHEDULERS
+from mmengine.registry import DATA_SAMPLERS, HOOKS, PARAM_SCHEDULERS, DefaultScope
 
 from ..compat.ancestry import is_stock
 from ..compat.loops import names_stock_loop
 from ..errors import blame, check_keys
+from ..evaluation.classes import STAGES, RunConfig, Stage
+from ..models.tasks import describe_task, is_omni_model, spelled_out
 from ..settings import arguments, type_name, values_of
+from ..sources.labelled import task_models
 from ..sources.parse import is_dataloader_dict
-from ..sources.training import training_entries
+from ..sources.routes import Routes
+from ..sources.training import entries_of_config
 from .dry_loop import DryLRLoop
 from .toolbox import Toolbox
 
@@ -90,19 +94,43 @@ def scoped_loader(loader: Any, toolbox: Toolbox) -> Any:
     return {**loader, **samplers, 'dataset': toolbox.in_scope(loader['dataset'])}
 
 
+def run_config(cfg: Config, toolbox: Toolbox) -> RunConfig:
+    """What a real Runner would tell of its model and its sets."""
+    model, preprocessor = cfg.get('model') or {}, cfg.get('data_preprocessor')
+    scope, routes = cfg.get('default_scope'), Routes()
+    if is_omni_model(model):
+        with DefaultScope.overwrite_default_scope(scope or 'mmengine'):
+            model = spelled_out(model, toolbox.read_config, preprocessor)
+            tasks = {name: describe_task(one) for name, one in model['tasks'].items()}
+        shared = model.get('shared') or ()
+        shared = [shared] if isinstance(shared, str) else shared
+        routes = Routes(tasks, arguments(model.get('routes') or {}), shared=shared)
+    stages = {
+        name: Stage(
+            *(cfg.get(f'{name}_{key}') for key in ('cfg', 'dataloader', 'evaluator'))
+        )
+        for name in STAGES
+        if cfg.get(f'{name}_cfg') is not None
+    }
+    return RunConfig(
+        routes,
+        task_models(routes, model, preprocessor),
+        stages,
+        toolbox.read_config,
+        scope,
+    )
+
+
 def dry_train_cfg(cfg: Config, toolbox: Toolbox, notes: list[str]) -> dict[str, Any]:
     """``train_cfg``, for the ``DryLRLoop`` that stands in for its loop."""
     kind = type_name(cfg.train_cfg)
     settings = arguments(cfg.train_cfg)
     settings.pop('by_epoch', None)
     if kind in _OMNI_LOOPS:
-        order = settings.pop('source_order', None)
-        given = (
-            settings.get('main_name', 'main'),
-            cfg.train_dataloader,
-            settings.get('sources'),
-        )
-        _, *entries = training_entries(*given, order, toolbox.read_config).items()
+        _, *entries = entries_of_config(
+            settings, cfg.train_dataloader, toolbox.read_config
+        ).items()
+        settings.pop('source_order', None)
         settings['sources'] = {name: scoped_loader(e, toolbox) for name, e in entries}
     elif not names_stock_loop(cfg.train_cfg):
         notes.append(f'Left out the train loop {kind}, and took it for a stock loop.')

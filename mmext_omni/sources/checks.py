@@ -8,6 +8,7 @@ from ..errors import ConfigError
 from ..ranks import across_ranks
 from ..samplers import MPerClassSampler
 from ..settings import Settings
+from ..toolboxes.common.datasets import why_empty
 
 
 def refuse_any(settings: Settings, keys: Iterable[str], reason: str) -> None:
@@ -23,7 +24,7 @@ def check_not_empty(dataset: Sized) -> None:
     """Refuse, on every rank, a dataset that is empty on any."""
     if across_ranks(len(dataset), 'min') == 0:
         where = ' on some rank' if across_ranks(len(dataset), 'max') else ''
-        raise ConfigError(f'its dataset is empty{where}. Check its paths and filters.')
+        raise ConfigError(f'its dataset is empty{where}. {why_empty(dataset)}')
 
 
 def check_sampler(sampler: object, presharded: bool, batch_size: int | None) -> None:

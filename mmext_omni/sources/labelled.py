@@ -1,75 +1,100 @@
-"""The dataset of an entry with ``labels``: which classes and rows it loads."""
+"""Describes the entries of a config, and its model, as ``labels/`` needs them."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
-from mmengine.dataset import BaseDataset
-from mmengine.registry import DefaultScope
+from mmengine.model import BaseTTAModel
+from mmengine.runner import Runner
 
-from ..compat.config import dataset_class
-from ..errors import ConfigError, log
-from ..settings import Settings, plain, setting
-from ..toolboxes.common import classes as known
-from ..toolboxes.common.datasets import leaves, with_leaves
-from .labels import read_renames
-from .like import LIKE, WHERE, written_keys
-from .parts import build_dataset
+from ..errors import blame
+from ..labels.entry import Entry
+from ..labels.model import TaskModel
+from ..settings import Settings, setting, type_name
+from ..toolboxes.common.models import unwrapped
+from .like import LIKE, written_keys
+from .parse import is_dataloader_dict
+from .routes import Routes, routes_of
 
-
-def build_labelled_dataset(entry: Settings) -> Any:
-    """The dataset of a dataloader dict, without the rows that its ``labels`` drop."""
-    dataset, renames = entry['dataset'], read_renames(entry.get('labels'))
-    if renames is None:
-        return build_dataset(dataset)
-    wrote = entry[LIKE]['wrote'] if LIKE in entry else written_keys(entry)
-    dropped = {old for old, new in renames.items() if new is None}
-
-    def prepare(leaf: Any) -> Any:
-        kind = dataset_class(leaf)
-        if kind and 'classes' not in wrote:  # then its files know better than main
-            leaf = known.with_classes_of_files(leaf, kind)
-        if dropped and hasattr(kind or leaf, 'get_gt_labels'):
-            return _without_rows_of(dropped, build_dataset(leaf))
-        return leaf
-
-    with DefaultScope.overwrite_default_scope(setting(dataset, '_scope_')):
-        return build_dataset(with_leaves(dataset, prepare))
+_FROM_LIKE = ('chose_classes', 'copied_names', 'copied_type', 'zero_is_unclear')
 
 
-def _without_rows_of(dropped: set[str], dataset: Any) -> Any:
-    if not isinstance(dataset, BaseDataset):
-        raise ConfigError(
-            f'labels cannot drop rows of a {type(dataset).__name__}, which is not a '
-            'BaseDataset. Give it as a config, or leave those rows out yourself.'
+def describe_labels(settings: Settings, dataset: object, **facts: Any) -> Entry:
+    """Return what a source's or a set's ``settings`` say of the labels of ``dataset``."""
+    if LIKE in settings:
+        facts.update({k: v for k, v in settings[LIKE].items() if k in _FROM_LIKE})
+    else:
+        facts.update(chose_classes='classes' in written_keys(settings))
+    facts['scope'] = settings.get('_scope_') or facts.get('scope')
+    facts.update(labels=settings.get('labels'), compete=settings.get('compete'))
+    return Entry(dataset=dataset, **facts)
+
+
+def describe_sources(
+    entries: Mapping[str, Any],
+    routes: Routes,
+    ready: Mapping[str, object],
+    voids: tuple[int, ...],
+) -> list[Entry]:
+    """Describe the training sources.
+
+    Args:
+        entries: Dataloader dicts or ready loaders by name, main first.
+        routes: The model's.
+        ready: The datasets of the ready loaders that have been made.
+        voids: The ``ignore_index`` of main's metrics.
+    """
+    described: list[Entry] = []
+    for name, entry in entries.items():
+        task, is_dict = routes.task_of(name), is_dataloader_dict(entry)
+        is_call = isinstance(entry, Mapping) and not is_dict
+        with blame(title := f'source {name!r}'):
+            described.append(
+                describe_labels(
+                    entry if is_dict else {},
+                    ready.get(name, None if is_call else setting(entry, 'dataset')),
+                    name=name,
+                    title=title,
+                    task=task,
+                    is_main=not described,
+                    is_lead=name == routes.lead(task, entries),
+                    is_ready=not is_dict,
+                    voids=voids if task == routes.main else (),
+                )
+            )
+    return described
+
+
+def task_models(
+    routes: Routes, plain_model: object = None, preprocessor: object = None
+) -> dict[str, TaskModel]:
+    """Return each task's model.
+
+    Args:
+        routes: The model's.
+        plain_model: The config or the module, if it has no tasks.
+        preprocessor: The ``data_preprocessor`` that the config has beside that.
+    """
+    if isinstance(plain_model, Mapping) and preprocessor is not None:
+        plain_model = {'data_preprocessor': preprocessor, **plain_model}
+    return {
+        name: TaskModel(
+            plain_model if task.model is None else task.model,
+            () if name == routes.main else ('tasks', name),
         )
-    names = known.class_names(dataset) or ()
-    gone = {label for label, name in enumerate(names) if name in dropped}
-
-    def stays(row: int) -> bool:
-        label = plain(dataset.get_data_info(row).get('gt_label', []))
-        labels = set(label) if isinstance(label, (list, tuple)) else {label}
-        return not labels or not labels <= gone
-
-    return dataset.get_subset(list(filter(stays, range(len(dataset)))))
+        for name, task in routes.tasks.items()
+    }
 
 
-def check_copied_classes(subject: str, entry: Settings, dataset: object) -> None:
-    """A copy keeps main's type and names, which may not be how its own files count."""
-    wrote = set(entry[LIKE]['wrote']) if LIKE in entry else set()
-    leaf = leaves(dataset)[0]
-    if not wrote & WHERE or 'type' in wrote or known.files_name_classes(leaf):
-        return
-    kind = type(leaf).__name__
-    if 'classes' in wrote and known.renumbers_masks(leaf):
-        raise ConfigError(
-            f'the copied {kind} takes classes for a choice among its own. If the masks '
-            "number them 0, 1, ..., give its dataset type='BaseSegDataset' and its "
-            f"suffixes; if they have {kind}'s numbers, type={kind!r}."
-        )
-    if 'classes' not in wrote and entry.get('labels') == 'by_name':
-        log(
-            f"In {subject}, labels='by_name' goes by names that were copied, since its "
-            'files hold only numbers. If it numbers its classes in its own way, give '
-            'its dataset metainfo=dict(classes=...). If not, remove labels.'
-        )
+def task_models_of(runner: Runner) -> dict[str, TaskModel]:
+    """Return the models of a Runner's tasks: their configs, where it has those."""
+    model, cfg = unwrapped(runner.model), runner.cfg.get('model')
+    if isinstance(model, BaseTTAModel):
+        model, cfg = model.module, setting(cfg, 'module')
+    if (
+        type_name(cfg) == 'OmniModel'
+    ):  # if it is under TTA, its tasks are not told apart
+        cfg = {}
+    plain_model, routes = model if cfg is None else cfg, routes_of(runner.model)
+    return task_models(routes, plain_model, runner.cfg.get('data_preprocessor'))

@@ -12,15 +12,13 @@ from ..compat.config import dataset_class, merged
 from ..compat.dataloader import WORKER_KEYS
 from ..errors import ConfigError, blame, check_keys
 from ..settings import Settings, arguments, type_name
-from ..toolboxes.common.classes import without_copied_classes
-from ..toolboxes.common.datasets import OF_ONE_DATASET, inside, with_inside
+from ..toolboxes.common.datasets import inside, with_inside
 from .config_files import is_config_file
+from .other_files import OF_ONE_ENTRY, CopiedDataset, check_files_follow
 
 #: Under this key a copy notes what it is ``like``, and the keys that it ``wrote``, or
-#: that the entries between it and main did.
+#: that the entries between it and main did; and the facts of ``CopiedDataset``.
 LIKE = '_like_'
-#: The keys that point a dataset at other files.
-WHERE = {'data_root', 'ann_file', 'data_prefix'}
 _NESTED = ('dataloader', 'dataset', 'datasets', 'metainfo')
 
 
@@ -45,19 +43,34 @@ class Likes:
         own = {key: value for key, value in entry.items() if key != 'like'}
         own.pop('_delete_', None)  # which only a config file's base could mean
         base = dict(self._find(name := entry['like'], asking))
-        if 'labels' in own:  # a whole, whether it is a word or a dict
-            base.pop('labels', None)
-        earlier = base[LIKE]['wrote'] if LIKE in base else ()
-        wrote = {*written_keys(own), *(key for key in earlier if key != 'pipeline')}
+        for key in OF_ONE_ENTRY:  # each is a whole, whether it is a word or a dict
+            if key in own:
+                base.pop(key, None)
+        earlier = base.get(LIKE, {})
+        wrote = {
+            *written_keys(own),
+            *(k for k in earlier.get('wrote', ()) if k != 'pipeline'),
+        }
         note = dict(like=name, wrote=sorted(wrote))
-        return {**self._merge(own, base), LIKE: note}
+        result = self._merge(own, base)
+        if (dataset := self._dataset_of(base)) is not None:
+            copy = CopiedDataset(
+                dataset, self._dataset_of(own), self._dataset_of(result)
+            )
+            base = self._with_dataset(base, copy.worth_copying(own.get('labels')))
+            for key in OF_ONE_ENTRY if copy.has_other_files else ():
+                base.pop(key, None)
+            result = self._merge(own, base)
+            note.update(copy.facts(earlier, 'classes' in wrote, own.get('labels')))
+        return {**result, LIKE: note}
 
     def _find(self, name: object, asking: tuple[str, ...]) -> Settings:
         if isinstance(name, str) and name not in self._entries and is_config_file(name):
             with blame(f'like={name!r}'):
                 cfg = self._read_config(name)
                 scope = cfg.get('default_scope') or 'mmengine'
-                return _with_own_classes({'_scope_': scope, **self._from_file(cfg)})
+                copy = {'_scope_': scope, **self._from_file(cfg)}
+                return _with_own_classes(copy, is_config=True)
         main = next(iter(self._entries))
         name = main if name == 'main' and name not in self._entries else str(name)
         with blame('like names neither an entry nor a config file'):
@@ -65,8 +78,10 @@ class Likes:
         if name in asking:
             circle = ' -> '.join(map(repr, [*asking, name]))
             raise ConfigError(f"like goes round: {circle}. Start one from 'main'.")
-        copy = self._to_copy(self.resolve(self._entries[name], (*asking, name)))
-        return copy if name == main else _with_own_classes(copy)
+        entry = self._to_copy(self.resolve(self._entries[name], (*asking, name)))
+        if name == main:
+            return {**entry, LIKE: dict(chose_classes=True)}
+        return _with_own_classes(entry, is_config=False)
 
     def _is_copy(self, entry: Settings) -> bool:
         return 'like' in entry and 'type' not in entry  # which calls a function
@@ -80,6 +95,12 @@ class Likes:
     def _merge(self, own: Settings, base: Settings) -> dict[str, Any]:
         return merge_loaders(own, base)
 
+    def _dataset_of(self, entry: Settings) -> object:
+        return entry.get('dataset')
+
+    def _with_dataset(self, entry: Settings, dataset: object) -> dict[str, Any]:
+        return {**entry, 'dataset': dataset}
+
 
 def written_keys(entry: object) -> set[str]:
     """The keys of an entry, of its loader, of its datasets and of their metainfo."""
@@ -89,9 +110,10 @@ def written_keys(entry: object) -> set[str]:
     return {key for part in parts for key in written_keys(part)}
 
 
-def _with_own_classes(entry: Settings) -> Settings:
-    """Unlike main's, the classes that it names were chosen for the data copied."""
-    return {LIKE: dict(wrote=written_keys(entry) & {'classes'}), **entry}
+def _with_own_classes(entry: Settings, is_config: bool) -> Settings:
+    """Note that the ``classes`` in an entry were written for it, so copies keep them."""
+    wrote = written_keys(entry) & {'classes'}
+    return {LIKE: dict(wrote=wrote, chose_classes=is_config or bool(wrote)), **entry}
 
 
 def loader_of(cfg: Config, stage: str) -> Settings:
@@ -134,8 +156,8 @@ def _merge_datasets(own: Any, base: Any) -> Any:
         outer = merged({key: own[key] for key in own if key != 'dataset'}, base)
         return with_inside(outer, [_merge_datasets(own['dataset'], parts[0])])
     if not parts or 'datasets' in own:
-        _check_files_follow(own, base)
-        return merged(own, without_copied_classes(base, own))
+        check_files_follow(own, base)
+        return merged(own, base)
 
     taken = _keys_of_wrapper(base, own)
     inner = {key: value for key, value in own.items() if key not in taken}
@@ -156,12 +178,3 @@ def _keys_of_wrapper(wrapper: Settings, own: Settings) -> set[str]:
     kind = dataset_class(wrapper)
     keys = {*arguments(wrapper), *(inspect.signature(kind).parameters if kind else ())}
     return keys if type_name(own) == type_name(wrapper) else keys - {'type'}
-
-
-def _check_files_follow(own: Settings, base: Settings) -> None:
-    for key in OF_ONE_DATASET:
-        if base.get(key) and key not in own and WHERE & set(own):
-            raise ConfigError(
-                f'like would keep {key}={base[key]!r}, which belongs to other images. '
-                f'Give its dataset a {key} of its own, or {key}=None.'
-            )

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from ..labels.entry import read_renames
 from ..settings import setting, type_name
 from ..toolboxes.common.datasets import leaves, paths_of
-from .labels import read_renames
 from .like import LIKE
 from .parse import is_dataloader_dict
 from .recipes import has_recipe_of, recipe_of
@@ -25,7 +25,7 @@ class Origin(NamedTuple):
 def origins_of(entries: Mapping[str, object]) -> list[Origin]:
     """From the dataloader dicts by name, main first."""
     (main_name, main), *others = entries.items()
-    origins = [Origin(main_name, describe_dataset(main), 'own', 'own')]
+    origins = [Origin(main_name, describe_dataset(main), 'own', _labels(main))]
     for name, entry in others:
         note, recipe = setting(entry, LIKE), 'own'
         if has_recipe_of(main, entry):
@@ -47,8 +47,9 @@ def describe_dataset(entry: object) -> str:
 
 def _labels(entry: object) -> str:
     labels = setting(entry, 'labels') if is_dataloader_dict(entry) else None
-    if (renames := read_renames(labels)) is None:
-        return 'own' if labels == 'own' else 'not mapped'
+    if labels == 'own':
+        return 'own'
+    renames = read_renames(labels)
     changes = [f'{a} -> {b}' if b else f'{a} dropped' for a, b in renames.items()]
     more = [f'and {len(changes) - 3} more'] * (len(changes) > 3)
     return ', '.join(['by name', *changes[:3], *more])

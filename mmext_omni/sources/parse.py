@@ -21,8 +21,8 @@ from ..compat.dataloader import (
 )
 from ..errors import ConfigError, check_count, check_keys, is_number
 from ..settings import DIRECTIVES, Settings, arguments
+from ..toolboxes.common.datasets import build_dataset
 from .checks import check_not_empty, refuse_any
-from .labelled import build_labelled_dataset
 from .like import LIKE
 from .parts import build_function, has_loss_weight, ready_loader
 from .source import IndexedSource, IterableSource, Source, SourceLoader
@@ -32,8 +32,8 @@ _ORDER_KEYS = ('sampler', 'batch_sampler', 'num_batch_per_epoch')
 ROW_KEYS = ('dataset', 'batch_size', *_ORDER_KEYS, 'shuffle', 'drop_last')
 _FUNCTION_KEYS = ('collate_fn', 'worker_init_fn')
 _OTHER_KEYS = ('generator', 'disable_subprocess_warning', 'max_bad_samples')
-#: What only a source or a set beside the main one may have. ``Likes`` takes ``like``.
-_BESIDE_KEYS = ('like', 'labels', LIKE)
+#: Read before a dict gets here, by ``Likes`` and by ``labels/``.
+_READ_EARLIER = ('like', 'labels', 'compete', LIKE)
 _KEYS = (*ROW_KEYS, *_FUNCTION_KEYS, *WORKER_KEYS, *_OTHER_KEYS, *DIRECTIVES)
 
 
@@ -48,11 +48,22 @@ class Use(NamedTuple):
     trains: bool = False
     #: Whether it is scored, and so may swap no bad row.
     scored: bool = False
+    #: What its dict may have, besides the keys of a stock one.
+    more_keys: tuple[str, ...] = ()
 
 
-MAIN = Use(trains=True)
-BESIDE_MAIN = Use(('batch_size', 'collate_fn'), has_workers=False, trains=True)
-EVALUATION = Use(('batch_size', 'collate_fn', *WORKER_KEYS), scored=True)
+MAIN = Use(trains=True, more_keys=('labels', 'loss_weight'))
+BESIDE_MAIN = Use(
+    ('batch_size', 'collate_fn'),
+    has_workers=False,
+    trains=True,
+    more_keys=('like', *MAIN.more_keys),
+)
+EVALUATION = Use(
+    ('batch_size', 'collate_fn', *WORKER_KEYS),
+    scored=True,
+    more_keys=('like', 'labels', 'compete'),
+)
 ALONE = Use()
 
 
@@ -95,18 +106,13 @@ def parse_source(
 
 
 def _from_dict(name: str, entry: Settings, use: Use, seed: int, main: object) -> Source:
+    check_dataloader_dict(entry, use, main)
     cfg = inherit(entry, main, use.inherits)
-    _check(cfg, use)
-    if _batches_itself(main) and not {'batch_size', 'batch_sampler'} & set(cfg):
-        raise ConfigError(
-            'the main loader has batch_size=None, and so none to pass on. Set '
-            'batch_size here: a number, or None if this one batches itself too.'
-        )
     scope = cfg.get('_scope_')
     with DefaultScope.overwrite_default_scope(scope):
-        cfg['dataset'] = build_labelled_dataset(cfg)
+        cfg['dataset'] = build_dataset(cfg['dataset'])
         cfg.update({k: build_function(cfg[k]) for k in _FUNCTION_KEYS if k in cfg})
-    cfg = {k: v for k, v in arguments(cfg).items() if k not in _BESIDE_KEYS}
+    cfg = {k: v for k, v in arguments(cfg).items() if k not in _READ_EARLIER}
     if isinstance(cfg['dataset'], IterableDataset):
         if use.scored:
             cfg.pop('drop_last', None)
@@ -142,11 +148,10 @@ def _batches_itself(cfg: object) -> bool:
     return cfg.get('batch_size', 1) is None
 
 
-def _check(cfg: Settings, use: Use) -> None:
-    known = (*_KEYS, *_BESIDE_KEYS[:2]) if use.inherits else _KEYS
-    check_keys(
-        'key', [k for k in cfg if k != LIKE], (*known, *['loss_weight'] * use.trains)
-    )
+def check_dataloader_dict(entry: Settings, use: Use, main: object = None) -> None:
+    """Refuse what is wrong with a dataloader dict, without building its dataset."""
+    cfg = inherit(entry, main, use.inherits)
+    check_keys('key', [key for key in cfg if key != LIKE], (*_KEYS, *use.more_keys))
     if 'like' in cfg:
         raise ConfigError("like belongs beside a set's dataloader, not inside it.")
     if cfg.get('dataset') is None:
@@ -159,6 +164,11 @@ def _check(cfg: Settings, use: Use) -> None:
         )
     if use.scored:
         refuse_any(cfg, ['max_bad_samples'], 'evaluation, which scores every row')
+    if _batches_itself(main) and not {'batch_size', 'batch_sampler'} & set(cfg):
+        raise ConfigError(
+            'the main loader has batch_size=None, and so none to pass on. Set '
+            'batch_size here: a number, or None if this one batches itself too.'
+        )
 
 
 def _parts_of_rows(cfg: Settings, scope: str | None, seed: int) -> DataLoader:

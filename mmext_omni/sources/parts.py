@@ -7,20 +7,10 @@ from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any
 
-from mmengine.registry import DATASETS, FUNCTIONS
+from mmengine.registry import FUNCTIONS
 
 from ..errors import ConfigError
 from ..settings import arguments
-
-
-def build_dataset(dataset: object) -> Any:
-    """The dataset of a config, fully initialised. An object is returned as it is."""
-    if not isinstance(dataset, Mapping) or 'type' not in dataset:
-        return dataset
-    built = DATASETS.build(dataset)
-    if hasattr(built, 'full_init'):
-        built.full_init()
-    return built
 
 
 def build_function(function: object) -> Any:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
@@ -26,6 +26,8 @@ class Task:
     load_from: str | None = None
     #: Its ``like``, as it was written.
     like: str | None = None
+    #: Its model's config, or its model if that came built.
+    model: object = None
 
 
 @dataclass(frozen=True)
@@ -36,11 +38,13 @@ class Routes:
         tasks: By name, with the main task first.
         given: The user's ``routes``.
         sources: The names of the training sources, main first.
+        shared: The paths at which other tasks use the main task's modules.
     """
 
     tasks: Mapping[str, Task] = field(default_factory=lambda: dict(main=Task()))
     given: Mapping[str, str] = field(default_factory=dict)
     sources: Sequence[str] = ('main',)
+    shared: Sequence[str] = ()
 
     @property
     def main(self) -> str:
@@ -102,12 +106,20 @@ class Routed(nn.Module):
         """The model of the task that a source or a set goes to."""
         raise NotImplementedError
 
+    def model_of_task(self, task: str) -> Any:
+        """The model of a task."""
+        raise NotImplementedError
+
     def serving(self, name: str | None) -> AbstractContextManager[None]:
         """Inside, that model is ready for the batches of ``name``."""
         raise NotImplementedError
 
     def take_sources(self, names: Sequence[str]) -> None:
         """Learn the training sources, main first, and refuse any that do not fit."""
+        raise NotImplementedError
+
+    def adapt_own_files(self, adapt: Callable[[str, dict[str, Any]], None]) -> None:
+        """Call ``adapt`` with a task and its ``load_from`` checkpoint, before loading."""
         raise NotImplementedError
 
 

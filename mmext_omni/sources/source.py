@@ -32,7 +32,7 @@ class Source:
     max_bad_samples: int = 0
     #: A factor for its loss.
     loss_weight: float = 1
-    #: Gives a training sample main's labels.
+    #: Gives samples the model's labels, if its dataset does not.
     labels: Callable[[object], Any] | None = None
 
     @property

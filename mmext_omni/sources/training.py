@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
-from functools import cache
 from typing import Any
 
 from mmengine.config import Config
@@ -12,14 +12,22 @@ from mmengine.config import Config
 from ..compat.dataloader import WORKER_KEYS
 from ..errors import blame, log
 from ..hashing import derive_key
+from ..labels.entry import Entry
+from ..labels.naming import RENUMBERED
+from ..labels.run import RunClasses
 from ..seeding import preserve_generators
 from ..settings import Settings
+from ..toolboxes.common.datasets import leaves
 from ..toolboxes.common.samplers import runs_on
-from .labelled import check_copied_classes
-from .labels import MainClasses
 from .like import LIKE, Likes
 from .names import check_name, name_entries
-from .parse import BESIDE_MAIN, MAIN, is_dataloader_dict, parse_source
+from .parse import (
+    BESIDE_MAIN,
+    MAIN,
+    check_dataloader_dict,
+    is_dataloader_dict,
+    parse_source,
+)
 from .routes import Routes
 from .sizes import measure
 from .source import IndexedSource, Source, row_sampler
@@ -49,54 +57,106 @@ def training_entries(
     return entries
 
 
-def build_main(name: str, entry: object, run_seed: int) -> Source:
-    """The source of ``train_dataloader``."""
-    with blame(f'source {name!r}'):
-        return measure(parse_source(name, entry, MAIN, run_seed))
+def entries_of_config(
+    train_cfg: Settings, main: object, read_config: Callable[[str], Config]
+) -> dict[str, Any]:
+    """``training_entries`` for a train loop that is not built; ``{}`` if there is none."""
+    if main is None:
+        return {}
+    beside = train_cfg.get('sources'), train_cfg.get('source_order')
+    return training_entries(
+        train_cfg.get('main_name', 'main'), main, *beside, read_config
+    )
 
 
 def build_sources(
-    entries: Mapping[str, Any], run_seed: int, routes: Routes
+    entries: Mapping[str, Any],
+    run_seed: int,
+    routes: Routes,
+    open_classes: Callable[[Mapping[str, object]], RunClasses] | None = None,
 ) -> list[Source]:
-    """The sources of ``entries``, of which the first is main."""
-    (main_name, main_entry), *others = entries.items()
-    sources = {main_name: (main := build_main(main_name, main_entry, run_seed))}
-    unused = []
-    for name, entry in others:
-        # Preserved, so that adding a source leaves the initial weights alone.
-        with blame(subject := f'source {name!r}'), preserve_generators():
-            routes.check_entry(name, entry)
-            seed = seed_beside_main(run_seed, name)
-            settings = entry if is_dataloader_dict(entry) else {}
-            if settings.get('batch_size', 1) is None and not entry.get('batch_sampler'):
-                seed = run_seed  # a stream: stored positions depend on this seed
-            source = parse_source(name, entry, BESIDE_MAIN, seed, main_entry)
-            check_copied_classes(subject, settings, source.dataset)
-            if isinstance(source, IndexedSource):
-                source = replace(source, fills=_must_fill(settings, source, main))
-                unused += [f'{key} of {name!r}' for key in WORKER_KEYS if key in entry]
-            sources[name] = measure(source)
-    if unused:
-        log(f'Unused, as train_dataloader sets up the one pool: {", ".join(unused)}.')
-    return [main, *_with_labels(sources, dict(others), routes)]
+    """Build the sources of ``entries``, of which the first is main.
 
+    Args:
+        entries: Dataloader dicts or ready loaders, by name.
+        run_seed: The run's.
+        routes: The model's.
+        open_classes: Gives the run's classes, once it is given the dataset of each ready
+            loader. Without it, datasets are built as they are.
+    """
+    main_name, main_entry = next(iter(entries.items()))
 
-def _with_labels(
-    sources: Mapping[str, Source], entries: Mapping[str, Any], routes: Routes
-) -> Iterator[Source]:
-    """Those of ``entries``, each in the classes of its task's main source."""
+    def parse(name: str, entry: object) -> Source:
+        if name == main_name:
+            return parse_source(name, entry, MAIN, run_seed)
+        seed = _seed_of(name, entry, run_seed)
+        return parse_source(name, entry, BESIDE_MAIN, seed, main_entry)
 
-    @cache  # since it may read a large file
-    def classes_of(lead: str) -> MainClasses:
-        is_main = lead == next(iter(sources))
-        return MainClasses(sources[lead].dataset, 'main' if is_main else repr(lead))
-
+    ready = {}
     for name, entry in entries.items():
-        source, lead = sources[name], routes.lead(routes.task_of(name), sources)
-        labels = entry.get('labels') if is_dataloader_dict(entry) else None
-        with blame(subject := f'source {name!r}'), preserve_generators():
-            mapped = classes_of(lead).match(subject, source.dataset, labels)
-        yield replace(source, labels=mapped)
+        with _building(name, main_name):
+            if not is_dataloader_dict(entry):
+                ready[name] = parse(name, entry)
+            elif name == main_name:
+                check_dataloader_dict(entry, MAIN)
+            else:
+                routes.check_entry(name, entry)
+                check_dataloader_dict(entry, BESIDE_MAIN, main_entry)
+    datasets = {name: source.dataset for name, source in ready.items()}
+    classes = open_classes(datasets) if open_classes else None
+
+    sources: list[Source] = []
+    for name, entry in entries.items():
+        with _building(name, main_name):
+            built = classes.build_source(name) if classes else None
+            settings = {} if name in ready else entry
+            with_dataset = {**settings, 'dataset': built.dataset} if built else entry
+            source = ready.get(name) or parse(name, with_dataset)
+            source = replace(source, labels=built.for_model if built else None)
+            if sources and isinstance(source, IndexedSource):
+                source = replace(source, fills=_must_fill(settings, source, sources[0]))
+            sources.append(measure(source))
+    _warn_of_worker_keys(entries, sources[1:])
+    return sources
+
+
+def replacement_of_main(
+    main: Entry, loader: object, run_seed: int, classes: RunClasses
+) -> Source:
+    """Build the source that a hook has assigned to the loop, in the run's classes."""
+    with blame(main.title), preserve_generators():
+        source = parse_source(main.name, loader, MAIN, run_seed)
+        # A dataset that has the model's labels already needs no renames.
+        is_mapped = getattr(leaves(source.dataset)[0], RENUMBERED, False)
+        labels = None if is_mapped else main.labels
+        entry = replace(main, dataset=source.dataset, is_ready=True, labels=labels)
+        return measure(replace(source, labels=classes.build(entry).for_model))
+
+
+@contextmanager
+def _building(name: str, main_name: str) -> Iterator[None]:
+    # Preserved, so that adding a source leaves the initial weights alone.
+    with (
+        blame(f'source {name!r}'),
+        nullcontext() if name == main_name else preserve_generators(),
+    ):
+        yield
+
+
+def _seed_of(name: str, entry: object, run_seed: int) -> int:
+    settings = entry if isinstance(entry, Mapping) and is_dataloader_dict(entry) else {}
+    if settings.get('batch_size', 1) is None and not settings.get('batch_sampler'):
+        return run_seed  # a stream: stored positions depend on this seed
+    return seed_beside_main(run_seed, name)
+
+
+def _warn_of_worker_keys(entries: Mapping[str, Any], others: Sequence[Source]) -> None:
+    pooled = [source.name for source in others if isinstance(source, IndexedSource)]
+    keys = [
+        f'{key} of {n!r}' for n in pooled for key in WORKER_KEYS if key in entries[n]
+    ]
+    if keys:
+        log(f'Unused, as train_dataloader sets up the one pool: {", ".join(keys)}.')
 
 
 def _must_fill(entry: Settings, source: Source, main: Source) -> bool:

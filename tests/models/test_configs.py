@@ -15,7 +15,6 @@ from mmext_omni import CheckpointError, ConfigError, OmniModel, eval_history
 from ..processes import on_ranks
 from ..toys import (
     Do,
-    Rows,
     by_iter,
     loader,
     log_of,
@@ -23,7 +22,6 @@ from ..toys import (
     net,
     source,
     train,
-    validation,
     weights,
 )
 from .toy_tasks import RUN, both_sets, headed, omni, two_sources
@@ -235,27 +233,6 @@ def test_differences_that_fit_are_listed_in_a_warning():
 def test_a_route_that_nothing_takes_gets_a_warning():
     runner = train(two_sources(), model=omni(routes=dict(wbe='web')))
     assert "routes names ['wbe'], but this run has no such" in log_of(runner)
-
-
-class Named(Rows):
-    def __init__(self, *classes):
-        super().__init__(4)
-        self.metainfo = dict(classes=classes)
-
-
-def test_classes_are_compared_with_those_of_the_tasks_main_source():
-    sources = dict(
-        more=dict(dataset=Named('y', 'x')), web=dict(dataset=Named('x', 'y'))
-    )
-    sets = dict(web=dict(dataloader=dict(dataset=Named('x', 'y'))))
-    runner = train(
-        by_iter(1, sources=sources),
-        dict(loader(), dataset=Named('a', 'b')),
-        model=omni(routes=dict(more='web')),
-        **validation(val_cfg=dict(type='OmniValLoop', sources=sets)),
-    )
-    assert log_of(runner).count('class 0 is') == 1
-    assert "In source 'more', class 0 is 'y'; in 'web', 'x'" in log_of(runner)
 
 
 def test_the_score_is_the_weighted_sum_and_chooses_the_best_checkpoint():

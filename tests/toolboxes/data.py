@@ -10,7 +10,7 @@ SIDE = 96
 MAIN = ('red', 'green', 'blue')
 WEB = ('blue', 'red', 'green')
 RGB = dict(red=(220, 20, 20), green=(20, 220, 20), blue=(20, 20, 220))
-RGB.update(scarlet=RGB['red'], grey=(120, 120, 120))
+RGB.update(scarlet=RGB['red'], grey=(120, 120, 120), yellow=(220, 220, 20))
 
 
 def save(path, pixels):

@@ -8,6 +8,7 @@ from mmengine.structures import InstanceData, PixelData
 from PIL import Image
 
 from .. import toys  # noqa: F401  (it spares the run yapf)
+from .data import RGB
 
 #: Main's label for red, green and blue. mmpretrain sorts its folders.
 LABELS = dict(mmdet=[0, 1, 2], mmseg=[0, 1, 10], mmpretrain=[2, 1, 0])
@@ -15,9 +16,11 @@ LABELS = dict(mmdet=[0, 1, 2], mmseg=[0, 1, 10], mmpretrain=[2, 1, 0])
 
 @MODELS.register_module()
 class Oracle(BaseModel):
-    def __init__(self, toolbox):
+    """`colours` are those of its classes, if not main's. `heads` are only for show."""
+
+    def __init__(self, toolbox, colours=None, **heads):
         super().__init__()
-        self.toolbox = toolbox
+        self.toolbox, self.colours = toolbox, colours
         self.weight = torch.nn.Parameter(torch.zeros(1))
         #: The (true label by colour, given label) of all that it was trained on.
         self.trained = set()
@@ -30,6 +33,9 @@ class Oracle(BaseModel):
         return dict(loss=self.weight.sum())
 
     def labels_of(self, rgb):
+        if self.colours:
+            palette = torch.tensor([RGB[colour] for colour in self.colours])
+            return (rgb.movedim(0, -1)[..., None, :] - palette).abs().sum(-1).argmin(-1)
         return torch.tensor(LABELS[self.toolbox])[rgb.long().argmax(0)]
 
     def at_centres(self, rgb, boxes):
@@ -64,7 +70,9 @@ class Oracle(BaseModel):
             sample.pred_sem_seg = PixelData(data=self.labels_of(rgb)[None])
         elif self.toolbox == 'mmpretrain':
             label = self.labels_of(rgb[:, 9, 9])
-            sample.set_pred_label(label).set_pred_score(torch.eye(3)[label])
+            sample.set_pred_label(label).set_pred_score(
+                torch.eye(len(self.colours or 'rgb'))[label]
+            )
         else:
             points = np.reshape(sample.raw_ann_info['keypoints'], (1, 17, 3))
             sample.pred_instances = InstanceData(

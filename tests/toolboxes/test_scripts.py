@@ -75,7 +75,7 @@ def test_tta_reaches_each_set(name, like):
     cfg = prepared(name, like)
     # The same data under both names, so the two scores must be equal.
     twin = cfg.test_cfg.sources.web
-    twin.pop('labels'), twin.pop('evaluator', None)
+    twin.pop('labels', None), twin.pop('evaluator', None)
     twin.dataloader.dataset = {} if like else cfg.test_dataloader.dataset.copy()
     if name == 'deeplabv3':
         cfg.tta_pipeline[1].transforms[0] = cfg.tta_pipeline[1].transforms[0][:2]

@@ -163,6 +163,9 @@ def test_the_main_tasks_settings_and_checks_hold():
     assert curves['tasks.seg.decode_head'][0] == 0.01 and len(curves) == 3
 
     cfg.model.tasks.main.bbox_head.num_classes = 4
+    with pytest.raises(ConfigError, match=r"task 'main'.*bbox_head.num_classes is 4"):
+        runner_of(cfg).train()
+    cfg.train_dataloader.labels = 'own'  # which leaves it to mmdet's own check
     with pytest.raises(AssertionError, match=r'`num_classes` \(4\) in RetinaHead'):
         runner_of(cfg).train()
 

@@ -175,7 +175,7 @@ def test_two_ranks_train_and_save_on_sigterm():
 
 def test_an_error_in_the_model_names_the_source_and_the_rows():
     cfg = narrowed('resnet')
-    cfg.model.head.num_classes = cfg.data_preprocessor.num_classes = 2
+    cfg.model.head.in_channels = 7
     del cfg.default_hooks.eval
     with pytest.raises(Exception, match=r"batch of source '\w+', rows \[\d+, \d+\]"):
         runner_of(cfg).train()

@@ -8,13 +8,32 @@ from typing import Any
 
 from mmengine.fileio import join_path
 from mmengine.logging import MessageHub
+from mmengine.registry import DATASETS
 from mmengine.utils import is_abs
 
 from ...compat.ancestry import is_a
-from ...settings import plain, setting
+from ...errors import ConfigError
+from ...settings import plain, setting, type_name
 
-#: Files that hold something about main's images, and are not under its ``data_root``.
-OF_ONE_DATASET = ('bbox_file',)
+#: Files that hold something about one dataset's images.
+OF_ONE_DATASET = ('bbox_file', 'proposal_file')
+#: Of the roles in ``paths_of``, those that lead to labels.
+_ANNOTATIONS = ('ann_file', 'seg_map_path', 'sub_data_root')
+
+
+def build_dataset(dataset: object) -> Any:
+    """Return the dataset of a config, loaded. An object is returned as it is."""
+    if not isinstance(dataset, Mapping) or 'type' not in dataset:
+        return dataset
+    try:
+        built = DATASETS.build(dataset)
+        if hasattr(built, 'full_init'):
+            built.full_init()
+    except ValueError as error:
+        if 'need at least one array' not in str(error):  # mmengine, on having no rows
+            raise
+        raise ConfigError(f'its dataset is empty. {why_empty(dataset)}') from error
+    return built
 
 
 def unsliced(dataset: Any) -> Any:
@@ -33,6 +52,14 @@ def inside(dataset: object) -> list[Any]:
 def leaves(dataset: object) -> list[Any]:
     """The datasets that hold the data, under any wrappers."""
     return [leaf for part in inside(dataset) for leaf in leaves(part)] or [dataset]
+
+
+def labelled_parts(dataset: object) -> list[Any]:
+    """Return its ``leaves``, but for a wrapper that gives them labels of its own."""
+    if type_name(dataset) == 'CombinedDataset':  # mmpose's, which converts keypoints
+        return [dataset]
+    parts = inside(dataset)
+    return [leaf for part in parts for leaf in labelled_parts(part)] or [dataset]
 
 
 def with_leaves(dataset: Any, change: Callable[[Any], Any]) -> Any:
@@ -59,6 +86,40 @@ def paths_of(leaf: object) -> dict[str, str]:
     if isinstance(leaf, Mapping):  # a built dataset has joined them already
         paths = {k: p if is_abs(p) else join_path(root, p) for k, p in paths.items()}
     return dict(paths, data_root=os.fspath(root))
+
+
+def annotation_paths(leaf: object) -> dict[str, str]:
+    """Return the real paths that its labels are read from, by role."""
+    paths = {role: os.path.realpath(path) for role, path in paths_of(leaf).items()}
+    return {role: paths[role] for role in _ANNOTATIONS if role in paths} or paths
+
+
+def annotation_folders(leaf: object) -> set[str]:
+    """Return the folder of its masks, or else of its list, or else those it reads."""
+    paths = annotation_paths(leaf)
+    if 'seg_map_path' in paths:
+        return {paths['seg_map_path']}
+    if 'ann_file' in paths:
+        return {os.path.dirname(paths['ann_file'])}
+    return set(paths.values())
+
+
+def missing_path(dataset: object) -> str | None:
+    """Return a local path that it reads and that does not exist, if there is one."""
+    paths = (path for leaf in leaves(dataset) for path in paths_of(leaf).values())
+    return next((p for p in paths if '://' not in p and not os.path.exists(p)), None)
+
+
+def why_empty(dataset: object) -> str:
+    """Say what may have left a dataset without rows, and the way on."""
+    for leaf in leaves(dataset):
+        if (filters := setting(leaf, 'filter_cfg')) and filters.get('filter_empty_gt'):
+            return (
+                f'Its filter_cfg={dict(filters)} removes images with no object of its '
+                'classes. To train on such images, give its dataset '
+                'filter_cfg=dict(filter_empty_gt=False).'
+            )
+    return 'Check its paths and filters.'
 
 
 def chosen_rows(dataset: object) -> list[object]:

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+import math
 import re
-from collections.abc import Sized
 
 from ...compat.ancestry import is_a
-from ...errors import ConfigError
 
 #: The attributes in which a metric has the folder, or the file, that it writes.
 OUTPUT_FOLDERS = ('output_dir', 'csv_dir', 'save_dir')
 OUTPUT_FILES = ('outfile_prefix', 'out_file_path', 'outfile_path', 'file_path')
 #: The one that mmseg's test script sets for ``--out``.
 SET_BY_SCRIPT = 'output_dir'
+_HELD_TRUTH = ('ann_file', '_coco_api', '_lvis_api', 'coco')
 _PICTURE_FOLDERS = {
     'mmdet.DetVisualizationHook': 'test_out_dir',
     'mmdet.TrackVisualizationHook': 'test_out_dir',
@@ -29,22 +29,7 @@ def names_annotations(key: str) -> bool:
 
 def holds_annotations(metric: object) -> bool:
     """Whether a built metric has been given the truth."""
-    return any(getattr(metric, key, None) for key in ('ann_file', '_coco_api', 'coco'))
-
-
-def check_fit_for_classes(metric: object, scored: Sized, own: Sized) -> None:
-    """Refuse a metric that cannot score just these of a set's ``own`` classes."""
-    if is_a(metric, 'mmdet.LVISMetric') and len(scored) < len(own):
-        raise ConfigError(
-            'LVISMetric counts through every class of its file, so labels cannot drop '
-            'any. Remove them from the annotations.'
-        )
-    topk = getattr(metric, 'topk', ()) if is_a(metric, 'mmpretrain.Accuracy') else ()
-    if max(topk, default=0) > len(scored):
-        raise ConfigError(
-            f'Accuracy has topk={topk}, but this set is scored in {len(scored)} '
-            'classes. Give it evaluator=dict(topk=(1,)).'
-        )
+    return any(getattr(metric, key, None) for key in _HELD_TRUTH)
 
 
 def scores_detections(key: str) -> bool:
@@ -52,9 +37,16 @@ def scores_detections(key: str) -> bool:
     return bool(re.search(r'(?<![A-Za-z])m?A[PR]', key))
 
 
-def is_no_score(key: str, value: float | None) -> bool:
-    """COCO's way to say that a set has no objects of a size."""
+def is_no_score(key: str, value: float) -> bool:
+    """Return whether COCO says by it that a set has no objects of a size or a class."""
+    if is_per_class(key):
+        return math.isnan(value)
     return value == -1 and scores_detections(key)
+
+
+def is_per_class(key: str) -> bool:
+    """Return whether it is the average precision of one class."""
+    return key.endswith('_precision')
 
 
 def picture_folder(hook: object) -> str | None:

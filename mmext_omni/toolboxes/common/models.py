@@ -46,6 +46,11 @@ def follows_training(hook: object) -> bool:
     return stock or is_a(hook, 'mmdet.MeanTeacherHook')
 
 
+def rebuilds_train_loader(hook: object) -> bool:
+    """Whether a hook makes a new loader from the config's ``train_dataloader``."""
+    return is_a(hook, 'mmpose.YOLOXPoseModeSwitchHook', 'mmyolo.YOLOXModeSwitchHook')
+
+
 def branches_of(model: nn.Module) -> tuple[str, ...]:
     """Those that mmdet's ``TeacherStudentValLoop`` scores; none for most models."""
     is_semi = is_a(unwrapped(model), 'mmdet.SemiBaseDetector')

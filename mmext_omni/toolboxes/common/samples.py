@@ -1,103 +1,218 @@
-"""Where data samples keep their labels, and how each kind is renumbered."""
+"""Renumbers the labels in data samples: a model's predictions, and streams' targets."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from mmengine.structures import BaseDataElement, InstanceData, PixelData
+from mmengine.utils import apply_to
 from torch import Tensor
 
 from ...errors import ConfigError
+from .fields import (
+    DEFAULT_VOID,
+    DROPPED,
+    Renumbering,
+    check_mask_values,
+    refuse_unknown_fields,
+)
+from .rows import changed_annotations
 
-DROPPED = -1
+#: A pixel of mmdet's panoptic result is its label, plus this times its instance.
+_INSTANCE_OFFSET = 1000
+#: Fields whose names speak of classes, and which hold no label.
+_HARMLESS = ('num_classes', 'label_map', 'reduce_zero_label')
+
+
+def change_samples(
+    data: object,
+    change: Callable[[BaseDataElement], dict[str, Any]],
+    required: str = '',
+) -> Any:
+    """Return a copy of ``data`` in which each data sample has the fields of ``change``.
+
+    Args:
+        data: A sample, a batch, or a model's outputs.
+        change: Gives new values by key, for the data and for the metainfo alike.
+        required: ``'gt_'`` or ``'pred_'``, if some such field must have changed.
+    """
+    changed: set[str] = set()
+
+    def copy(sample: BaseDataElement) -> BaseDataElement:
+        fields, new = change(sample), sample.new()
+        changed.update(fields)
+        metainfo_keys = set(sample.metainfo_keys())
+        new.set_metainfo({k: v for k, v in fields.items() if k in metainfo_keys})
+        new.set_data({k: v for k, v in fields.items() if k not in metainfo_keys})
+        return new
+
+    data = apply_to(data, lambda item: isinstance(item, BaseDataElement), copy)
+    if required and not any(key.startswith(required) for key in changed):
+        fields = ', '.join(required + x for x in ('label', 'instances', 'sem_seg'))
+        raise ConfigError(
+            f"its classes are not numbered as the model's, and there is no data sample "
+            f'with one of {fields} to renumber. Number its annotations as the model '
+            "does, and say labels='own'."
+        )
+    return data
 
 
 @dataclass(frozen=True)
-class Renumbering:
-    """New labels for old ones.
+class SampleRenumbering:
+    """Applies a ``Renumbering`` to the fields of a data sample.
 
     Args:
-        table: The new label of each old one, or ``DROPPED``.
-        names: Those of the new labels.
-        ignored: What a dropped pixel becomes; ``None`` leaves semantic maps alone.
+        labels: The new labels.
+        required: ``'gt_'`` or ``'pred_'``: refuse data with no such field that we know.
+        voids: Refuse a mask with a value that is no label, and not one of these.
+        is_strict: Refuse a field that may hold labels, and that we do not know.
+        keeps_rivals: Keep a classifier's scores for dropped labels, after the others,
+            so that they still compete.
     """
 
-    table: tuple[int, ...]
-    names: tuple[str, ...]
-    ignored: int | None
+    labels: Renumbering
+    required: str = ''
+    voids: Collection[int] | None = None
+    is_strict: bool = False
+    keeps_rivals: bool = False
 
-    def changes(self, sample: BaseDataElement) -> dict[str, Any]:
-        """A new value for each field of ``sample`` that holds labels."""
-        if 'pred_panoptic_seg' in sample:
-            raise ConfigError("labels cannot map panoptic results. Set labels='own'.")
+    def __call__(self, data: object) -> Any:
+        """Return a copy of a sample, a batch or a model's outputs, with new labels."""
+        for sample in data if isinstance(data, (list, tuple)) else [data]:
+            if isinstance(sample, Mapping):
+                self._refuse_unknown(sample, ('data_samples',))
+        return change_samples(data, self._new_fields, self.required)
+
+    def _refuse_unknown(self, fields: Any, known: Collection[str]) -> None:
+        if self.is_strict:
+            refuse_unknown_fields(fields.items(), known)
+
+    def _new_fields(self, sample: BaseDataElement) -> dict[str, Any]:
         rules: dict[str, Callable[[Any], Any]] = {
             **dict.fromkeys(('gt_instances', 'pred_instances'), self._instances),
-            **dict.fromkeys(('gt_sem_seg', 'pred_sem_seg'), self._pixels),
-            **dict.fromkeys(('gt_label', 'pred_label'), self._labels),
-            **dict.fromkeys(('gt_score', 'pred_score'), self._scores),
+            **dict.fromkeys(('gt_label', 'pred_label'), self._image_labels),
+            **dict.fromkeys(('gt_score', 'pred_score'), self._image_scores),
+            **dict.fromkeys(('gt_panoptic_seg', 'pred_panoptic_seg'), self._panoptic),
             'ignored_instances': self._instances,
+            'gt_sem_seg': self._true_pixels,
+            'pred_sem_seg': self._predicted_pixels,
             'seg_logits': self._logits,
         }
-        new = {key: rules[key](value) for key, value in sample.items() if key in rules}
+        fields = dict(sample.all_items())
+        if (
+            isinstance(fields.get('text'), str)
+            and 'gt_instances' in sample
+            and self.is_strict
+        ):
+            raise ConfigError(
+                "its labels point into a caption, which cannot be mapped. Say labels='own'."
+            )
+        new = changed_annotations(
+            {key: value for key, value in fields.items() if key not in rules},
+            self.labels,
+        )
+        self._refuse_unknown(fields, (*rules, *new, *_HARMLESS))
+        new.update({key: rules[key](fields[key]) for key in rules if key in fields})
+        if 'num_classes' in fields:
+            new['num_classes'] = self._score_count
+        if self.required == 'gt_' and _lost_its_label(sample, new):
+            raise ConfigError(
+                'labels drops the class of an image, and its loader cannot leave that '
+                'out. Leave such images out yourself.'
+            )
         if 'pred_label' in new and not len(new['pred_label']):
             new['pred_label'] = self._second_choice(sample, new)
         return {key: value for key, value in new.items() if value is not None}
 
-    def metainfo_changes(self, sample: BaseDataElement) -> dict[str, Any]:
-        """The same for its metainfo, from which mmdet's metrics may read the truth."""
-        new: dict[str, Any] = {}
-        if 'num_classes' in sample.metainfo_keys():
-            new['num_classes'] = len(self.names)
-        if 'instances' in sample.metainfo_keys():
-            pairs = ((one, self.table[one['bbox_label']]) for one in sample.instances)
-            new['instances'] = [dict(one, bbox_label=n) for one, n in pairs if n >= 0]
-        if 'text' in sample.metainfo_keys() and 'gt_instances' in sample:
-            if isinstance(sample.text, str):  # else a name for each label, as for GLIP
-                raise ConfigError("labels cannot map a caption. Set labels='own'.")
-            new['text'] = self.names
-        return new
-
-    def _look_up(self, labels: Tensor) -> Tensor:
-        table = torch.tensor([*self.table, DROPPED], device=labels.device)
-        known = (labels >= 0) & (labels.long() < len(self.table))
-        return table[torch.where(known, labels.long(), len(self.table))]
-
-    def _labels(self, labels: Tensor) -> Tensor:
-        new = self._look_up(labels := torch.as_tensor(labels))
-        return new[(new != DROPPED) | (labels < 0)]
+    @property
+    def _image_table(self) -> list[int]:
+        table, count = list(self.labels.table), len(self.labels.names)
+        if self.keeps_rivals:
+            rivals = iter(range(count, count + len(table)))
+            table = [next(rivals) if new == DROPPED else new for new in table]
+        return table
 
     def _instances(self, instances: InstanceData) -> InstanceData | None:
+        self._refuse_unknown(instances, ('labels',))
         if 'labels' not in instances:
             return None
-        kept = (labels := self._look_up(instances.labels)) != DROPPED
+        kept = (labels := _look_up(instances.labels, self.labels.table)) != DROPPED
         instances = instances.new() if kept.all() else instances[kept]
         instances.labels = labels[kept]
         return instances
 
-    def _pixels(self, pixels: PixelData) -> PixelData | None:
-        if self.ignored is None:
-            return None
-        new = {key: self._look_up(labels) for key, labels in pixels.items()}
-        filled = {k: v.masked_fill(v == DROPPED, self.ignored) for k, v in new.items()}
-        return pixels.new(**filled)
+    def _true_pixels(self, pixels: PixelData) -> PixelData | None:
+        if self.voids is not None and self.labels.void is not None:
+            for mask in pixels.values():
+                check_mask_values(mask.numpy(), len(self.labels.table), self.voids)
+        return self._pixels(pixels, self.labels.void)
 
-    def _scores(self, scores: Tensor) -> Tensor:
-        new = self._look_up(torch.arange(len(scores), device=scores.device))
-        total = scores.new_zeros(len(self.names), *scores.shape[1:])
-        return total.index_add(0, new[new != DROPPED], scores[new != DROPPED])
+    def _predicted_pixels(self, pixels: PixelData) -> PixelData | None:
+        # No class has this number, so it is a miss, whatever the metric ignores.
+        miss = max(DEFAULT_VOID, len(self.labels.names))
+        return self._pixels(pixels, None if self.labels.void is None else miss)
+
+    def _pixels(self, pixels: PixelData, filler: int | None) -> PixelData | None:
+        if filler is None:
+            return None
+        new = {key: _look_up(one, self.labels.table) for key, one in pixels.items()}
+        return pixels.new(
+            **{k: v.masked_fill(v == DROPPED, filler) for k, v in new.items()}
+        )
+
+    def _panoptic(self, pixels: PixelData) -> PixelData:
+        old, void = pixels.sem_seg, len(self.labels.names)
+        labels = _look_up(old % _INSTANCE_OFFSET, self.labels.table)
+        new = old - old % _INSTANCE_OFFSET + labels
+        return pixels.new(sem_seg=new.masked_fill(labels == DROPPED, void))
 
     def _logits(self, logits: PixelData) -> PixelData | None:
-        is_binary = len(logits.data) == 1
-        return None if is_binary else logits.new(data=self._scores(logits.data))
+        if len(logits.data) == 1:  # binary
+            return None
+        count = len(self.labels.names)
+        return logits.new(data=_move_scores(logits.data, self.labels.table, count))
+
+    def _image_labels(self, labels: Tensor) -> Tensor:
+        labels = torch.as_tensor(labels)
+        if labels.is_floating_point():  # mmaction2's one-hot
+            return self._image_scores(labels).clamp(max=1)
+        new = _look_up(labels, self._image_table)
+        return new[(new != DROPPED) | (labels < 0)]
+
+    def _image_scores(self, scores: Any) -> Any:
+        if isinstance(scores, Mapping):  # mmaction2 has one for each modality
+            return {key: self._image_scores(value) for key, value in scores.items()}
+        return _move_scores(scores, self._image_table, self._score_count)
+
+    @property
+    def _score_count(self) -> int:
+        return max(len(self.labels.names), max(self._image_table) + 1)
 
     def _second_choice(self, sample: BaseDataElement, new: dict[str, Any]) -> Tensor:
-        """For a classifier that picks one label, when that one is dropped."""
+        """Pick again for a classifier that gives one label, when that one is dropped."""
         if len(sample.pred_label) != 1:
             return new['pred_label']
-        if 'pred_score' not in new:
+        if not isinstance(new.get('pred_score'), Tensor):
             return torch.full_like(sample.pred_label, DROPPED)
         is_softmax = abs(float(sample.pred_score.sum()) - 1) < 1e-2
         return new['pred_score'].argmax()[None] if is_softmax else new['pred_label']
+
+
+def _lost_its_label(sample: BaseDataElement, new: dict[str, Any]) -> bool:
+    return 'gt_label' in new and len(new['gt_label']) == 0 < sample.gt_label.numel()
+
+
+def _look_up(labels: Tensor, table: Any) -> Tensor:
+    """Return the new labels, with ``DROPPED`` for any that the table lacks."""
+    padded = torch.tensor([*table, DROPPED], device=labels.device)
+    known = (labels >= 0) & (labels.long() < len(table))
+    return padded[torch.where(known, labels.long(), len(table))]
+
+
+def _move_scores(scores: Tensor, table: Any, count: int) -> Tensor:
+    new = _look_up(torch.arange(len(scores), device=scores.device), table)
+    total = scores.new_zeros(count, *scores.shape[1:])
+    return total.index_add(0, new[new != DROPPED], scores[new != DROPPED])

@@ -1,0 +1,51 @@
+"""Opens the rows of an mmengine ``BaseDataset`` for editing, which it does not offer."""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from mmengine.dataset import BaseDataset
+
+
+def is_loaded(dataset: object) -> bool:
+    """Return whether a dataset has read its annotations."""
+    return not isinstance(dataset, BaseDataset) or dataset._fully_initialized
+
+
+def stored_metainfo(dataset: BaseDataset) -> dict[str, Any]:
+    """Return the dict that ``dataset.metainfo`` gives copies of."""
+    return dataset._metainfo
+
+
+def replace_metainfo(dataset: BaseDataset, metainfo: dict[str, Any]) -> None:
+    """Set the read-only ``dataset.metainfo``."""
+    dataset._metainfo = metainfo
+
+
+def first_row(dataset: BaseDataset) -> dict[str, Any]:
+    """Return the first row as it is stored, or ``{}`` if the dataset stores none."""
+    if dataset.serialize_data and hasattr(dataset, 'data_bytes'):
+        return pickle.loads(dataset.data_bytes[: dataset.data_address[0]].data)
+    return next(iter(getattr(dataset, 'data_list', ())), {})
+
+
+@contextmanager
+def editing_rows(dataset: BaseDataset) -> Iterator[None]:
+    """Hold the rows in ``dataset.data_list`` inside, and serialize them afterwards.
+
+    A dataset that is not loaded yet is loaded here, so its rows are serialized once.
+    """
+    serializes, dataset.serialize_data = dataset.serialize_data, False
+    if not is_loaded(dataset):
+        dataset.full_init()
+    elif serializes:
+        data, ends = dataset.data_bytes.data, dataset.data_address.tolist()
+        spans = zip([0, *ends], ends)
+        dataset.data_list = [pickle.loads(data[start:end]) for start, end in spans]
+    yield
+    if serializes and dataset.data_list:  # mmengine cannot serialize no rows
+        dataset.data_bytes, dataset.data_address = dataset._serialize_data()
+        dataset.serialize_data = True

@@ -1,0 +1,124 @@
+"""Makes a task's list of classes from ``train_cfg.classes`` and its sources' names."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple, Union
+
+from ..errors import ConfigError, blame, check_keys
+from ..settings import arguments, plain
+from ..toolboxes import kind_of
+from ..toolboxes.common.metainfo import clean_name
+from .class_list import ClassList
+from .entry import Renames
+from .naming import Naming
+
+UNION = 'union'
+#: ``None`` for main's classes, ``UNION``, or the names themselves.
+Choice = Union[str, tuple[str, ...], None]
+
+
+class Contribution(NamedTuple):
+    """The names of one training dataset, and what its entry's ``labels`` make of them."""
+
+    naming: Naming
+    renames: Renames
+    keeps_numbers: bool = False
+
+
+def read_choices(
+    classes: object, groups: Mapping[str, Collection[str]]
+) -> dict[str, Choice]:
+    """Return what ``train_cfg.classes`` says for each group of tasks that share a head.
+
+    Args:
+        classes: As the user gave it.
+        groups: The tasks of each group, by its first task. The main task comes first.
+    """
+    tasks = [task for group in groups.values() for task in group]
+    if isinstance(classes, Mapping):
+        with blame('classes'):
+            check_keys('task', given := arguments(classes), tasks)
+    elif isinstance(classes, str):
+        given = dict.fromkeys(tasks, classes)
+    else:
+        given = {tasks[0]: classes}
+    choices = {}
+    for first, group in groups.items():
+        said = {t: _read_choice(given[t]) for t in group if given.get(t) is not None}
+        if len(set(said.values())) > 1:
+            raise ConfigError(
+                f'classes differs between the tasks {", ".join(map(repr, said))}, which '
+                'share a head. Give it for one of them.'
+            )
+        choices[first] = next(iter(said.values()), None)
+    return choices
+
+
+def _read_choice(value: Any) -> Choice:
+    if isinstance(value := plain(value), str) and value == UNION:
+        return UNION
+    is_list = isinstance(value, (list, tuple)) and bool(value)
+    if not is_list or not all(isinstance(name, str) and name.strip() for name in value):
+        raise ConfigError(
+            f"classes is {value!r}. Give 'union', a list of names, or a dict with one of "
+            'those for each task.'
+        )
+    names = tuple(map(clean_name, value))
+    if twice := [name for name, count in Counter(names).items() if count > 1]:
+        raise ConfigError(f'classes lists {twice[0]!r} twice. Remove one.')
+    return names
+
+
+def choose_classes(
+    choice: Choice, contributions: Sequence[Contribution], void: int
+) -> ClassList:
+    """Return a task's classes. The first of ``contributions`` is its main source's."""
+    main, main_renames, keeps_numbers = contributions[0]
+    kind = kind_of(main.metainfo)
+    alike = [one for one in contributions if kind_of(one.naming.metainfo) is kind]
+    traits: dict[str, Any] = {}
+    for naming, renames, _ in reversed(alike):  # so that the first has the say
+        renamed = {old: new for old, new in renames.items() if new}
+        traits.update(kind.traits(naming.metainfo, {}) if naming is main else {})
+        traits.update(kind.traits(naming.metainfo, renamed))
+
+    if isinstance(choice, tuple):
+        names = list(choice)
+    else:
+        names = (
+            list(main.names or ()) if keeps_numbers else _renamed(main, main_renames)
+        )
+        present = {*names, *(main.names or ())}
+        names += [name for name in dict.fromkeys(main.listed) if name not in present]
+        known = {*names, *main.aliases, None}
+        for naming, renames, _ in alike[1:] if choice == UNION else ():
+            own = (n for n in naming.names or () if n not in naming.placeholders)
+            new = dict.fromkeys(renames.get(name, name) for name in own)
+            names += [name for name in new if name and name not in known]
+            known.update(new)
+        names = kind.in_head_order(names, traits)
+    kind.check_complete(names, traits)
+    return ClassList(tuple(names), main, traits, main_renames, choice is not None, void)
+
+
+def _renamed(main: Naming, renames: Renames) -> list[str]:
+    """Return main's names as the stock loop numbers them.
+
+    A renamed class keeps its place. So does one that is dropped, or merged into another.
+    """
+    own, names = main.names or (), []
+    taken = {name for name in own if not renames.get(name)}
+    # A name that stands twice in the files is one class, unless it is listed twice.
+    unlisted = set(own) - main.placeholders - set(main.listed)
+    unlisted -= {name for name in renames if main.listed}  # loaded just to be renamed
+    places = Counter(main.listed) + Counter(unlisted)
+    for name in own:
+        if (new := renames.get(name)) and new not in taken:
+            names.append(new)
+            taken.add(new)
+        elif places[name] > 0:
+            names.append(name)
+        places[name] -= 1
+    return names

@@ -1,0 +1,159 @@
+"""The classes of one task, and the way from a dataset's labels to them."""
+
+from __future__ import annotations
+
+import difflib
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from ..errors import ConfigError, blame, check_keys, listed
+from ..settings import Settings
+from ..toolboxes import kind_of, names_in
+from ..toolboxes.common.fields import DEFAULT_VOID, DROPPED, Renumbering
+from ..toolboxes.common.metainfo import ClassMetainfo, Traits
+from .entry import Renames
+from .naming import Naming
+
+_MOST_TO_PASTE = 150
+
+
+@dataclass(frozen=True)
+class ClassList:
+    """The classes that a task's model predicts, in the order of its outputs.
+
+    Args:
+        names: The classes, or the keypoints of a pose model.
+        main: The naming of the task's main source.
+        traits: What the datasets' metainfo says of each name.
+        main_renames: The main source's ``labels``.
+        is_chosen: Whether the config has ``classes`` for it.
+        void: The label of the pixels that the model's loss ignores.
+        voids: Those that the metrics of its main sets ignore.
+        knows_main: If ``False``, ``main`` is only a checkpoint's naming, or a set's.
+    """
+
+    names: tuple[str, ...]
+    main: Naming
+    traits: Traits = field(default_factory=dict)
+    main_renames: Renames = field(default_factory=dict)
+    is_chosen: bool = False
+    void: int = DEFAULT_VOID
+    voids: tuple[int, ...] = ()
+    knows_main: bool = True
+
+    @property
+    def kind(self) -> ClassMetainfo:
+        """Reads and writes a metainfo of classes, or one of keypoints."""
+        return kind_of(self.main.metainfo)
+
+    @cached_property
+    def stuff(self) -> int:
+        """How many of the names, at their end, are panoptic stuff."""
+        return sum(self.traits.get(name, {}).get('stuff', 0) for name in self.names)
+
+    def describe(self, metainfo: Settings) -> dict[str, Any]:
+        """Return a dataset's metainfo as it is once its labels are these classes."""
+        if names_in(metainfo) == self.names:
+            return dict(metainfo)
+        return self.kind.with_names(metainfo, self.names, self.traits)
+
+    def renumbering(self, naming: Naming, renames: Renames) -> Renumbering:
+        """Match a dataset's names with these, and refuse any that has no place."""
+        own, kind = naming.names or (), self.kind
+        if own and kind_of(naming.metainfo) is not kind:
+            raise ConfigError(
+                f'it labels {kind_of(naming.metainfo).plural}, but the model predicts '
+                f"{kind.plural}. Give it a task of its own, or say labels='own'."
+            )
+        targets = [renames.get(name, name) for name in own]
+        if tuple(targets) == self.names[: len(own)]:  # ImageNet has two of one name
+            table = list(range(len(own)))
+        else:
+            table = self._match(naming, targets, renames)
+        renamed = {old: new for old, new in renames.items() if new}
+        traits = kind.traits(naming.metainfo, renamed) if own else {}
+        for name in filter(None, targets):
+            if name in traits and name in self.traits:
+                kind.check_same(name, traits[name], self.traits[name])
+        return Renumbering(tuple(table), self.names, self.void, self.stuff)
+
+    def _match(
+        self, naming: Naming, targets: Sequence[str | None], renames: Renames
+    ) -> list[int]:
+        labels: dict[str | None, int] = {
+            **dict.fromkeys(naming.placeholders, DROPPED),
+            **self._by_alias(),
+            **{name: label for label, name in enumerate(self.names)},
+            None: DROPPED,
+        }
+        own = naming.names or ()
+        if missing := {a: b for a, b in zip(own, targets) if b and b not in labels}:
+            raise ConfigError(self._explain_missing(missing, naming, renames))
+        counts = Counter(self.names)
+        if twice := [name for name in targets if name and counts[name] > 1]:
+            raise ConfigError(
+                f'the model has several classes named {twice[0]!r}, so its labels cannot '
+                "go by name. Give them distinct names in main's metainfo, or say "
+                "labels='own' if it is numbered as the model is."
+            )
+        table = [labels[name] for name in targets]
+        kept = [label for label in table if label != DROPPED]
+        if not kept:
+            raise ConfigError(
+                f'labels drops every {self.kind.noun}. Keep at least one.'
+            )
+        if self.kind.noun == 'keypoint' and len(set(kept)) < len(kept):
+            name = self.names[Counter(kept).most_common(1)[0][0]]
+            raise ConfigError(f'labels makes two keypoints {name!r}. Drop one of them.')
+        return table
+
+    def _by_alias(self) -> dict[str | None, int]:
+        """Return the label for each name in main's files, where its config has others."""
+        aliases, titles = self.main.aliases, self.main.names or ()
+        if titles == self.names[: len(titles)]:  # by place, since two may be the same
+            return {alias: label for label, alias in enumerate(aliases)}
+        labels = {name: label for label, name in enumerate(self.names)}
+        pairs = ((a, self.main_renames.get(b, b)) for a, b in zip(aliases, titles))
+        return {alias: labels[title] for alias, title in pairs if title in labels}
+
+    def _explain_missing(
+        self, missing: Mapping[str, str], naming: Naming, renames: Renames
+    ) -> str:
+        near = {
+            own: self._nearest(name)
+            for own, name in list(missing.items())[:_MOST_TO_PASTE]
+        }
+        guesses = [
+            f'{missing[own]!r} is like {name!r}' for own, name in near.items() if name
+        ]
+        hint = f' ({"; ".join(guesses[:5])})' if guesses else ''
+        rest = ', ...' if len(missing) > len(near) else ''
+        line = repr({**renames, **near})[:-1] + rest + '}'
+        ways = [f'rename or drop them: labels={line}']
+        if naming.is_from_files and len(missing) > 5 and self.kind.noun == 'class':
+            ways.append('load fewer: metainfo=dict(classes=...) in a detection dataset')
+        ways += [
+            "add them to the model: classes='union' in train_cfg, which takes those of "
+            'the training sources, or classes=[...]',
+            "use its numbers as they are: labels='own'",
+        ]
+        return (
+            f'the model has no {self.kind.noun} {listed(list(missing.values()))}{hint}. '
+            f'It has {listed(self.names)}. You can\n'
+            + '\n'.join(f'- {x}' for x in ways)
+        )
+
+    def _nearest(self, name: str) -> str | None:
+        by_letters = {one.casefold(): one for one in self.names}
+        close = difflib.get_close_matches(name.casefold(), by_letters, n=1, cutoff=0.8)
+        return by_letters[close[0]] if close else None
+
+
+def check_renames(renames: Renames, namings: Sequence[Naming]) -> None:
+    """Refuse ``labels`` for a name that none of an entry's datasets has."""
+    known = [n for one in namings for n in (*(one.names or ()), *one.left_out)]
+    with blame('labels'):
+        check_keys('class', renames, dict.fromkeys(known))

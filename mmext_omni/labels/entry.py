@@ -1,0 +1,83 @@
+"""What a config says about the labels of one source or set."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from ..errors import ConfigError, check_choice
+from ..settings import arguments
+from ..toolboxes.common.metainfo import clean_name
+
+Renames = Mapping[str, 'str | None']
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A dataset of the run, with the keys that describe its labels.
+
+    Args:
+        name: Its column in the table of classes.
+        title: How messages speak of it.
+        task: The task that it goes to.
+        dataset: A config, an object, or ``None`` for a loader that shows none.
+        labels, compete: As the user gave them.
+        scope: The toolbox among whose names its config is built.
+        is_main: Whether it is ``train_dataloader``, or the stock set of a loop.
+        is_lead: Whether it is the main source of its task.
+        is_set: Whether it is scored.
+        is_ready: Whether it is in a loader that is built, so that its rows are fixed.
+        voids: The ``ignore_index`` of the metrics that score it.
+        chose_classes: Whether the ``classes`` in its config were written for it, and so
+            choose among the names in its files.
+        copied_names: Whether ``like`` copied its names from other ``'files'``, or even
+            from another ``'folder'``.
+        copied_type: Whether ``like`` copied its ``type`` from a dataset of other files.
+        zero_is_unclear: Whether ``like`` left out a ``reduce_zero_label=True``.
+    """
+
+    name: str
+    title: str
+    task: str
+    dataset: object
+    labels: object = None
+    compete: object = None
+    scope: str | None = None
+    is_main: bool = False
+    is_lead: bool = False
+    is_set: bool = False
+    is_ready: bool = False
+    voids: tuple[int, ...] = ()
+    chose_classes: bool = False
+    copied_names: str | None = None
+    copied_type: bool = False
+    zero_is_unclear: bool = False
+
+    def __post_init__(self) -> None:
+        read_renames(self.labels)
+        check_choice('compete', self.compete, ('all', 'own', None))
+
+    @property
+    def keeps_numbers(self) -> bool:
+        """Whether its numbers are to be used as they are."""
+        return self.labels == 'own'
+
+    @property
+    def renames(self) -> Renames:
+        """The new name of each class that it renames, or ``None`` for one it drops."""
+        return read_renames(self.labels)
+
+
+def read_renames(labels: object) -> Renames:
+    """Return what ``labels`` renames or drops, and refuse any other form of it.
+
+    >>> read_renames(dict(automobile='car', tree=None))
+    {'automobile': 'car', 'tree': None}
+    """
+    if not isinstance(labels, Mapping):
+        check_choice('labels, unless a dict,', labels, ('by_name', 'own', None))
+        return {}
+    for old, new in (renames := arguments(labels)).items():
+        if not isinstance(new, (str, type(None))):
+            raise ConfigError(f'labels has {new!r} for {old!r}. Give a name, or None.')
+    return {clean_name(old): new and clean_name(new) for old, new in renames.items()}

@@ -1,0 +1,169 @@
+"""Renumbers a segmentation dataset's masks as they are loaded, and checks their values."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..compat.ancestry import is_stock
+from ..errors import ConfigError, describe
+from ..seeding import preserve_generators
+from ..settings import type_name
+from ..toolboxes.common.fields import (
+    DEFAULT_VOID,
+    DROPPED,
+    Renumbering,
+    check_mask_values,
+)
+from ..toolboxes.common.pipelines import steps_of
+from ..toolboxes.common.samples import SampleRenumbering
+
+#: The masks that are read before training, and the most if those leave a doubt.
+MASKS_CHECKED, MOST_MASKS_CHECKED = 32, 1000
+_MASK = 'gt_seg_map'
+Step = Callable[[Any], Any]
+
+
+class MaskRenumbering:
+    """Takes the place of a dataset's ``prepare_data``, which runs its pipeline.
+
+    A mask is renumbered as soon as it is loaded, so that crops and pads see the model's
+    labels. A user's own transforms come first, since they may make the labels.
+
+    Args:
+        dataset: One of mmseg's, or mmdet's copy.
+        renumbering: Its new labels.
+        voids: The values of its masks that count for nothing.
+        trains: Whether each sample must have a mask.
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        renumbering: Renumbering,
+        voids: Collection[int],
+        trains: bool,
+    ) -> None:
+        self._dataset, self._renumbering = dataset, renumbering
+        self._voids, self._trains = voids, trains
+        labels = [*renumbering.table, DROPPED]  # the last is for every void
+        table: list[Any] = [
+            renumbering.void if label == DROPPED else label for label in labels
+        ]
+        self._table = np.array(table, np.result_type(*map(np.min_scalar_type, table)))
+        self.changes_masks = not renumbering.keeps_numbers or {*voids} != {
+            renumbering.void
+        }
+
+    def __call__(self, row: int) -> Any:
+        results = self._dataset.get_data_info(row)
+        path = results.get('seg_map_path')
+        steps, had_mask = self._steps(), False
+        ready = _last_of_users(steps)
+        for place, step in enumerate(steps):
+            if (results := step(results)) is None:
+                return None
+            has_mask = isinstance(results, dict) and _MASK in results
+            had_mask |= has_mask
+            if has_mask and place >= ready:
+                results[_MASK] = self._renumber(results[_MASK], path)
+                return _run(steps[place + 1 :], results)
+        # It was loaded and packed in one step, as under test-time augmentation.
+        is_needed = not self._renumbering.keeps_numbers and (self._trains or had_mask)
+        required = 'gt_' if is_needed else ''
+        return SampleRenumbering(self._renumbering, required, self._voids, is_needed)(
+            results
+        )
+
+    def _steps(self) -> list[Step]:
+        return steps_of(self._dataset.pipeline) or [self._dataset.pipeline]
+
+    def _renumber(self, mask: np.ndarray, path: str) -> np.ndarray:
+        count = len(self._renumbering.table)
+        check_mask_values(mask, count, self._voids, path)
+        if not self.changes_masks:
+            return mask
+        labels = mask.astype(np.intp)
+        labels[labels < 0] = count
+        return self._table.take(labels, mode='clip')
+
+    def check_some_masks(self, zero_is_unclear: bool) -> None:
+        """Read masks from all over the dataset, and refuse values that cannot be meant."""
+        count = len(self._renumbering.table)
+        wanted = {0, count - 1} if zero_is_unclear else {1} if count == 2 else set()
+        found: dict[int, str] = {}
+        with preserve_generators():
+            for number, (path, mask) in enumerate(self._spread_masks(), start=1):
+                check_mask_values(mask, count, self._voids, path)
+                for value in {*wanted, DEFAULT_VOID} - found.keys() if wanted else ():
+                    if (mask == value).any():
+                        found[value] = path
+                if number >= MASKS_CHECKED and wanted <= found.keys():
+                    break
+        if count == 2 and DEFAULT_VOID in found and 1 not in found:
+            raise ConfigError(
+                f'{found[DEFAULT_VOID]} has the value {DEFAULT_VOID}, which counts as '
+                'void, and no mask has 1, so the second of its two classes would never '
+                "occur. Save the masks with 0 and 1, or say labels='own' if that is meant."
+            )
+        if zero_is_unclear and found and not wanted <= found.keys():
+            raise ConfigError(
+                'like does not copy reduce_zero_label=True to other masks, and these do '
+                'not show whether 0 is their first class or void. Give its dataset '
+                'reduce_zero_label=False or True.'
+            )
+
+    def _spread_masks(self) -> Iterator[tuple[str, np.ndarray]]:
+        """Yield masks as they are before renumbering: first a few, and then many."""
+        steps, rows = self._steps(), len(self._dataset)
+        loaders = [n for n, step in enumerate(steps) if _loads_annotations(step)]
+        if not loaders:
+            return
+        ready = _last_of_users(steps)
+        steps = (
+            steps[: max(ready, loaders[0]) + 1] if ready >= 0 else [steps[loaders[0]]]
+        )
+        spreads = (
+            np.linspace(0, rows - 1, n) for n in (MASKS_CHECKED, MOST_MASKS_CHECKED)
+        )
+        failures = 0
+        for tried, row in enumerate(
+            dict.fromkeys(int(r) for one in spreads for r in one)
+        ):
+            results = self._dataset.get_data_info(row)
+            path = results.get('seg_map_path')
+            try:
+                results = _run(steps, results)
+            except Exception as error:  # a single bad file is the loader's to report
+                failures += 1
+                if failures > tried and failures == min(rows, MASKS_CHECKED):
+                    raise ConfigError(
+                        f'its masks cannot be loaded, {path} among them: {describe(error)}'
+                    ) from error
+                continue
+            if results is None:  # a transform asks for another row
+                continue
+            if _MASK not in results:  # it is packed already
+                return
+            yield path, results[_MASK]
+
+
+def _run(steps: Sequence[Step], results: Any) -> Any:
+    for step in steps:
+        if (results := step(results)) is None:
+            break
+    return results
+
+
+def _last_of_users(steps: Sequence[Step]) -> int:
+    """Return the place of the last transform that is no toolbox's, or else -1."""
+    return max(
+        (n for n, step in enumerate(steps) if not is_stock(type(step))), default=-1
+    )
+
+
+def _loads_annotations(step: object) -> bool:
+    return bool(re.fullmatch(r'Load\w*Annotations?', type_name(step)))

@@ -1,0 +1,131 @@
+"""Decides how the labels of an opened dataset become those of its task."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from ..errors import ConfigError, listed
+from ..toolboxes.common.fields import DEFAULT_VOID, DROPPED, Renumbering
+from ..toolboxes.common.metainfo import metainfo_of
+from .class_list import ClassList, check_renames
+from .entry import Entry
+from .naming import Naming
+from .opened import Leaf, OpenedDataset
+
+_NAME_THEM = 'Give its dataset metainfo=dict(classes=...)'
+
+
+class LeafMap(NamedTuple):
+    """One dataset under an entry's wrappers, and its new labels."""
+
+    leaf: Leaf
+    naming: Naming
+    renumbering: Renumbering
+    #: The values of its masks that are no label, and count for nothing.
+    voids: frozenset[int]
+
+
+@dataclass(frozen=True)
+class ClassMap:
+    """From the labels of one source or set to the classes of its task."""
+
+    entry: Entry
+    classes: ClassList
+    leaves: Sequence[LeafMap]
+
+    def metainfo_of(self, dataset: object) -> dict[str, Any]:
+        """Return the metainfo of its dataset, with the model's classes."""
+        return self.classes.describe(metainfo_of(dataset) or self.classes.main.metainfo)
+
+    @property
+    def labelled(self) -> list[LeafMap]:
+        """Those of its leaves that have labels."""
+        return [one for one in self.leaves if one.naming.names]
+
+    @property
+    def label_of(self) -> dict[str, int]:
+        """The model's label, or ``DROPPED``, for each name in its files, in their order."""
+        return {
+            name: label
+            for one in self.labelled
+            for name, label in zip(one.naming.names or (), one.renumbering.table)
+        }
+
+    @property
+    def dropped(self) -> list[str]:
+        """The names in its files that are not trained on or scored."""
+        names = [name for name, label in self.label_of.items() if label == DROPPED]
+        names += [name for one in self.leaves for name in one.naming.left_out]
+        unused = {name for one in self.leaves for name in one.naming.placeholders}
+        return [name for name in dict.fromkeys(names) if name not in unused]
+
+    @property
+    def keeps_numbers(self) -> bool:
+        """Whether each of its labels stays what it is."""
+        return all(one.renumbering.keeps_numbers for one in self.labelled)
+
+    @property
+    def is_as_stock(self) -> bool:
+        """Whether a stock loop would give the same labels, under the same names."""
+        namings = [one.naming for one in self.labelled]
+        lists = {names for one in namings for names in (one.names, one.listed) if names}
+        is_respelt = any(one.is_respelt for one in namings)
+        is_alike = lists <= {self.classes.names} and not is_respelt
+        return is_alike and self.keeps_numbers and not self.converts_void
+
+    @property
+    def converts_void(self) -> bool:
+        """Whether its masks, the model and its metrics may disagree on what is void."""
+        masks = [one for one in self.labelled if one.naming.target == 'pixels']
+        return any({*one.voids, self.classes.void} != {DEFAULT_VOID} for one in masks)
+
+
+def match(opened: OpenedDataset, classes: ClassList | None) -> ClassMap | None:
+    """Map a dataset to ``classes``; ``None`` if its numbers are used as they are."""
+    entry = opened.entry
+    if entry.keeps_numbers:
+        return None
+    if classes is None:
+        if entry.labels is not None:
+            raise ConfigError(
+                f'labels={entry.labels!r} needs class names, but nothing names those of '
+                "its task. Give the task's main source metainfo=dict(classes=...)."
+            )
+        return None
+    namings = [_naming_of(leaf, entry, classes) for leaf in opened.leaves]
+    if None in namings:
+        return None
+    named = [naming for naming in namings if naming is not None]
+    check_renames(entry.renames, named)
+    maps = [_map(*pair, entry, classes) for pair in zip(opened.leaves, named)]
+    return ClassMap(entry, classes, maps)
+
+
+def _naming_of(leaf: Leaf, entry: Entry, classes: ClassList) -> Naming | None:
+    """Return a leaf's names. Without any, refuse it unless its numbers are safe to use."""
+    if leaf.naming.names is not None:
+        return leaf.naming
+    is_like_main = classes.knows_main or not classes.is_chosen
+    if entry.is_main and entry.is_set and is_like_main:  # another split of main's data
+        return replace(classes.main, left_out=(), target=leaf.naming.target)
+    if leaf.naming.target or classes.is_chosen or entry.labels is not None:
+        raise ConfigError(
+            f"its labels have no names, so they cannot be matched with the model's "
+            f"{listed(classes.names)}. {_NAME_THEM}, or say labels='own' if it is "
+            'numbered as the model is, or has no labels.'
+        )
+    return None
+
+
+def _map(leaf: Leaf, naming: Naming, entry: Entry, classes: ClassList) -> LeafMap:
+    renumbering = classes.renumbering(naming, entry.renames)
+    if naming.target == 'boxes' and not classes.stuff:  # its masks have other classes
+        renumbering = replace(renumbering, void=None)
+    elif entry.is_set and classes.void in range(len(classes.names)):
+        renumbering = replace(renumbering, void=DEFAULT_VOID)  # or it would be scored
+    own_void = getattr(leaf.dataset, 'ignore_index', DEFAULT_VOID)
+    voids = {DEFAULT_VOID, own_void, classes.void, *classes.voids, *entry.voids}
+    nameless = frozenset(voids) - frozenset(range(len(naming.names or ())))
+    return LeafMap(leaf, naming, renumbering, nameless)

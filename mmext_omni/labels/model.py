@@ -1,0 +1,250 @@
+"""What a model's config says about its classes, and whether that fits their list."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Union
+
+from torch import nn
+
+from ..errors import ConfigError, is_number, listed
+from ..settings import Settings, arguments, setting, type_name
+from ..toolboxes import CLASS_LAYERS, KEYPOINTS, OTHER_CLASSES, TEXT_ENCODERS
+from ..toolboxes.common.fields import DEFAULT_VOID
+from ..toolboxes.mmdet.heads import CLASS_AGNOSTIC
+from ..toolboxes.mmpose.heads import COUNTED_IN, COUNTS, OTHER_KEYPOINTS
+from ..toolboxes.mmpretrain.heads import CLASSIFIERS
+from .class_list import ClassList
+
+#: The keys and list indices that lead to a part of a model.
+Path = tuple[Union[str, int], ...]
+_COUNTED_IN = ('data_preprocessor', 'train_cfg')
+
+
+class Misfit(NamedTuple):
+    """A setting that does not fit the classes, and the value that would."""
+
+    path: Path
+    value: Any
+    right: Any
+
+
+@dataclass(frozen=True)
+class TaskModel:
+    """One task's model.
+
+    Args:
+        model: Its config or, where the Runner was given no config, its module.
+        place: The keys that lead from the config's ``model`` to it.
+    """
+
+    model: Any
+    place: Path = ()
+
+    @property
+    def has_classes(self) -> bool:
+        """Whether its outputs are of its datasets' classes."""
+        return type_name(self.model) not in (*CLASS_AGNOSTIC, *OTHER_KEYPOINTS)
+
+    @property
+    def void(self) -> int:
+        """The label of the pixels that its loss ignores."""
+        heads = (part for path, part in _parts(self.model) if _is_head(path))
+        values = (setting(head, 'ignore_index') for head in heads)
+        return next(filter(is_number, values), DEFAULT_VOID)
+
+    @property
+    def output_keypoints(self) -> Sequence[int] | None:
+        """Those that it gives of its own, if mmpose's ``test_cfg`` picks some."""
+        return setting(setting(self.model, 'test_cfg'), 'output_keypoint_indices')
+
+    def shares_head(self, shared: Sequence[str]) -> bool:
+        """Return whether any of these paths is, holds or lies in its classifier."""
+        heads = ['.'.join(map(str, p)) for p, _ in _parts(self.model) if _is_head(p)]
+        return any(
+            setting(self.model, path.partition('.')[0]) is not None
+            and (
+                any(f'{head}.'.startswith(f'{path}.') for head in heads)
+                or any(layer.matches(path) for layer in CLASS_LAYERS)
+            )
+            for path in shared
+        )
+
+    def misfits(self, classes: ClassList) -> list[Misfit]:
+        """List its counts and lists that do not follow ``classes``."""
+        parts = list(_parts(self.model))
+        takes_text = any(path[-1:] == (k,) for path, _ in parts for k in TEXT_ENCODERS)
+        if takes_text or not self.has_classes:
+            return []
+        rule = _keypoint_misfits if classes.kind is KEYPOINTS else _class_misfits
+        return [one for path, part in parts for one in rule(path, part, classes)]
+
+    @property
+    def most_classes(self) -> int:
+        """The highest ``num_classes`` in it."""
+        counts = (setting(part, 'num_classes') for _, part in _parts(self.model))
+        return max(filter(is_number, counts), default=0)
+
+
+def check_heads(
+    models: Sequence[TaskModel], classes: ClassList, has_own_numbers: bool
+) -> None:
+    """Refuse models that do not fit their classes, with the lines to paste.
+
+    Args:
+        models: Those of the tasks that have these classes.
+        classes: Their list.
+        has_own_numbers: Whether a source has ``labels='own'``. It may then have more
+            classes than anything names, or a head of its own.
+    """
+    may_be_larger = has_own_numbers and not classes.is_chosen
+    if may_be_larger and models[0].most_classes >= len(classes.names):
+        return
+    found: list[str] = []
+    changes: dict[Any, Any] = {}
+    for one in models:
+        misfits = one.misfits(classes)
+        found += [f'{_dotted((*one.place, *m.path))} {_is(m.value)}' for m in misfits]
+        if misfits and isinstance(one.model, Mapping):
+            holder = changes
+            for key in one.place:
+                holder = holder.setdefault(key, {})
+            holder.update(_changes(one.model, misfits))
+    if found:
+        fix = f"Merge this into the config's model:\n\nmodel = {_as_code(changes)}\n\n"
+        raise ConfigError(
+            f'the model has {len(classes.names):,} {classes.kind.plural} '
+            f'({listed(classes.names)}), but {", ".join(found)}. '
+            f'{fix if changes else "Build it for that many. "}'
+            'To choose others, list them as classes=[...] in train_cfg.'
+        )
+
+
+def _parts(part: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    """Yield each dict of a config, or each module of a model, with its path."""
+    children: Any = ()
+    if isinstance(part, (Mapping, nn.Module)):
+        yield path, part
+        children = part.items() if isinstance(part, Mapping) else part.named_children()
+    elif isinstance(part, (list, tuple)):
+        children = enumerate(part)
+    for key, child in children:
+        yield from _parts(child, (*path, key))
+
+
+def _is_head(path: Path) -> bool:
+    last = next((key for key in reversed(path) if not str(key).isdigit()), '')
+    return str(last).endswith(('head', 'heads')) and not set(path) & set(OTHER_CLASSES)
+
+
+def _class_misfits(path: Path, part: Any, classes: ClassList) -> Iterator[Misfit]:
+    count, things = len(classes.names), len(classes.names) - classes.stuff
+    rights = dict(num_things_classes=things, num_stuff_classes=classes.stuff)
+    in_head = any(_is_head(path[: depth + 1]) for depth in range(len(path)))
+    is_other = {*path, type_name(part)} & set(OTHER_CLASSES)
+    is_counted = (
+        in_head or set(path) & set(_COUNTED_IN) or type_name(part) in CLASSIFIERS
+    )
+    if is_counted and not is_other:
+        if not is_number(setting(part, 'num_things_classes')):
+            rights['num_classes'] = things
+        yield from _weight_misfits(path, part, classes)
+        if classes.main.target != 'boxes':
+            yield from _void_misfits(path, part, classes)
+    for key, right in rights.items():
+        value = setting(part, key)
+        is_off = key == 'num_classes' and is_number(value) and value < 0
+        if is_number(value) and value != right and not is_off:
+            yield Misfit((*path, key), value, right)
+            # mmseg's heads have as many channels as classes, or one for two classes.
+            is_seg = key == 'num_classes' and setting(part, 'channels') is not None
+            if is_seg and (channels := setting(part, 'out_channels')) in (1, value):
+                yield Misfit((*path, 'out_channels'), channels, count)
+
+
+def _weight_misfits(path: Path, part: Any, classes: ClassList) -> Iterator[Misfit]:
+    """A list of weights has one for each class, and may end with a background's."""
+    weights, count = setting(part, 'class_weight'), len(classes.names)
+    if not isinstance(weights, (list, tuple)):
+        return
+    before = classes.main.names or ()
+    is_mains = len(weights) in (len(before), len(before) + 1)
+    # Main's weights and a background's may be as many as the classes are now.
+    is_stale = 'loss_cls' in path and len(weights) == len(before) + 1 == count
+    if is_stale or len(weights) not in (count, count + 1):
+        known = dict(zip(before, weights)) if is_mains else {}
+        background = list(weights[len(before) :]) if is_mains else []
+        right = [known.get(name, 1.0) for name in classes.names] + background
+        yield Misfit((*path, 'class_weight'), weights, right)
+
+
+def _void_misfits(path: Path, part: Any, classes: ClassList) -> Iterator[Misfit]:
+    """A void that came after main's classes may now be the number of another."""
+    for key in ('ignore_index', 'seg_pad_val'):
+        value = setting(part, key)
+        if is_number(value) and len(classes.main.names or ()) <= value < len(
+            classes.names
+        ):
+            yield Misfit((*path, key), value, max(DEFAULT_VOID, len(classes.names)))
+
+
+def _keypoint_misfits(path: Path, part: Any, classes: ClassList) -> Iterator[Misfit]:
+    count = len(classes.names)
+    for key in COUNTS if _dotted(path) in COUNTED_IN else ():
+        value = setting(part, key)
+        fitting = (count, 3 * count) if key == 'out_channels' else (count,)  # UDP's
+        if is_number(value) and value not in fitting:
+            is_triple = value == 3 * len(classes.main.names or ())
+            yield Misfit((*path, key), value, fitting[-1] if is_triple else count)
+
+
+def _changes(cfg: Any, misfits: Sequence[Misfit], whole: bool = False) -> Any:
+    """Return what to merge over ``cfg``. A list is not merged, and so is given whole.
+
+    So is the data preprocessor, which may come from a key beside the model.
+    """
+    if not misfits:
+        return cfg
+    if not misfits[0].path:
+        return misfits[0].right
+    is_list = isinstance(cfg, (list, tuple))
+    result = {}
+    for key, value in enumerate(cfg) if is_list else arguments(cfg).items():
+        below = [
+            one._replace(path=one.path[1:]) for one in misfits if one.path[0] == key
+        ]
+        if below or whole or is_list:
+            result[key] = _changes(
+                value, below, whole or is_list or key == 'data_preprocessor'
+            )
+    return list(result.values()) if is_list else result
+
+
+def _as_code(value: Any) -> str:
+    if isinstance(value, Mapping):
+        settings: Settings = {k: v for k, v in value.items() if k != '_scope_'}
+        if all(str(key).isidentifier() for key in settings):
+            return (
+                f'dict({", ".join(f"{k}={_as_code(v)}" for k, v in settings.items())})'
+            )
+        return (
+            '{' + ', '.join(f'{k!r}: {_as_code(v)}' for k, v in settings.items()) + '}'
+        )
+    if isinstance(value, list):
+        return f'[{", ".join(map(_as_code, value))}]'
+    if isinstance(value, type):
+        return repr(f'{value.__module__}.{value.__name__}')
+    return repr(value)
+
+
+def _dotted(path: Path) -> str:
+    return '.'.join(map(str, path))
+
+
+def _is(value: Any) -> str:
+    return (
+        f'has {len(value)} values'
+        if isinstance(value, (list, tuple))
+        else f'is {value}'
+    )

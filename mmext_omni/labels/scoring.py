@@ -1,0 +1,199 @@
+"""Gives a set's metrics the model's predictions, in the classes that the set labels.
+
+A class of the model that the set does not label is unknown there. So its boxes and its
+keypoints are not scored, a pixel of it is a miss, and in a single-label set it competes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any, Optional
+
+from ..compat.patching import overriding
+from ..errors import ConfigError, is_number
+from ..toolboxes import KEYPOINTS, rules_of
+from ..toolboxes.common.fields import DEFAULT_VOID, DROPPED, Renumbering
+from ..toolboxes.common.metainfo import metainfo_of
+from ..toolboxes.common.samples import SampleRenumbering
+from ..toolboxes.common.scoring import ScoredClasses
+from ..toolboxes.mmpose.samples import KeypointSelection
+from .building import BuiltDataset
+from .matching import ClassMap
+
+#: The model's label behind each label that a metric sees; ``None`` for an unused one.
+Slots = list[Optional[int]]
+
+
+class Scoring:
+    """How one set is scored.
+
+    Args:
+        built: The set's dataset.
+        class_map: Its labels.
+        metrics: Those of its evaluator. With none, its dataset scores itself.
+        has_own_evaluator: Whether their settings speak of this set's numbers, and were
+            not copied from main's.
+
+    Attributes:
+        metainfo: The ``dataset_meta`` for the metrics.
+        for_metric: Turns the model's outputs into theirs; ``None`` if they are the same.
+    """
+
+    def __init__(
+        self,
+        built: BuiltDataset,
+        class_map: ClassMap,
+        metrics: Sequence[Any],
+        has_own_evaluator: bool,
+    ) -> None:
+        self._map, self._first = class_map, class_map.labelled[0]
+        self._metrics = [(metric, rules_of(metric)) for metric in metrics]
+        targets = [self._first.naming.target, *(r.target for _, r in self._metrics)]
+        self._target = next(filter(None, targets), None)
+        if class_map.entry.compete and self._target not in ('images', None):
+            raise ConfigError(
+                f'compete is for classification sets, and this one labels {self._target}. '
+                'Remove it.'
+            )
+        needs = (rules.needs_own_classes(metric) for metric, rules in self._metrics)
+        self._in_own_classes = not metrics or any(needs)
+
+        slots, own = self._choose_slots(), class_map.label_of
+        slot_of = {label: slot for slot, label in enumerate(slots) if label is not None}
+        self._classes = ScoredClasses(
+            names=self._name(slots),
+            label_of={name: slot_of[n] for name, n in own.items() if n != DROPPED},
+            own=tuple(own),
+            void=self._void(slot_of, len(slots), has_own_evaluator),
+        )
+        if not metrics:
+            self._check_can_score_itself(built)
+        self.metainfo = self._describe(built.dataset, slots)
+        self.for_metric = self._way_back(slots, slot_of)
+        self._overrides: list[tuple[Any, dict[str, Any]]] = []
+
+    def fit_metrics(self) -> None:
+        """Work out what each metric needs, once it has been given ``metainfo``."""
+        self._overrides = [
+            (m, rules.overrides(m, self._classes)) for m, rules in self._metrics
+        ]
+
+    @contextmanager
+    def applied(self) -> Iterator[None]:
+        """Fit the metrics to the set, but only inside: they may be the user's objects."""
+        with ExitStack() as stack:
+            for metric, overrides in self._overrides:
+                for name, value in overrides.items():
+                    stack.enter_context(overriding(metric, name, value))
+            yield
+
+    @property
+    def _all_compete(self) -> bool:
+        leaf = self._first.leaf
+        by_metrics = [rules.is_multi_label for _, rules in self._metrics]
+        is_multi_label = leaf.format.is_multi_label(leaf.dataset) or all(
+            by_metrics or [False]
+        )
+        may_classify = self._target in ('images', None)
+        return may_classify and not is_multi_label and self._map.entry.compete != 'own'
+
+    def _choose_slots(self) -> Slots:
+        if self._target == 'images' and self._all_compete and not self._in_own_classes:
+            return list(range(len(self._map.classes.names)))
+        labels = list(dict.fromkeys(self._map.label_of.values()))
+        # Saved masks keep the set's numbers, unless an unused one would score as zero.
+        counts_unused = any(
+            getattr(m, 'nan_to_num', None) is not None for m, _ in self._metrics
+        )
+        if self._in_own_classes or (self._target == 'pixels' and not counts_unused):
+            table = self._first.renumbering.table
+            places: dict[int, int] = {}
+            for place, label in enumerate(table):
+                places.setdefault(label, place)
+            slots = [
+                n if n != DROPPED and places[n] == i else None
+                for i, n in enumerate(table)
+            ]
+            return slots + [n for n in labels if n not in places and n != DROPPED]
+        return self._in_metrics_order([label for label in labels if label != DROPPED])
+
+    def _in_metrics_order(self, labels: list[int]) -> Slots:
+        own, things = self._map.label_of, len(self._first.renumbering.things)
+        orders = (rules.order(metric) for metric, rules in self._metrics)
+        places: dict[int | None, int] = {}
+        for name in next(filter(None, orders), ()):
+            places.setdefault(own.get(name), len(places))
+        return list(
+            sorted(labels, key=lambda n: (n >= things, places.get(n, len(places))))
+        )
+
+    def _name(self, slots: Slots) -> tuple[str, ...]:
+        """Name each slot as the model does, unless a metric looks the names up."""
+        own, names = self._first.naming.names or (), self._map.classes.names
+        if self._in_own_classes and len(slots) == len(own):
+            return own
+        return tuple(
+            own[n] if label is None else names[label] for n, label in enumerate(slots)
+        )
+
+    def _void(
+        self, slot_of: dict[int, int], count: int, has_own_evaluator: bool
+    ) -> int:
+        """Return the label that the metrics ignore: a class's, if they were told so."""
+        classes = self._map.classes
+        for metric, _ in self._metrics:
+            ignored: Any = getattr(metric, 'ignore_index', None)
+            if not is_number(ignored):
+                continue
+            table = self._first.renumbering.table
+            if not has_own_evaluator:
+                table = classes.renumbering(classes.main, classes.main_renames).table
+            if ignored in range(len(table)) and table[ignored] in slot_of:
+                return slot_of[table[ignored]]
+        return max(DEFAULT_VOID, count)
+
+    def _check_can_score_itself(self, built: BuiltDataset) -> None:
+        is_merged = len(self._classes.labelled) < len(self._classes.label_of)
+        has_new_rows = built.for_model is None and not self._map.keeps_numbers
+        if is_merged or has_new_rows:
+            raise ConfigError(
+                "its dataset's own evaluate() cannot score it once its labels are mapped "
+                'like this. Give it an evaluator.'
+            )
+
+    def _describe(self, dataset: object, slots: Slots) -> dict[str, Any]:
+        """Return the set's own metainfo, for the names that are scored."""
+        own, classes, names = self._first.naming, self._map.classes, self._classes.names
+        metainfo = {**metainfo_of(dataset), **own.metainfo}
+        renames = {name: names[slot] for name, slot in self._classes.label_of.items()}
+        own_traits = classes.kind.traits(own.metainfo, renames)
+        if names == own.names and own_traits.keys() >= set(names):
+            return metainfo
+        # A keypoint is scored with the set's own sigma.
+        models = {
+            name: classes.traits.get(classes.names[n], {})
+            for name, n in zip(names, slots)
+            if n is not None
+        }
+        return classes.kind.with_names(metainfo, names, {**models, **own_traits})
+
+    def _way_back(
+        self, slots: Slots, slot_of: dict[int, int]
+    ) -> Callable[[Any], Any] | None:
+        count, forth = len(self._map.classes.names), self._first.renumbering
+        void = None if forth.void is None else self._classes.void
+        has_masks = self._target == 'pixels'
+        if slots == list(range(count)) and (void == forth.void or not has_masks):
+            return None
+        if self._map.classes.kind is KEYPOINTS:
+            return KeypointSelection(list(slot_of), count)
+        table = tuple(slot_of.get(label, DROPPED) for label in range(count))
+        # If it only lacks the model's last classes, unknown outputs are right as they are.
+        is_strict = not (self._map.keeps_numbers and self._all_compete)
+        return SampleRenumbering(
+            Renumbering(table, self._classes.names, void),
+            required='pred_' if is_strict else '',
+            is_strict=is_strict,
+            keeps_rivals=self._all_compete,
+        )

@@ -1,0 +1,89 @@
+"""The classes that a checkpoint's weights were trained in."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from ..compat.config import dataset_class, read_dumped
+from ..settings import Settings, setting
+from ..toolboxes import CLASSES, format_of, kind_of, names_in
+from ..toolboxes.common.datasets import annotation_paths, leaves
+from ..toolboxes.common.metainfo import clean_name
+from .naming import Naming
+
+#: Under this key a checkpoint's ``meta`` has the metainfo of each task.
+BY_TASK = 'dataset_meta_by_task'
+#: If this is set there, the names in its metainfo are in the order of the model's outputs.
+IN_TRUE_ORDER = 'omni_classes_in_order'
+
+
+def has_names(meta: Settings) -> bool:
+    """Return whether a checkpoint's ``meta`` names the outputs of any task."""
+    all_tasks = [_of_main_task(meta), *(meta.get(BY_TASK) or {}).values()]
+    return any(isinstance(one, Mapping) and names_in(one) for one in all_tasks)
+
+
+def _of_main_task(meta: Settings) -> object:
+    of_mmcv_1 = meta.get('CLASSES') and dict(classes=meta['CLASSES'])
+    return meta.get('dataset_meta') or of_mmcv_1
+
+
+def stored_metainfo(
+    meta: Settings, task: str | None, main: Naming | None
+) -> Settings | None:
+    """Return the metainfo that names a checkpoint's outputs, if it has one.
+
+    The stock loops, and this package up to 0.2, store the names in the config's order,
+    while a COCO file or a folder numbers them in its own. That is put right here.
+
+    Args:
+        meta: The checkpoint's.
+        task: ``None`` for its main task, or its only one.
+        main: The naming of the dataset that it may have been trained on.
+    """
+    by_task = meta.get(BY_TASK) or {}
+    metainfo = _of_main_task(meta) if task is None else by_task.get(task)
+    if not isinstance(metainfo, Mapping) or not (names := names_in(metainfo)):
+        return None
+    if meta.get(IN_TRUE_ORDER):
+        return metainfo
+    loaded = _loaded_by_its_run(meta, names) if task is None else None
+    if loaded is None and main is not None and main.listed == names:
+        loaded = main.names
+    if not loaded or loaded == names:
+        return metainfo
+    kind, known = kind_of(metainfo), set(loaded)
+    ordered = [*loaded, *(name for name in names if name not in known)]
+    if len(ordered) != len(names):
+        return metainfo
+    return kind.with_names(metainfo, ordered, kind.traits(metainfo, {}))
+
+
+def _loaded_by_its_run(
+    meta: Settings, names: tuple[str, ...]
+) -> tuple[str, ...] | None:
+    """Return the stock numbering of the files that its config names, if they are here."""
+    dataset = setting(read_dumped(meta.get('cfg'), 'train_dataloader'), 'dataset')
+    if not isinstance(dataset, Mapping):
+        return None
+    # Only these keys, since nothing that a checkpoint says may lead to code or to a host.
+    keys = 'type', '_scope_', 'data_root', 'data_prefix', 'ann_file'
+    leaf: dict[str, Any] = {key: setting(leaves(dataset)[0], key) for key in keys}
+    paths = annotation_paths(leaf).values()
+    if (
+        not str(leaf['type']).isidentifier()
+        or not paths
+        or not all(map(os.path.exists, paths))
+    ):
+        return None
+    format = format_of(dataset_class(dict(type=leaf['type'])))
+    if (
+        not format.has_own_order
+        or kind_of(meta.get('dataset_meta') or {}) is not CLASSES
+    ):
+        return None
+    if (found := format.read_names(leaf)) is None:
+        return None
+    return tuple(format.in_stock_order(list(map(clean_name, found.names)), names))

@@ -1,0 +1,82 @@
+"""Puts an Omni loop in the place of a stock one that would score in the wrong classes.
+
+A config may name only an Omni train loop. Its stock ``ValLoop`` and ``TestLoop`` stay, as
+long as main's sets are numbered as the model is.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from mmengine.runner import Runner, TestLoop, ValLoop
+
+from ..compat.checkpoints import call_before_each_load
+from ..compat.runner import (
+    built_train_loop,
+    given_dataloader,
+    given_loop,
+    replace_loop,
+    runner_calling,
+)
+from ..errors import ConfigError
+from ..evaluation.classes import OMNI_LOOPS, STAGES, needs_omni_loop
+from ..hooks.classes import ClassesHook, has_omni_training
+from ..settings import type_name
+from ..sources.config_files import dump_again
+from .evaluate import OmniTestLoop, OmniValLoop
+
+_STOCK = dict(val=ValLoop, test=TestLoop)
+_OMNI = dict(val=OmniValLoop, test=OmniTestLoop)
+
+
+def map_stock_loops(runner: Runner, stage_to_run: str | None = None) -> None:
+    """Replace those stock loops of ``runner`` whose set needs its labels mapped.
+
+    Args:
+        runner: One whose config has an Omni train loop.
+        stage_to_run: ``'val'`` or ``'test'``, if it is about to build that loop.
+    """
+    classes = ClassesHook.of(runner).classes
+    for stage in STAGES:
+        if (loop := given_loop(runner, stage)) is None:
+            continue
+        runs = stage == stage_to_run or not isinstance(loop, Mapping)
+        if not needs_omni_loop(runner, stage, classes, runs):
+            continue
+        if isinstance(loop, Mapping) and type_name(loop) in (
+            'None',
+            _STOCK[stage].__name__,
+        ):
+            replace_loop(runner, stage, {**loop, 'type': OMNI_LOOPS[stage]})
+        elif (
+            type(loop) is _STOCK[stage]
+        ):  # a test script may have added to its evaluator
+            parts = given_dataloader(runner, stage), loop.evaluator, loop.fp16
+            replace_loop(runner, stage, _OMNI[stage](runner, *parts))
+        else:
+            raise ConfigError(
+                f"{stage}_dataloader's classes are not the model's, and {type_name(loop)} "
+                f'cannot map them. Give {stage}_cfg type={OMNI_LOOPS[stage]!r}.'
+            )
+        if (
+            runner.cfg.get(f'{stage}_cfg') is not None
+        ):  # so that the dump works by itself
+            runner.cfg[f'{stage}_cfg']['type'] = OMNI_LOOPS[stage]
+            dump_again(runner)
+
+
+def watch_for_stock_loops() -> None:
+    """Call ``map_stock_loops`` when a Runner that does not train loads a checkpoint.
+
+    With stock loops, a toolbox's test script runs nothing of ours but the loader.
+    """
+    call_before_each_load(_meet_loading_runner)
+
+
+def _meet_loading_runner() -> None:
+    runner = runner_calling(Runner.load_checkpoint)
+    if runner is None or built_train_loop(runner) or not has_omni_training(runner):
+        return
+    if not (keeper := ClassesHook.of(runner)).has_met_loops:
+        keeper.has_met_loops = True  # first, since it may load the checkpoint itself
+        map_stock_loops(runner)

@@ -1,0 +1,60 @@
+"""Reads the categories of a COCO file without parsing it, which takes ten seconds."""
+
+from __future__ import annotations
+
+import copy
+import json
+import re
+from typing import Any
+
+from mmengine import fileio
+
+from ...settings import setting
+from .datasets import paths_of
+
+Category = dict[str, Any]
+_NO_CLASS = ('background', 'ignore')
+
+
+class CocoFile:
+    """The ``ann_file`` of a dataset, or of its config."""
+
+    def __init__(self, dataset: object) -> None:
+        path = paths_of(dataset)['ann_file']
+        self._data = fileio.get(path, setting(dataset, 'backend_args'))
+        self.categories = self._find_categories()
+
+    def _find_categories(self) -> list[Category]:
+        for match in re.finditer(rb'"categories"\s*:\s*(?=\[\s*\{)', self._data):
+            found, _ = json.JSONDecoder().raw_decode(self._data[match.end() :].decode())
+            if all({'id', 'name'} <= set(category) for category in found):
+                return found
+        return []
+
+    def placeholders(self) -> list[Category]:
+        """List the categories that a labelling tool added, and that no annotation has.
+
+        Roboflow adds a parent of all the others, and labelme a background.
+        """
+        parents = {one.get('supercategory') for one in self.categories}
+        return [
+            one
+            for one in self.categories
+            if (one['name'] in parents and one.get('supercategory') != one['name'])
+            or str(one['name']).strip('_').lower() in _NO_CLASS
+            if not self._is_used(one['id'])
+        ]
+
+    def _is_used(self, category_id: object) -> bool:
+        number = re.escape(json.dumps(category_id).encode())
+        return bool(
+            re.search(rb'"category_id"\s*:\s*' + number + rb'(?!\d)', self._data)
+        )
+
+
+def changed_api(api: Any, **sections: object) -> Any:
+    """Return a copy of a ``COCO`` object with other sections in its file."""
+    changed = copy.copy(api)
+    changed.dataset = {**api.dataset, **sections}
+    changed.createIndex()
+    return changed

@@ -1,0 +1,1 @@
+"""The tables of mmaction2's datasets, metrics and heads."""

@@ -1,0 +1,25 @@
+"""How mmaction2's datasets number their classes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..common.fields import Renumbering
+from ..common.formats import LabelList
+
+
+class Videos(LabelList):
+    """Rows hold numbers. Under ``multi_class`` they become a one-hot as they are read."""
+
+    key = 'label'
+    loaders = ('mmaction.VideoDataset', 'mmaction.RawframeDataset')
+
+    def is_multi_label(self, dataset: Any) -> bool:
+        return dataset.multi_class
+
+    def renumber(self, dataset: Any, renumbering: Renumbering, scored: bool) -> None:
+        super().renumber(dataset, renumbering, scored)
+        dataset.num_classes = len(renumbering.names)
+
+
+FORMATS = {'mmaction.BaseActionDataset': Videos()}

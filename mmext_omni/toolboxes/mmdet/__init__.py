@@ -1,0 +1,1 @@
+"""The tables of mmdet's datasets, metrics and heads."""

@@ -1,0 +1,148 @@
+"""How mmdet's datasets number their classes."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+from xml.etree import ElementTree
+
+from mmengine import fileio
+
+from ...compat.rows import stored_metainfo
+from ...settings import Settings
+from ..common.coco import Category, CocoFile
+from ..common.fields import DROPPED, Renumbering
+from ..common.formats import DatasetFormat, Masks, NamesInFiles
+from ..common.metainfo import ClassMetainfo, metainfo_of
+
+
+class Boxes(DatasetFormat):
+    """Rows with ``instances``, numbered as the metainfo says once they are loaded."""
+
+    target = 'boxes'
+
+
+class Coco(Boxes):
+    """Numbered in the order of the file's categories, whatever that of ``metainfo``."""
+
+    loaders: tuple[str, ...] = ('mmdet.CocoDataset',)
+    has_own_order = True
+
+    def has_names_in_files(self, dataset: Any) -> bool:
+        return True
+
+    def read_names(self, dataset: Any) -> NamesInFiles | None:
+        file = CocoFile(dataset)
+        names = [one['name'] for one in self._in_order(file.categories)]
+        return NamesInFiles(names, [one['name'] for one in file.placeholders()])
+
+    def _in_order(self, categories: list[Category]) -> list[Category]:
+        return categories
+
+    def load_only(self, dataset: Any, names: Sequence[Any]) -> None:
+        super().load_only(dataset, names)
+        if not names:
+            dataset.COCOAPI = partial(_read_without_categories, dataset.COCOAPI)
+
+    def true_metainfo(self, dataset: Any) -> Settings:
+        metainfo = metainfo_of(dataset)
+        by_id = {one['id']: one['name'] for one in CocoFile(dataset).categories}
+        ids = getattr(dataset, 'cat_ids', None)
+        if ids is None or not by_id.keys() >= set(ids):  # a subclass with its own ways
+            return metainfo
+        classes, names = ClassMetainfo(), [by_id[one] for one in ids]
+        if tuple(names) == classes.names(metainfo):
+            return metainfo
+        return classes.with_names(metainfo, names, classes.traits(metainfo, {}))
+
+    def renumber(self, dataset: Any, renumbering: Renumbering, scored: bool) -> None:
+        if hasattr(dataset, 'cat_ids'):  # by which filter_empty_gt goes
+            labels = zip(dataset.cat_ids, renumbering.table)
+            dataset.cat2label = {one: new for one, new in labels if new != DROPPED}
+            dataset.cat_ids = list(dataset.cat2label)
+        super().renumber(dataset, renumbering, scored)
+
+
+def _read_without_categories(read: Any, path: str) -> Any:
+    api = read(path)
+    api.dataset.setdefault('categories', [])
+    return api
+
+
+class Objects365(Coco):
+    """Sorted by id."""
+
+    loaders = ('mmdet.Objects365V1Dataset', 'mmdet.Objects365V2Dataset')
+
+    def _in_order(self, categories: list[Category]) -> list[Category]:
+        return sorted(categories, key=lambda one: one['id'])
+
+
+class Lvis(Coco):
+    """Loads every category, whatever ``metainfo`` lists."""
+
+    loaders = ('mmdet.LVISV05Dataset', 'mmdet.LVISV1Dataset')
+
+    def in_stock_order(
+        self, in_files: Sequence[Any], listed: Sequence[Any]
+    ) -> list[Any]:
+        return list(in_files)
+
+
+class Panoptic(Coco):
+    """The file says which classes are things, and which are stuff."""
+
+    def load_only(self, dataset: Any, names: Sequence[Any]) -> None:
+        super().load_only(dataset, names)
+        categories = CocoFile(dataset).categories
+        stuff = {one['name'] for one in categories if not one.get('isthing')}
+        stored_metainfo(dataset).update(
+            thing_classes=tuple(name for name in names if name not in stuff),
+            stuff_classes=tuple(name for name in names if name in stuff),
+        )
+
+
+class Xml(Boxes):
+    """Each image's file names its objects. The stock dataset skips unlisted names."""
+
+    loaders = ('mmdet.XMLDataset',)
+
+    def has_names_in_files(self, dataset: Any) -> bool:
+        return True
+
+    def read_names(self, dataset: Any) -> NamesInFiles | None:
+        folder = os.path.join(dataset.sub_data_root, dataset.ann_subdir)
+        backend = fileio.get_file_backend(folder, backend_args=dataset.backend_args)
+        names = set()
+        for image in fileio.list_from_file(
+            dataset.ann_file, backend_args=dataset.backend_args
+        ):
+            root = ElementTree.fromstring(backend.get(f'{folder}/{image}.xml'))
+            names |= {one.findtext('name') for one in root.findall('object')}
+        return NamesInFiles(sorted(filter(None, names)))
+
+    def in_stock_order(
+        self, in_files: Sequence[Any], listed: Sequence[Any]
+    ) -> list[Any]:
+        return list(listed)
+
+
+class SemanticMasks(Masks):
+    """mmdet's copy of mmseg's datasets."""
+
+    loaders = ('mmdet.BaseSegDataset', 'mmdet.ADE20KSegDataset')
+
+
+FORMATS = {
+    'mmdet.BaseDetDataset': Boxes(),
+    'mmdet.CocoDataset': Coco(),
+    'mmdet.Objects365V1Dataset': Objects365(),
+    'mmdet.Objects365V2Dataset': Objects365(),
+    'mmdet.LVISV05Dataset': Lvis(),
+    'mmdet.CocoPanopticDataset': Panoptic(),
+    'mmdet.XMLDataset': Xml(),
+    'mmdet.WIDERFaceDataset': Boxes(),
+    'mmdet.BaseSegDataset': SemanticMasks(),
+}

@@ -1,0 +1,138 @@
+"""How mmdet's metrics are fitted to a set's classes."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+from ...errors import ConfigError
+from ...settings import type_name
+from ..common.coco import Category, changed_api
+from ..common.metainfo import clean_name
+from ..common.scoring import MetricRules, ScoredClasses, ScoresOwnFiles
+
+
+class Coco(MetricRules):
+    """Is given its annotations with the model's names, and merged classes as one."""
+
+    def needs_own_classes(self, metric: Any) -> bool:
+        return False
+
+    def order(self, metric: Any) -> Sequence[str] | None:
+        # pycocotools sorts by id, and mmdet takes its results in the order of labels.
+        if (api := self._api(metric)) is None:
+            return None
+        names = _main_ids(api)
+        return sorted(names, key=names.__getitem__)
+
+    def _api(self, metric: Any) -> Any:
+        return metric._coco_api
+
+    def overrides(self, metric: Any, classes: ScoredClasses) -> dict[str, Any]:
+        if (api := self._api(metric)) is None:  # it takes the truth from the samples
+            return {}
+        categories = self._scored_categories(metric, classes)
+        if categories == list(api.cats.values()):
+            return {}
+        labels = {
+            number: classes.label_of.get(clean_name(one['name']))
+            for number, one in api.cats.items()
+        }
+        ids = {old: categories[n]['id'] for old, n in labels.items() if n is not None}
+        return self._with_categories(api, categories, ids)
+
+    def _scored_categories(self, metric: Any, classes: ScoredClasses) -> list[Category]:
+        """Return a category of the metric's file for each label, under its new name."""
+        api = self._api(metric)
+        main_ids = _main_ids(api)
+        ids: dict[int, Any] = {}
+        for name, label in classes.label_of.items():
+            if name not in main_ids:
+                raise ConfigError(
+                    f'its dataset has the class {name!r}, which the ann_file of its '
+                    f'{type_name(metric)} lacks. Give both the same file.'
+                )
+            ids[label] = min(main_ids[name], ids.get(label, main_ids[name]))
+        return [
+            dict(api.cats[ids[n]], name=name) for n, name in enumerate(classes.names)
+        ]
+
+    def _with_categories(
+        self, api: Any, categories: list[Category], ids: dict[Any, Any]
+    ) -> dict[str, Any]:
+        annotations = _renumbered(api.dataset.get('annotations', ()), ids)
+        api = changed_api(api, categories=categories, annotations=annotations)
+        api.img_ann_map, api.cat_img_map = api.imgToAnns, api.catToImgs
+        return dict(_coco_api=api, cat_ids=[one['id'] for one in categories])
+
+
+def _main_ids(api: Any) -> dict[str, Any]:
+    """Return each name's id. Of two under one name, that with more annotations."""
+    used = getattr(api, 'cat_img_map', {})
+    by_use = sorted(api.cats.values(), key=lambda one: len(used.get(one['id'], ())))
+    return {clean_name(one['name']): one['id'] for one in by_use}
+
+
+def _renumbered(annotations: Any, ids: dict[Any, Any]) -> list[dict[str, Any]]:
+    kept = (one for one in annotations if one['category_id'] in ids)
+    return [dict(one, category_id=ids[one['category_id']]) for one in kept]
+
+
+class Lvis(Coco):
+    """Its lists of absent classes and its frequency groups need every category."""
+
+    def _api(self, metric: Any) -> Any:
+        return metric._lvis_api
+
+    def overrides(self, metric: Any, classes: ScoredClasses) -> dict[str, Any]:
+        classes.refuse_changes(metric)
+        return super().overrides(metric, classes)
+
+    def _with_categories(
+        self, api: Any, categories: list[Category], ids: dict[Any, Any]
+    ) -> dict[str, Any]:
+        renamed = copy.copy(api)
+        renamed.cats = {one['id']: one for one in categories}
+        return dict(_lvis_api=renamed, cat_ids=list(renamed.cats))
+
+
+class Panoptic(Coco):
+    """Reads the segments from image files, so two kinds of stuff cannot become one."""
+
+    def order(self, metric: Any) -> Sequence[str] | None:
+        return None
+
+    def _with_categories(
+        self, api: Any, categories: list[Category], ids: dict[Any, Any]
+    ) -> dict[str, Any]:
+        for old, new in ids.items():
+            if old != new and not api.cats[old]['isthing']:
+                raise ConfigError(
+                    f'labels makes one class of the stuff {api.cats[old]["name"]!r} and '
+                    f'{api.cats[new]["name"]!r}, which would stay two segments. Merge '
+                    'them in the annotations, or drop one.'
+                )
+        annotations = [
+            dict(image, segments_info=_renumbered(image['segments_info'], ids))
+            for image in api.dataset.get('annotations', ())
+        ]
+        api = changed_api(api, categories=categories, annotations=annotations)
+        api.img_ann_map, api.cat_img_map = api.imgToAnns, api.catToImgs
+        return dict(_coco_api=api, categories=api.cats)
+
+
+RULES = {
+    'mmdet.CocoMetric': Coco(),
+    'mmdet.LVISMetric': Lvis(),
+    'mmdet.CocoPanopticMetric': Panoptic(),
+    **dict.fromkeys(
+        (
+            'mmdet.CityScapesMetric',
+            'mmdet.CocoOccludedSeparatedMetric',
+            'mmdet.OpenImagesMetric',
+            'mmdet.OVCocoMetric',
+        ),
+        ScoresOwnFiles(),
+    ),
+}

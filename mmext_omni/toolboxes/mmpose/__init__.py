@@ -1,0 +1,1 @@
+"""The tables of mmpose's datasets, metrics and heads."""

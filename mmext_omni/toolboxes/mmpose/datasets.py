@@ -1,0 +1,146 @@
+"""How mmpose's datasets number their keypoints."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ...compat.ancestry import is_a
+from ...compat.rows import stored_metainfo
+from ...errors import ConfigError
+from ...settings import type_name
+from ..common.coco import CocoFile
+from ..common.fields import DROPPED, Renumbering
+from ..common.formats import DatasetFormat, NamesInFiles
+from ..common.metainfo import clean_name, metainfo_of
+from ..common.pipelines import transforms_of
+from .metainfo import UNDESCRIBED, KeypointMetainfo
+
+_KNOWN = ('keypoints', 'keypoints_visible', 'num_keypoints')
+#: The transforms that go by the keypoint numbers in the dataset's metainfo.
+_READS_METAINFO = re.compile('Flip|HalfBody|MixUp')
+_STRANGER = dict(
+    upper=False, lower=False, colour=(255, 128, 0), weight=1.0, sigma=None, links=()
+)
+
+
+class Keypoints(DatasetFormat):
+    """In the order of its COCO file's names, or else in that of its metainfo."""
+
+    target = 'keypoints'
+    loaders = ('mmpose.BaseCocoStyleDataset',)
+
+    def read_names(self, dataset: Any) -> NamesInFiles | None:
+        if not str(dataset.ann_file).endswith('.json'):
+            return None
+        lists = [one.get('keypoints') or () for one in CocoFile(dataset).categories]
+        distinct = {tuple(map(clean_name, names)) for names in lists if names}
+        if len(distinct) != 1:
+            return None
+        (names,) = distinct
+        # Some name only a part, as COCO-WholeBody does, or give numbers for names.
+        is_part = len(names) < metainfo_of(dataset)['num_keypoints'] and is_a(
+            dataset, 'mmpose.CocoWholeBodyDataset'
+        )
+        return None if is_part or all(map(str.isdigit, names)) else NamesInFiles(names)
+
+    def in_stock_order(
+        self, in_files: Sequence[Any], listed: Sequence[Any]
+    ) -> list[Any]:
+        # Other names than the metainfo's are synonyms, as CrowdPose's are.
+        return list(in_files if sorted(in_files) == sorted(listed) else listed)
+
+    def load_only(self, dataset: Any, names: Sequence[Any]) -> None:
+        keypoints, metainfo = KeypointMetainfo(), stored_metainfo(dataset)
+        if tuple(names) != keypoints.names(metainfo):
+            traits: dict[str, Any] = {
+                name: dict(_STRANGER, swap=None) for name in names
+            }
+            traits.update(keypoints.traits(metainfo, {}))
+            metainfo.update(keypoints.with_names(metainfo, names, traits))
+            metainfo[UNDESCRIBED] = [n for n in names if traits[n]['swap'] is None]
+
+    def check_pipeline(self, dataset: Any, may_convert: bool) -> None:
+        steps = list(transforms_of(dataset))
+        for place, step in enumerate(steps):
+            later = steps[place + 1 :]
+            if is_a(step, 'mmpose.KeypointConverter') and (
+                not may_convert or any(map(_reads_metainfo, later))
+            ):
+                raise ConfigError(
+                    'its pipeline has a KeypointConverter, after which a flip would swap '
+                    "the wrong keypoints. Remove it, and labels='own': keypoints go by "
+                    "name, and labels=dict(old='new') renames them. To interpolate "
+                    "keypoints, use the converter inside mmpose's CombinedDataset."
+                )
+
+    def check_rows(self, dataset: Any, count: int) -> None:
+        points = next(
+            (r['keypoints'] for r in dataset.data_list if 'keypoints' in r), None
+        )
+        if points is not None and points.shape[1] != count:
+            raise ConfigError(
+                f'{dataset.ann_file} has {points.shape[1]} keypoints for an object, but '
+                f'its metainfo names {count}. Give its dataset the type, or the '
+                'metainfo=dict(from_file=...), that describes them.'
+            )
+
+    def renumber(self, dataset: Any, renumbering: Renumbering, scored: bool) -> None:
+        own = [old for old, new in enumerate(renumbering.table) if new != DROPPED]
+        new = [renumbering.table[old] for old in own]
+        for key in {key for row in dataset.data_list for key in row} - set(_KNOWN):
+            if 'keypoint' in key or 'joint' in key:
+                raise ConfigError(
+                    f"its keypoints are not the model's, and its field {key!r} cannot be "
+                    "mapped. Convert its annotations to the model's keypoints."
+                )
+        rows = [
+            _moved(row, own, new, len(renumbering.names)) for row in dataset.data_list
+        ]
+        is_topdown = dataset.data_mode == 'topdown'
+        dataset.data_list = [
+            row for row in rows if scored or not is_topdown or row['num_keypoints']
+        ]
+
+
+def _reads_metainfo(step: object) -> bool:
+    weighs = getattr(step, 'use_dataset_keypoint_weights', False)
+    return weighs or bool(_READS_METAINFO.search(type_name(step)))
+
+
+def _moved(row: dict[str, Any], own: list[int], new: list[int], count: int) -> Any:
+    """Return a row with its keypoints ``own`` at the places ``new``, of ``count``."""
+    if 'keypoints' not in row:  # an image with no object
+        return row
+    old, seen = row['keypoints'], row['keypoints_visible']
+    points = np.zeros((len(old), count, old.shape[2]), old.dtype)
+    points[:, new] = old[:, own]
+    # The second value tells a head that predicts visibility which ones are labelled.
+    visible = np.zeros((len(old), count, 2), seen.dtype)
+    visible[:, new, 0], visible[:, new, 1] = seen[:, own], 1
+    counts = np.count_nonzero(visible[..., 0], axis=1).tolist()
+    is_list = isinstance(row.get('num_keypoints'), list)
+    return dict(
+        row,
+        keypoints=points,
+        keypoints_visible=visible if len(new) < count else visible[..., 0],
+        num_keypoints=counts if is_list else sum(counts),
+    )
+
+
+class Combined(DatasetFormat):
+    """mmpose's own way to join datasets, which converts keypoints by itself."""
+
+    target = 'keypoints'
+
+    def has_labelled_rows(self, dataset: Any) -> bool:
+        return False
+
+
+FORMATS = {
+    'mmpose.BaseCocoStyleDataset': Keypoints(),
+    'mmpose.CombinedDataset': Combined(),
+}

@@ -1,0 +1,1 @@
+"""The tables of mmpretrain's datasets, metrics and heads."""

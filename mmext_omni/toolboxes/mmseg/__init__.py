@@ -1,0 +1,1 @@
+"""The tables of mmsegmentation's datasets, metrics and heads."""

@@ -39,7 +39,7 @@ check-install: $(VENV)/.dev
 bench: $(VENV)/.dev $(TOOLBOXES)/.ready
 	$(PIP) $(PINS) -e '.[bench]'
 	$(BIN)/python tools/benchmarks/run.py
-	$(TOOLBOXES)/bin/python tools/benchmarks/run.py --only toolboxes
+	$(TOOLBOXES)/bin/python tools/benchmarks/run.py --only toolboxes start_up
 	$(TOOLBOXES)/bin/python tools/benchmarks/vis_lr_speed.py
 
 soak: $(VENV)/.demo

@@ -45,7 +45,6 @@ sets = dict(
     web=dict(
         like='main',
         dataloader=dict(dataset=web_val),
-        evaluator=dict(topk=(1,)),  # it may have fewer than five classes
     )
 )
 val_cfg = dict(type='OmniValLoop', sources=sets)

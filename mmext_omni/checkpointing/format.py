@@ -24,6 +24,12 @@ def store_state(checkpoint: dict[str, Any], section: str, state: Settings) -> No
     runtime_info[f'omni/{section}'] = {'version': FORMAT_VERSION, **state}
 
 
+def peek_state(checkpoint: Settings, section: str) -> Settings:
+    """Return a checkpoint's state as it is stored, in whatever format; or ``{}``."""
+    runtime_info = checkpoint.get('message_hub', {}).get('runtime_info', {})
+    return runtime_info.get(f'omni/{section}', {})
+
+
 def take_state(hub: MessageHub, section: str) -> dict[str, Any] | None:
     """The state that a resume has brought, once; ``None`` if it brought none."""
     if (state := hub.pop_info(f'omni/{section}')) is None:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 import torch
+from mmengine.registry import LOOPS
 from mmengine.runner import BaseLoop, EpochBasedTrainLoop
 
 from ..settings import type_name
@@ -31,6 +34,13 @@ def draw_as_stock_loop(loop: BaseLoop) -> None:
     """
     if loop.dataloader_iterator._iterator is not None:
         torch.empty((), dtype=torch.int64).random_()
+
+
+def loop_class(loop: object) -> type:
+    """Return the class of a loop, or of its config; ``object`` if that is not known."""
+    kind = loop.get('type') if isinstance(loop, Mapping) else type(loop)
+    kind = LOOPS.get(kind) if isinstance(kind, str) else kind
+    return kind if isinstance(kind, type) else object
 
 
 def names_stock_loop(train_cfg: object) -> bool:

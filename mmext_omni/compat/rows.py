@@ -1,4 +1,4 @@
-"""Opens the rows of an mmengine ``BaseDataset`` for editing, which it does not offer."""
+"""Opens the rows and the metainfo of a ``BaseDataset`` for editing."""
 
 from __future__ import annotations
 

@@ -68,7 +68,7 @@ def pretend_world_size(runner: Runner, world_size: int) -> None:
 
 
 def runner_calling(method: Callable[..., object]) -> Runner | None:
-    """The Runner that is now inside ``method``, which tells what it calls nothing of it."""
+    """Find the Runner that is now inside ``method``, on the call stack."""
     frame = inspect.currentframe()
     while frame is not None and frame.f_code is not method.__code__:
         frame = frame.f_back

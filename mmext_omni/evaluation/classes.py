@@ -10,12 +10,14 @@ from typing import Any, NamedTuple
 from mmengine.config import Config
 from mmengine.runner import Runner
 
+from ..compat.loops import loop_class
 from ..compat.runner import given_dataloader, given_evaluator, given_loop
 from ..errors import ConfigError, blame, is_number
 from ..labels.entry import Entry
 from ..labels.model import TaskModel
-from ..labels.run import Access, RunClasses, Training
-from ..settings import Settings, keys_in, setting, type_name, values_of
+from ..labels.run import RunClasses
+from ..labels.training import Access, Training
+from ..settings import Settings, keys_in, setting, values_of
 from ..sources.config_files import read_for
 from ..sources.labelled import describe_labels, describe_sources, task_models_of
 from ..sources.names import name_entries
@@ -26,9 +28,6 @@ from .like import SetLikes, with_label_keys
 from .sets import RESERVED_NAMES, SetsLoop, title_of
 
 STAGES = ('val', 'test')
-OMNI_LOOPS = dict(val='OmniValLoop', test='OmniTestLoop')
-#: The loop of ``omni-test --val``, which tests on the validation sets.
-VALIDATION_AS_TEST = 'ValidationAsTestLoop'
 
 
 class Stage(NamedTuple):
@@ -105,12 +104,11 @@ class RunConfig:
         """Describe the sets of a stage whose loop is not built, main first."""
         stage = self.stages[name]
         yield self.main_set(name)
-        kind = type_name(stage.loop)
-        if kind not in (OMNI_LOOPS[name], VALIDATION_AS_TEST):
+        if not issubclass(loop_class(stage.loop), SetsLoop):
             return
         order = stage.loop.get('source_order')
         others = name_entries(stage.loop.get('sources'), RESERVED_NAMES, order)
-        user = 'val' if kind == VALIDATION_AS_TEST else name
+        user = self._user(name)
         likes = SetLikes(stage.main, others, self.read_config, user)
         for set_name, entry in others.items():
             with blame(title_of(set_name)):
@@ -120,10 +118,13 @@ class RunConfig:
 
     def main_set(self, name: str) -> Entry:
         """Describe the stock set of a stage."""
-        stage = self.stages[name]
-        user = 'val' if type_name(stage.loop) == VALIDATION_AS_TEST else name
+        stage, user = self.stages[name], self._user(name)
         with blame(title_of(None)):
             return self._describe(None, with_label_keys(stage.main), user, stage, True)
+
+    def _user(self, name: str) -> str:
+        """Return the stage whose sets a stage scores: ``omni-test --val`` borrows."""
+        return getattr(loop_class(self.stages[name].loop), 'config_stage', name)
 
     def _describe(
         self, name: str | None, entry: Settings, user: str, stage: Stage, is_main: bool
@@ -197,8 +198,7 @@ def needs_omni_loop(
     """
     config = RunConfig.of(runner)
     loop, dataloader, evaluator = config.stages[stage]
-    is_ours = type_name(loop) in (OMNI_LOOPS[stage], VALIDATION_AS_TEST)
-    if is_ours or isinstance(loop, SetsLoop):
+    if issubclass(loop_class(loop), SetsLoop):
         return False
     if isinstance(dataloader, Mapping) and {'labels', 'compete'} & set(dataloader):
         return True
@@ -224,6 +224,6 @@ def check_stock_loop_is_right(runner: Runner, classes: RunClasses) -> None:
     class_map = classes.check_set(replace(entry, dataset=dataset, is_ready=True), True)
     if class_map is not None and not class_map.keeps_numbers:
         raise ConfigError(
-            'val_dataloader numbers its classes otherwise than train_dataloader, so its '
-            "scores would be wrong. Give val_cfg type='OmniValLoop'."
+            'val_dataloader numbers its classes otherwise than train_dataloader, so '
+            "its scores would be wrong. Give val_cfg type='OmniValLoop'."
         )

@@ -17,7 +17,7 @@ from .truth import follow_dataset
 
 
 def with_label_keys(entry: Settings) -> dict[str, Any]:
-    """Move ``labels`` and ``compete`` from a set's dataloader, where main has them, up."""
+    """Move ``labels`` and ``compete`` up from a dataloader, where main has them."""
     loader = entry.get('dataloader')
     if not isinstance(loader, Mapping) or not is_dataloader_dict(loader):
         return dict(entry)

@@ -216,7 +216,7 @@ def _score(eval_set: EvalSet, results: list[Any]) -> Metrics:
 
 
 def _means(scores: Sequence[Metrics]) -> Metrics:
-    """Average each key that all sets have, and each class over the sets that have it."""
+    """Average each key that all sets have, and a class over those that have it."""
     means = {}
     for key in dict.fromkeys(key for own in scores for key in own):
         values = [as_scalar(own.get(key)) for own in scores]

@@ -170,6 +170,8 @@ class EvalSet:
 class SetsLoop(BaseLoop):
     """A validation or test loop of this package."""
 
+    #: Whose dataloader and evaluator ``like`` takes from a config file.
+    config_stage: str
     sets: Sequence[EvalSet]
     #: Its ``sources``, by name.
     entries: Settings

@@ -9,10 +9,12 @@ from typing import Any
 
 from mmengine.hooks import Hook
 from mmengine.model import BaseTTAModel
-from mmengine.runner import Runner
+from mmengine.runner import BaseLoop, Runner
 
+from ..checkpointing.format import peek_state
 from ..checkpointing.shard_loading import read_checkpoint
-from ..compat.modules import key_of
+from ..compat.ancestry import is_a
+from ..compat.loops import loop_class
 from ..compat.runner import (
     built_train_loop,
     checkpoint_to_load,
@@ -22,24 +24,22 @@ from ..compat.runner import (
 )
 from ..errors import ConfigError, log
 from ..evaluation.classes import STAGES, RunConfig
-from ..labels.loading import carry_over, check_resumes
-from ..labels.run import Access, RunClasses
-from ..labels.stored import BY_TASK, IN_TRUE_ORDER, has_names, stored_metainfo
+from ..labels.checkpoints import LoadedCheckpoint, describe_tasks, store_names
+from ..labels.run import RunClasses
+from ..labels.stored import IN_TRUE_ORDER, has_names
 from ..labels.table import FILE_NAME
+from ..labels.training import Access
 from ..settings import Settings, setting, type_name
-from ..sources.routes import Routed, routes_of
+from ..sources.routes import Routed
 from ..sources.training import entries_of_config
 from ..toolboxes import names_in
-from ..toolboxes.common.metainfo import metainfo_of
 from ..toolboxes.common.models import rebuilds_train_loader, unwrapped
 from .single import single_hook
-
-_OMNI_TRAIN_LOOPS = ('OmniEpochTrainLoop', 'OmniIterTrainLoop')
 
 
 def has_omni_training(runner: Runner) -> bool:
     """Return whether a Runner's train loop, built or not, is one of this package's."""
-    return type_name(given_loop(runner, 'train')) in _OMNI_TRAIN_LOOPS
+    return is_a(loop_class(given_loop(runner, 'train')), 'mmext_omni._OmniTrainLoop')
 
 
 class ClassesHook(Hook):
@@ -47,7 +47,7 @@ class ClassesHook(Hook):
 
     Attributes:
         has_met_loops: Whether the Runner's stock loops have been looked at.
-        resized_sources: Those whose rows a resumed checkpoint may have counted otherwise.
+        resized_sources: Those whose rows a resumed run may have counted otherwise.
     """
 
     # Before an EMA copies the weights that are being loaded.
@@ -84,8 +84,9 @@ class ClassesHook(Hook):
         if setting(next(iter(entries.values())), 'labels') is not None:
             for hook in filter(rebuilds_train_loader, self._runner.hooks):
                 raise ConfigError(
-                    f'{type_name(hook)} builds a stock loader from train_dataloader, which '
-                    "would fail on its labels. Rename main's classes in its files."
+                    f'{type_name(hook)} builds a stock loader from train_dataloader, '
+                    "which would fail on its labels. Rename main's classes in its "
+                    'files.'
                 )
         config, access = RunConfig.of(self._runner), Access(needed=list(entries))
         self._classes = config.open_classes(entries, choice, access, ready)
@@ -122,15 +123,21 @@ class ClassesHook(Hook):
         )
 
     def before_train(self, runner: Runner) -> None:
-        if self._classes is not None and self._classes.training.is_omni:
-            task, shown = routes_of(runner.model).main, runner.visualizer.dataset_meta
-            metainfo = self._metainfo(task, runner.train_loop.datasets)
+        if self._trains_by_name:
+            metainfo, *_ = describe_tasks(
+                self.classes, runner.train_loop.datasets
+            ).values()
+            shown = runner.visualizer.dataset_meta
             if (
                 metainfo
                 and isinstance(shown, Mapping)
                 and names_in(shown) != names_in(metainfo)
             ):
                 runner.visualizer.dataset_meta = metainfo
+
+    @property
+    def _trains_by_name(self) -> bool:
+        return bool(built_train_loop(self._runner)) and has_omni_training(self._runner)
 
     def before_val(self, runner: Runner) -> None:
         if not self._is_reported and self._classes is not None:
@@ -141,108 +148,49 @@ class ClassesHook(Hook):
     def before_save_checkpoint(
         self, runner: Runner, checkpoint: dict[str, Any]
     ) -> None:
-        if self._classes is None or not self._classes.training.is_omni:
-            return
-        meta, datasets = checkpoint['meta'], runner.train_loop.datasets
-        by_task = {
-            task: self._metainfo(task, datasets)
-            for task in self.classes.training.models
-        }
-        main = next(iter(by_task.values()))
-        if main and names_in(main) != names_in(
-            metainfo_of(runner.train_dataloader.dataset)
-        ):
-            meta['dataset_meta'] = main
-        if isinstance(unwrapped(runner.model), Routed):
-            meta[BY_TASK] = by_task
-        meta[IN_TRUE_ORDER] = True
-
-    def _metainfo(self, task: str, datasets: Mapping[str, object]) -> Settings | None:
-        own = metainfo_of(
-            datasets.get(routes_of(self._runner.model).lead(task, datasets) or '')
-        )
-        classes = self.classes.of_task(task)
-        return (
-            classes.describe(own or classes.main.metainfo) if classes else own or None
-        )
+        if self._trains_by_name:
+            by_task = describe_tasks(self.classes, runner.train_loop.datasets)
+            has_tasks = isinstance(unwrapped(runner.model), Routed)
+            store_names(checkpoint['meta'], by_task, has_tasks)
 
     def after_load_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
-        meta, state = checkpoint.get('meta'), checkpoint.get('state_dict')
-        is_stock_training = built_train_loop(runner) and not has_omni_training(runner)
-        if (
-            is_stock_training
-            or not isinstance(meta, Mapping)
-            or not state
-            or not has_names(meta)
-        ):
+        if (loaded := self._open(checkpoint)) is None:
             return
-        is_resume = runner_calling(Runner.resume) is not None
-        main, *others = self.classes.training.groups
-        root = 'module.' if all(key.startswith('module.') for key in state) else ''
-        for task in (main, *others):
-            prefix = f'{root}tasks.{key_of(task)}.'
-            is_there = task != main and any(key.startswith(prefix) for key in state)
-            if is_resume:
-                self._check_resumes(task, meta, is_main=task == main)
-            elif task == main or is_there:
-                self._carry_over(
-                    task, state, prefix if is_there else root, meta, is_there
-                )
-            else:  # a plain checkpoint, whose keys go to this task unless main has them
-                mains = {root + key for key in self._model_of(main).state_dict()}
-                own = {root + key for key in self._model_of(task).state_dict()} - mains
-                if part := {key: value for key, value in state.items() if key in own}:
-                    self._carry_over(task, part, root, meta, by_task=False)
-                    state.update(part)
-        if is_resume and not meta.get(IN_TRUE_ORDER):
+        if runner_calling(Runner.resume) is None:
+            loaded.carry_over()
+            return
+        loaded.check_resumes()
+        if not checkpoint['meta'].get(IN_TRUE_ORDER):
             self._meet_unmapped_run(checkpoint)
 
     def _adapt_own_file(self, task: str, checkpoint: dict[str, Any]) -> None:
-        meta, state = checkpoint.get('meta'), checkpoint.get('state_dict')
-        if isinstance(meta, Mapping) and state and has_names(meta):
-            root = 'module.' if all(key.startswith('module.') for key in state) else ''
-            self._carry_over(task, state, root, meta, by_task=False)
+        if loaded := self._open(checkpoint):
+            loaded.carry_over_to(task)
 
-    def _carry_over(
-        self,
-        task: str,
-        state: dict[str, Any],
-        prefix: str,
-        meta: Settings,
-        by_task: bool,
-    ) -> None:
-        if not self.classes.follows_names(task) or not (
-            classes := self.classes.of_task(task)
-        ):
-            return
-        if metainfo := stored_metainfo(meta, task if by_task else None, classes.main):
-            runner = self._runner
-            scores = any(
-                not isinstance(given_loop(runner, s), (Mapping, type(None)))
-                for s in STAGES
-            )
-            trains = built_train_loop(runner) is not None or not scores
-            carry_over(self._model_of(task), state, prefix, metainfo, classes, trains)
-
-    def _check_resumes(self, task: str, meta: Settings, is_main: bool) -> None:
-        if not self.classes.follows_names(task) or not (
-            classes := self.classes.of_task(task)
-        ):
-            return
-        if metainfo := stored_metainfo(meta, None if is_main else task, classes.main):
-            several = len(self.classes.training.models) > 1
-            check_resumes(metainfo, classes, task if several else None)
+    def _open(self, checkpoint: dict[str, Any]) -> LoadedCheckpoint | None:
+        """Return ``None`` if it has no names, or if a stock loop is to train on it."""
+        runner, meta = self._runner, checkpoint.get('meta')
+        is_named = isinstance(meta, Mapping) and has_names(meta)
+        is_for_stock = built_train_loop(runner) and not has_omni_training(runner)
+        if is_for_stock or not is_named or not checkpoint.get('state_dict'):
+            return None
+        model = unwrapped(runner.model)
+        model = model.module if isinstance(model, BaseTTAModel) else model
+        models = model.task_models if isinstance(model, Routed) else dict(main=model)
+        scores = any(
+            isinstance(given_loop(runner, stage), BaseLoop) for stage in STAGES
+        )
+        trains = self._trains_by_name or not scores
+        return LoadedCheckpoint(checkpoint, self.classes, models, trains)
 
     def _meet_unmapped_run(self, checkpoint: Settings) -> None:
-        """Say what changes for a run from before labels went by name unasked."""
-        stored = (
-            checkpoint.get('message_hub', {}).get('runtime_info', {}).get('omni/train')
-        )
-        for one in self.classes.class_maps if stored else ():
+        """Say what changes for a run of a release that mapped labels only if asked."""
+        trained = peek_state(checkpoint, 'train').get('sources', ())
+        for one in self.classes.class_maps:
             entry = one.entry
-            if entry.is_set or entry.name not in stored['sources']:
+            if entry.is_set or entry.name not in trained:
                 continue
-            if not one.is_as_stock:  # its filters now see other labels
+            if not one.is_as_stock:  # its filters may now see other labels
                 self.resized_sources.append(entry.name)
             if entry.labels is None and not one.keeps_numbers:
                 line = (
@@ -251,13 +199,8 @@ class ClassesHook(Hook):
                 if entry.is_main:
                     line = "train_dataloader = dict(labels='own')"
                 log(
-                    f'The checkpoint was trained on the numbers of {entry.title} as they '
-                    "are, which are not the model's. From here on they go by name. To keep "
-                    f'them as they were, merge this into the config: {line}'
+                    f'The checkpoint was trained on the numbers of {entry.title} as '
+                    "they are, which are not the model's. From here on they go by "
+                    'name. To keep them as they were, merge this into the config: '
+                    f'{line}'
                 )
-
-    def _model_of(self, task: str) -> Any:
-        model = unwrapped(self._runner.model)
-        if isinstance(model, BaseTTAModel):
-            return model.module
-        return model.model_of_task(task) if isinstance(model, Routed) else model

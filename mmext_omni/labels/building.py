@@ -1,8 +1,8 @@
 """Builds a dataset whose labels are the model's.
 
-Where it can, it renumbers the rows as they are loaded, so that filters, wrappers, samplers
-and the pipeline all see the model's labels. Any other dataset's samples are renumbered
-after its pipeline.
+Where it can, it renumbers the rows as they are loaded, so that filters, wrappers,
+samplers and the pipeline all see the model's labels. Any other dataset's samples are
+renumbered after its pipeline.
 """
 
 from __future__ import annotations
@@ -157,7 +157,8 @@ def _with_samples_renumbered(dataset: Any, class_map: ClassMap) -> BuiltDataset:
     if any(other.renumbering != first.renumbering for other in others):
         raise ConfigError(
             f'the datasets inside its {type_name(dataset)} number their classes '
-            'differently, and cannot be mapped one by one. Make each a source of its own.'
+            'differently, and cannot be mapped one by one. Make each a source of its '
+            'own.'
         )
     renumbering, entry = first.renumbering, class_map.entry
     # The samples of a set need no labels, if its metric has them.
@@ -200,9 +201,9 @@ def _without_dropped_rows(
         labels = dataset.get_gt_labels()
     if labels is None or is_ready:
         raise ConfigError(
-            f'labels drops classes, but the rows of this {type_name(dataset)} that have '
-            'them cannot be left out. Give it as a dataloader dict whose dataset has '
-            'get_gt_labels(), or leave those rows out yourself.'
+            f'labels drops classes, but the rows of this {type_name(dataset)} that '
+            'have them cannot be left out. Give it as a dataloader dict whose dataset '
+            'has get_gt_labels(), or leave those rows out yourself.'
         )
     gone = {old for old, new in enumerate(renumbering.table) if new == DROPPED}
     lists = (one if isinstance(one, list) else [one] for one in map(plain, labels))

@@ -20,7 +20,7 @@ Choice = Union[str, tuple[str, ...], None]
 
 
 class Contribution(NamedTuple):
-    """The names of one training dataset, and what its entry's ``labels`` make of them."""
+    """The names of one training dataset, and what its ``labels`` make of them."""
 
     naming: Naming
     renames: Renames
@@ -49,8 +49,8 @@ def read_choices(
         said = {t: _read_choice(given[t]) for t in group if given.get(t) is not None}
         if len(set(said.values())) > 1:
             raise ConfigError(
-                f'classes differs between the tasks {", ".join(map(repr, said))}, which '
-                'share a head. Give it for one of them.'
+                f'classes differs between the tasks {", ".join(map(repr, said))}, '
+                'which share a head. Give it for one of them.'
             )
         choices[first] = next(iter(said.values()), None)
     return choices
@@ -62,8 +62,8 @@ def _read_choice(value: Any) -> Choice:
     is_list = isinstance(value, (list, tuple)) and bool(value)
     if not is_list or not all(isinstance(name, str) and name.strip() for name in value):
         raise ConfigError(
-            f"classes is {value!r}. Give 'union', a list of names, or a dict with one of "
-            'those for each task.'
+            f"classes is {value!r}. Give 'union', a list of names, or a dict with one "
+            'of those for each task.'
         )
     names = tuple(map(clean_name, value))
     if twice := [name for name, count in Counter(names).items() if count > 1]:
@@ -99,14 +99,15 @@ def choose_classes(
             names += [name for name in new if name and name not in known]
             known.update(new)
         names = kind.in_head_order(names, traits)
-    kind.check_complete(names, traits)
+    if tuple(names) != main.names:  # main's own are as good as in the stock loop
+        kind.check_complete(names, traits)
     return ClassList(tuple(names), main, traits, main_renames, choice is not None, void)
 
 
 def _renamed(main: Naming, renames: Renames) -> list[str]:
     """Return main's names as the stock loop numbers them.
 
-    A renamed class keeps its place. So does one that is dropped, or merged into another.
+    A renamed class keeps its place. So does one that is dropped or merged.
     """
     own, names = main.names or (), []
     taken = {name for name in own if not renames.get(name)}

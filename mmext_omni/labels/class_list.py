@@ -95,9 +95,9 @@ class ClassList:
         counts = Counter(self.names)
         if twice := [name for name in targets if name and counts[name] > 1]:
             raise ConfigError(
-                f'the model has several classes named {twice[0]!r}, so its labels cannot '
-                "go by name. Give them distinct names in main's metainfo, or say "
-                "labels='own' if it is numbered as the model is."
+                f'the model has several classes named {twice[0]!r}, so its labels '
+                "cannot go by name. Give them distinct names in main's metainfo, or "
+                "say labels='own' if it is numbered as the model is."
             )
         table = [labels[name] for name in targets]
         kept = [label for label in table if label != DROPPED]
@@ -111,7 +111,7 @@ class ClassList:
         return table
 
     def _by_alias(self) -> dict[str | None, int]:
-        """Return the label for each name in main's files, where its config has others."""
+        """Return the label of each name in main's files that its config retitles."""
         aliases, titles = self.main.aliases, self.main.names or ()
         if titles == self.names[: len(titles)]:  # by place, since two may be the same
             return {alias: label for label, alias in enumerate(aliases)}
@@ -141,9 +141,9 @@ class ClassList:
             "use its numbers as they are: labels='own'",
         ]
         return (
-            f'the model has no {self.kind.noun} {listed(list(missing.values()))}{hint}. '
-            f'It has {listed(self.names)}. You can\n'
-            + '\n'.join(f'- {x}' for x in ways)
+            f'the model has no {self.kind.noun} '
+            f'{listed(list(missing.values()))}{hint}. It has {listed(self.names)}. You '
+            'can\n' + '\n'.join(f'- {x}' for x in ways)
         )
 
     def _nearest(self, name: str) -> str | None:

@@ -1,4 +1,4 @@
-"""Renumbers a segmentation dataset's masks as they are loaded, and checks their values."""
+"""Renumbers masks as they are loaded, and checks their values."""
 
 from __future__ import annotations
 
@@ -91,7 +91,7 @@ class MaskRenumbering:
         return self._table.take(labels, mode='clip')
 
     def check_some_masks(self, zero_is_unclear: bool) -> None:
-        """Read masks from all over the dataset, and refuse values that cannot be meant."""
+        """Read masks from all over the dataset, and refuse values that are wrong."""
         count = len(self._renumbering.table)
         wanted = {0, count - 1} if zero_is_unclear else {1} if count == 2 else set()
         found: dict[int, str] = {}
@@ -107,12 +107,13 @@ class MaskRenumbering:
             raise ConfigError(
                 f'{found[DEFAULT_VOID]} has the value {DEFAULT_VOID}, which counts as '
                 'void, and no mask has 1, so the second of its two classes would never '
-                "occur. Save the masks with 0 and 1, or say labels='own' if that is meant."
+                "occur. Save the masks with 0 and 1, or say labels='own' if that is "
+                'meant.'
             )
         if zero_is_unclear and found and not wanted <= found.keys():
             raise ConfigError(
-                'like does not copy reduce_zero_label=True to other masks, and these do '
-                'not show whether 0 is their first class or void. Give its dataset '
+                'like does not copy reduce_zero_label=True to other masks, and these '
+                'do not show whether 0 is their first class or void. Give its dataset '
                 'reduce_zero_label=False or True.'
             )
 
@@ -141,7 +142,8 @@ class MaskRenumbering:
                 failures += 1
                 if failures > tried and failures == min(rows, MASKS_CHECKED):
                     raise ConfigError(
-                        f'its masks cannot be loaded, {path} among them: {describe(error)}'
+                        f'its masks cannot be loaded, {path} among them: '
+                        f'{describe(error)}'
                     ) from error
                 continue
             if results is None:  # a transform asks for another row

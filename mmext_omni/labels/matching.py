@@ -46,7 +46,7 @@ class ClassMap:
 
     @property
     def label_of(self) -> dict[str, int]:
-        """The model's label, or ``DROPPED``, for each name in its files, in their order."""
+        """The model's label, or ``DROPPED``, for each of its names, in their order."""
         return {
             name: label
             for one in self.labelled
@@ -90,8 +90,8 @@ def match(opened: OpenedDataset, classes: ClassList | None) -> ClassMap | None:
     if classes is None:
         if entry.labels is not None:
             raise ConfigError(
-                f'labels={entry.labels!r} needs class names, but nothing names those of '
-                "its task. Give the task's main source metainfo=dict(classes=...)."
+                f'labels={entry.labels!r} needs class names, but nothing names those '
+                "of its task. Give the task's main source metainfo=dict(classes=...)."
             )
         return None
     namings = [_naming_of(leaf, entry, classes) for leaf in opened.leaves]
@@ -104,7 +104,7 @@ def match(opened: OpenedDataset, classes: ClassList | None) -> ClassMap | None:
 
 
 def _naming_of(leaf: Leaf, entry: Entry, classes: ClassList) -> Naming | None:
-    """Return a leaf's names. Without any, refuse it unless its numbers are safe to use."""
+    """Return a leaf's names. Without any, refuse it unless its numbers are safe."""
     if leaf.naming.names is not None:
         return leaf.naming
     is_like_main = classes.knows_main or not classes.is_chosen

@@ -114,7 +114,7 @@ def name_unloaded(dataset: Any, entry: Entry) -> Naming:
 def _with_spellings(
     own_list: Sequence[str], renamed: Sequence[str], in_files: Sequence[Any]
 ) -> list[Any]:
-    """Add to a config's list the files' own spelling of its names, and of ``renamed``."""
+    """Add to a config's list how the files spell its names, and ``renamed``."""
     wanted, known = {*own_list, *renamed}, set(own_list)
     more = [
         name for name in in_files if name not in known and clean_name(name) in wanted
@@ -133,12 +133,13 @@ def _check_left_out(
     for name in left_out:
         if (meant := by_letters.get(name.casefold())) and name not in entry.renames:
             raise ConfigError(
-                f'its files have the class {name!r}, where its config lists {meant!r}, so '
-                f'those objects would vanish. Write labels={{{name!r}: {meant!r}}}, or '
-                f'labels={{{name!r}: None}} to leave them out.'
+                f'its files have the class {name!r}, where its config lists {meant!r}, '
+                f'so those objects would vanish. Write labels={{{name!r}: {meant!r}}}, '
+                f'or labels={{{name!r}: None}} to leave them out.'
             )
     if left_out and set(left_out) == set(in_files):
         raise ConfigError(
             f'its config lists the classes {listed(own_list)}, but its files have only '
-            f'{listed(left_out)}. Give its dataset those, as metainfo=dict(classes=...).'
+            f'{listed(left_out)}. Give its dataset those, as '
+            'metainfo=dict(classes=...).'
         )

@@ -34,7 +34,7 @@ class NotLoaded(Exception):
 
 
 class Leaf(NamedTuple):
-    """A dataset that holds data itself, under any wrappers. It may not be loaded yet."""
+    """A dataset that holds data itself, and wraps none. It may not be loaded yet."""
 
     dataset: Any
     naming: Naming
@@ -49,7 +49,7 @@ class Leaf(NamedTuple):
 class OpenedDataset:
     """The dataset of an entry, with the names of its labels.
 
-    The toolboxes' own datasets are not loaded yet: their names are read from their files.
+    A toolbox's own dataset is not loaded yet: its names are read from its files.
 
     Args:
         entry: A source or a set.
@@ -158,15 +158,15 @@ class OpenedDataset:
         if not (is_copied and leaf.naming.names) or leaf.naming.is_from_files:
             return
         raise ConfigError(
-            'like copied its class names from a dataset in another folder, and they may '
-            'not be what its own numbers stand for. Give its dataset '
+            'like copied its class names from a dataset in another folder, and they '
+            'may not be what its own numbers stand for. Give its dataset '
             "metainfo=dict(classes=...), or say labels='own' if it is numbered as the "
             'model is.'
         )
 
 
 def _can_be_taken_apart(cfg: object) -> bool:
-    """Return whether it holds mmengine datasets, in wrappers that are still to build."""
+    """Return whether it holds mmengine datasets, in wrappers yet to be built."""
     if isinstance(cfg, BaseDataset):
         return not inside(cfg)
     kind = dataset_class(cfg)
@@ -196,7 +196,8 @@ def _check_type_fits_masks(cfg: Settings, kind: Any) -> None:
     names = setting(cfg.get('metainfo'), 'classes')
     if names and list(names) != list(kind.METAINFO['classes']):
         raise ConfigError(
-            f'the copied {kind.__name__} takes classes for a choice among its own. If the '
-            "masks number them 0, 1, ..., give its dataset type='BaseSegDataset' and its "
-            f"suffixes; if they have {kind.__name__}'s numbers, type={kind.__name__!r}."
+            f'the copied {kind.__name__} takes classes for a choice among its own. If '
+            "the masks number them 0, 1, ..., give its dataset type='BaseSegDataset' "
+            f"and its suffixes; if they have {kind.__name__}'s numbers, "
+            f'type={kind.__name__!r}.'
         )

@@ -85,8 +85,8 @@ def _stock_leaf(cfg: Any, one: LeafMap, class_map: ClassMap, evaluator: object) 
     if is_same and only_counts_hits and class_map.entry.compete != 'own':
         return _with_classes(cfg, own, class_map) if one.naming.is_from_files else cfg
     raise NeedsMap(
-        f"its {class_map.classes.kind.plural} are not the model's, or not in their order, "
-        'and the toolbox cannot map them'
+        f"its {class_map.classes.kind.plural} are not the model's, or not in their "
+        'order, and the toolbox cannot map them'
     )
 
 

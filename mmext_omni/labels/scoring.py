@@ -1,7 +1,7 @@
 """Gives a set's metrics the model's predictions, in the classes that the set labels.
 
 A class of the model that the set does not label is unknown there. So its boxes and its
-keypoints are not scored, a pixel of it is a miss, and in a single-label set it competes.
+keypoints are not scored, a pixel of it is a miss, and a classifier's score competes.
 """
 
 from __future__ import annotations
@@ -37,7 +37,7 @@ class Scoring:
 
     Attributes:
         metainfo: The ``dataset_meta`` for the metrics.
-        for_metric: Turns the model's outputs into theirs; ``None`` if they are the same.
+        for_metric: Turns the model's outputs into theirs, if they differ.
     """
 
     def __init__(
@@ -53,8 +53,8 @@ class Scoring:
         self._target = next(filter(None, targets), None)
         if class_map.entry.compete and self._target not in ('images', None):
             raise ConfigError(
-                f'compete is for classification sets, and this one labels {self._target}. '
-                'Remove it.'
+                'compete is for classification sets, and this one labels '
+                f'{self._target}. Remove it.'
             )
         needs = (rules.needs_own_classes(metric) for metric, rules in self._metrics)
         self._in_own_classes = not metrics or any(needs)
@@ -81,7 +81,7 @@ class Scoring:
 
     @contextmanager
     def applied(self) -> Iterator[None]:
-        """Fit the metrics to the set, but only inside: they may be the user's objects."""
+        """Fit the metrics to the set, but only inside, since they may be shared."""
         with ExitStack() as stack:
             for metric, overrides in self._overrides:
                 for name, value in overrides.items():
@@ -158,8 +158,8 @@ class Scoring:
         has_new_rows = built.for_model is None and not self._map.keeps_numbers
         if is_merged or has_new_rows:
             raise ConfigError(
-                "its dataset's own evaluate() cannot score it once its labels are mapped "
-                'like this. Give it an evaluator.'
+                "its dataset's own evaluate() cannot score it once its labels are "
+                'mapped like this. Give it an evaluator.'
             )
 
     def _describe(self, dataset: object, slots: Slots) -> dict[str, Any]:
@@ -189,7 +189,7 @@ class Scoring:
         if self._map.classes.kind is KEYPOINTS:
             return KeypointSelection(list(slot_of), count)
         table = tuple(slot_of.get(label, DROPPED) for label in range(count))
-        # If it only lacks the model's last classes, unknown outputs are right as they are.
+        # If it only lacks the last classes, outputs that we do not know are right.
         is_strict = not (self._map.keeps_numbers and self._all_compete)
         return SampleRenumbering(
             Renumbering(table, self._classes.names, void),

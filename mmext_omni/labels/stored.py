@@ -15,7 +15,7 @@ from .naming import Naming
 
 #: Under this key a checkpoint's ``meta`` has the metainfo of each task.
 BY_TASK = 'dataset_meta_by_task'
-#: If this is set there, the names in its metainfo are in the order of the model's outputs.
+#: If this is set there, the names in a metainfo are in the order of the outputs.
 IN_TRUE_ORDER = 'omni_classes_in_order'
 
 
@@ -64,11 +64,11 @@ def stored_metainfo(
 def _loaded_by_its_run(
     meta: Settings, names: tuple[str, ...]
 ) -> tuple[str, ...] | None:
-    """Return the stock numbering of the files that its config names, if they are here."""
+    """Return the stock numbering of its config's files, if they are here."""
     dataset = setting(read_dumped(meta.get('cfg'), 'train_dataloader'), 'dataset')
     if not isinstance(dataset, Mapping):
         return None
-    # Only these keys, since nothing that a checkpoint says may lead to code or to a host.
+    # Only these keys, so that a checkpoint cannot lead to any code or any host.
     keys = 'type', '_scope_', 'data_root', 'data_prefix', 'ann_file'
     leaf: dict[str, Any] = {key: setting(leaves(dataset)[0], key) for key in keys}
     paths = annotation_paths(leaf).values()

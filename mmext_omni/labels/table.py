@@ -81,7 +81,7 @@ class ClassTable:
         )
 
     def write(self, path: Path) -> None:
-        """Write all of it as CSV: a row for each class, and one for each dropped name."""
+        """Write all of it as CSV: a row for each class, and for each dropped name."""
         columns = [column for _, own in self._tasks.values() for column in own]
         with (
             replacing(path) as draft,

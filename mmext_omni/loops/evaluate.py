@@ -39,8 +39,6 @@ class _OmniEvalLoop(SetsLoop, Watcher):
     """Scores the stock set and more, and reports them all at once."""
 
     _stage: str
-    #: Whose dataloader and evaluator ``like`` takes from a config file.
-    _config_stage: str
 
     def __init__(
         self,
@@ -62,7 +60,7 @@ class _OmniEvalLoop(SetsLoop, Watcher):
         self.entries = entries = name_entries(sources, RESERVED_NAMES, source_order)
         main = dict(dataloader=dataloader, evaluator=evaluator)
         classes = ClassesHook.of(runner).classes
-        builder = SetBuilder(runner, self._config_stage, main, entries, classes)
+        builder = SetBuilder(runner, self.config_stage, main, entries, classes)
         self.sets = [builder.build_main()]
         # Preserved, so that adding a set leaves the initial weights alone.
         with preserve_generators():
@@ -168,8 +166,8 @@ class OmniValLoop(_OmniEvalLoop, ValLoop):
         evaluator: ``val_evaluator``.
         fp16: Run under autocast.
         sources: Further sets by name, each with ``like``, ``dataloader``,
-            ``evaluator``, ``labels`` and ``compete``. Without an evaluator, a set gets a copy of
-            the main set's, which follows the set's own annotations.
+            ``evaluator``, ``labels`` and ``compete``. Without an evaluator, a set gets
+            a copy of the main set's, which follows the set's own annotations.
         source_order: Their names, if not in the order of ``sources``.
         compute_loss: Report each set's loss too, from a second forward pass.
         broadcast_bn_buffer: Use rank 0's BatchNorm statistics on every rank.
@@ -177,7 +175,7 @@ class OmniValLoop(_OmniEvalLoop, ValLoop):
         score: A factor for some of the keys. Their weighted sum is added as ``score``.
     """
 
-    _stage = _config_stage = 'val'
+    _stage = config_stage = 'val'
 
 
 @LOOPS.register_module()
@@ -192,10 +190,10 @@ class OmniTestLoop(_OmniEvalLoop, TestLoop):
             collect_device, score: As for ``OmniValLoop``.
     """
 
-    _stage = _config_stage = 'test'
+    _stage = config_stage = 'test'
 
 
 class ValidationAsTestLoop(OmniTestLoop):
     """For ``omni-test --val``, whose sets are those of a ``val_cfg``."""
 
-    _config_stage = 'val'
+    config_stage = 'val'

@@ -1,7 +1,7 @@
 """Puts an Omni loop in the place of a stock one that would score in the wrong classes.
 
-A config may name only an Omni train loop. Its stock ``ValLoop`` and ``TestLoop`` stay, as
-long as main's sets are numbered as the model is.
+A config may name only an Omni train loop. Its stock ``ValLoop`` and ``TestLoop`` stay,
+as long as main's sets are numbered as the model is.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from ..compat.runner import (
     runner_calling,
 )
 from ..errors import ConfigError
-from ..evaluation.classes import OMNI_LOOPS, STAGES, needs_omni_loop
+from ..evaluation.classes import STAGES, needs_omni_loop
 from ..hooks.classes import ClassesHook, has_omni_training
 from ..settings import type_name
 from ..sources.config_files import dump_again
@@ -40,6 +40,7 @@ def map_stock_loops(runner: Runner, stage_to_run: str | None = None) -> None:
     for stage in STAGES:
         if (loop := given_loop(runner, stage)) is None:
             continue
+        omni_name = _OMNI[stage].__name__
         runs = stage == stage_to_run or not isinstance(loop, Mapping)
         if not needs_omni_loop(runner, stage, classes, runs):
             continue
@@ -47,7 +48,7 @@ def map_stock_loops(runner: Runner, stage_to_run: str | None = None) -> None:
             'None',
             _STOCK[stage].__name__,
         ):
-            replace_loop(runner, stage, {**loop, 'type': OMNI_LOOPS[stage]})
+            replace_loop(runner, stage, {**loop, 'type': omni_name})
         elif (
             type(loop) is _STOCK[stage]
         ):  # a test script may have added to its evaluator
@@ -55,13 +56,14 @@ def map_stock_loops(runner: Runner, stage_to_run: str | None = None) -> None:
             replace_loop(runner, stage, _OMNI[stage](runner, *parts))
         else:
             raise ConfigError(
-                f"{stage}_dataloader's classes are not the model's, and {type_name(loop)} "
-                f'cannot map them. Give {stage}_cfg type={OMNI_LOOPS[stage]!r}.'
+                f"{stage}_dataloader's classes are not the model's, and "
+                f'{type_name(loop)} cannot map them. Give {stage}_cfg '
+                f'type={omni_name!r}.'
             )
         if (
             runner.cfg.get(f'{stage}_cfg') is not None
         ):  # so that the dump works by itself
-            runner.cfg[f'{stage}_cfg']['type'] = OMNI_LOOPS[stage]
+            runner.cfg[f'{stage}_cfg']['type'] = omni_name
             dump_again(runner)
 
 

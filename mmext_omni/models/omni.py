@@ -176,8 +176,9 @@ class OmniModel(Outline, Routed, BaseModel):
     def model_for(self, name: str | None) -> Any:
         return self._models[self.routes.task_of(name)]
 
-    def model_of_task(self, task: str) -> Any:
-        return self._models[task]
+    @property
+    def task_models(self) -> Mapping[str, BaseModel]:
+        return self._models
 
     @contextmanager
     def serving(self, name: str | None) -> Iterator[None]:

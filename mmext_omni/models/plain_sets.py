@@ -16,7 +16,8 @@ from ..evaluation.like import SetLikes, with_label_keys
 from ..evaluation.sets import title_of
 from ..evaluation.truth import follow_dataset
 from ..labels.plain import NeedsMap, as_stock_dataset
-from ..labels.run import Access, RunClasses
+from ..labels.run import RunClasses
+from ..labels.training import Access
 from ..settings import Settings, arguments, setting, type_name
 from ..sources.config_files import read_beside
 from ..sources.labelled import task_models

@@ -9,7 +9,8 @@ from mmengine.registry import DefaultScope
 
 from ..errors import ConfigError, brief
 from ..evaluation.classes import RunConfig
-from ..labels.run import Access, RunClasses
+from ..labels.run import RunClasses
+from ..labels.training import Access
 from ..settings import setting
 from ..toolboxes.common.datasets import build_dataset
 

@@ -21,7 +21,7 @@ _FROM_LIKE = ('chose_classes', 'copied_names', 'copied_type', 'zero_is_unclear')
 
 
 def describe_labels(settings: Settings, dataset: object, **facts: Any) -> Entry:
-    """Return what a source's or a set's ``settings`` say of the labels of ``dataset``."""
+    """Return what the ``settings`` of a source or a set say of its labels."""
     if LIKE in settings:
         facts.update({k: v for k, v in settings[LIKE].items() if k in _FROM_LIKE})
     else:

@@ -111,7 +111,7 @@ def written_keys(entry: object) -> set[str]:
 
 
 def _with_own_classes(entry: Settings, is_config: bool) -> Settings:
-    """Note that the ``classes`` in an entry were written for it, so copies keep them."""
+    """Note that an entry's ``classes`` were written for it, so copies keep them."""
     wrote = written_keys(entry) & {'classes'}
     return {LIKE: dict(wrote=wrote, chose_classes=is_config or bool(wrote)), **entry}
 

@@ -83,7 +83,7 @@ class CopiedDataset:
         return leaf
 
     def _has_own_masks(self, labels: object) -> bool:
-        """Return whether the copy describes its masks itself, and does not say 'own'."""
+        """Return whether the copy has other masks, which it describes itself."""
         has_own_type = 'type' in self._wrote and labels != 'own'
         says_so = (
             self._names_classes or has_own_type or 'reduce_zero_label' in self._wrote
@@ -137,7 +137,7 @@ def _without_zero_label(step: Any) -> Any:
 
 
 def check_files_follow(own: Settings, base: Settings) -> None:
-    """Refuse a copy that points at other data, and would still read some of ``base``'s."""
+    """Refuse a copy of other data that would still read a file of ``base``."""
     for key in OF_ONE_DATASET:
         if base.get(key) and key not in own and _WHERE & set(own):
             raise ConfigError(

@@ -106,8 +106,9 @@ class Routed(nn.Module):
         """The model of the task that a source or a set goes to."""
         raise NotImplementedError
 
-    def model_of_task(self, task: str) -> Any:
-        """The model of a task."""
+    @property
+    def task_models(self) -> Mapping[str, Any]:
+        """The model of each task."""
         raise NotImplementedError
 
     def serving(self, name: str | None) -> AbstractContextManager[None]:
@@ -119,7 +120,7 @@ class Routed(nn.Module):
         raise NotImplementedError
 
     def adapt_own_files(self, adapt: Callable[[str, dict[str, Any]], None]) -> None:
-        """Call ``adapt`` with a task and its ``load_from`` checkpoint, before loading."""
+        """Call ``adapt`` with a task and its own checkpoint, before that is loaded."""
         raise NotImplementedError
 
 

@@ -60,7 +60,7 @@ def training_entries(
 def entries_of_config(
     train_cfg: Settings, main: object, read_config: Callable[[str], Config]
 ) -> dict[str, Any]:
-    """``training_entries`` for a train loop that is not built; ``{}`` if there is none."""
+    """Return the ``training_entries`` of a train loop that is not built, if any."""
     if main is None:
         return {}
     beside = train_cfg.get('sources'), train_cfg.get('source_order')
@@ -81,8 +81,8 @@ def build_sources(
         entries: Dataloader dicts or ready loaders, by name.
         run_seed: The run's.
         routes: The model's.
-        open_classes: Gives the run's classes, once it is given the dataset of each ready
-            loader. Without it, datasets are built as they are.
+        open_classes: Gives the run's classes, once it is given the dataset of each
+            ready loader. Without it, datasets are built as they are.
     """
     main_name, main_entry = next(iter(entries.items()))
 

@@ -14,7 +14,8 @@ from mmext_omni.labels.choosing import Contribution, choose_classes, read_choice
 from mmext_omni.labels.entry import Entry
 from mmext_omni.labels.model import TaskModel
 from mmext_omni.labels.naming import Naming
-from mmext_omni.labels.run import Access, RunClasses, Training
+from mmext_omni.labels.run import RunClasses
+from mmext_omni.labels.training import Access, Training
 from mmext_omni.toolboxes.common.rows import renumber_rows
 from mmext_omni.toolboxes.common.samples import SampleRenumbering
 

@@ -184,7 +184,7 @@ def test_beside_stock_loops_the_hook_refuses_a_set_in_another_order():
 
 
 def released_run(labels=None, **options):
-    """The run that wrote the fixtures, at iteration 3 of 6. Then, web was not mapped."""
+    """The run that wrote the fixtures, in releases that did not map web."""
     web = letters('cab', **(dict(labels=labels) if labels else {}))
     saver = dict(type='OmniCheckpointHook', by_epoch=False, interval=3)
     train_cfg = by_iter(6, sources=dict(web=web))

@@ -20,8 +20,8 @@ CORE = (
     'large',
     'soak',
 )
-#: 'toolboxes' needs mmpretrain and mmdet; 'gpu', mmpretrain and a GPU.
-BENCHMARKS = (*CORE, 'toolboxes', 'gpu')
+#: 'toolboxes' and 'start_up' need mmpretrain and mmdet; 'gpu', mmpretrain and a GPU.
+BENCHMARKS = (*CORE, 'toolboxes', 'start_up', 'gpu')
 
 
 def main():

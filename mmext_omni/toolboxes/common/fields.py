@@ -50,7 +50,8 @@ class Renumbering:
         if not 0 <= label < len(self.table):
             raise ConfigError(
                 f'it has the label {label}, but names only {len(self.table)} classes. '
-                'Give its dataset a name for each number, in metainfo=dict(classes=...).'
+                'Give its dataset a name for each number, in '
+                'metainfo=dict(classes=...).'
             )
         return self.table[label]
 
@@ -82,8 +83,8 @@ def refuse_unknown_fields(
     for key, value in fields:
         if key not in known and _NAMES_LABELS.search(str(key)) and _has_numbers(value):
             raise ConfigError(
-                f"its classes are not numbered as the model's, and its field {key!r} may "
-                'hold class numbers in a form that is not known here. Number its '
+                f"its classes are not numbered as the model's, and its field {key!r} "
+                'may hold class numbers in a form that is not known here. Number its '
                 "annotations as the model does, and say labels='own'."
             )
 

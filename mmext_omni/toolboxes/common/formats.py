@@ -28,7 +28,7 @@ class DatasetFormat:
     """Says what a dataset's labels stand for, and how to renumber them.
 
     This base is mmengine's convention, which any dataset may follow: label ``n`` is the
-    ``n``-th of the ``classes`` in its ``metainfo``. Each method takes the dataset, which
+    ``n``-th of the ``classes`` in its ``metainfo``. Each method takes a dataset that
     holds data itself and wraps no other.
     """
 
@@ -80,7 +80,7 @@ class DatasetFormat:
         return self.target is not None or has_label_fields(first_row(dataset))
 
     def check_pipeline(self, dataset: Any, may_convert: bool) -> None:
-        """Refuse a transform that renumbers labels, unless it may and does so rightly."""
+        """Refuse a transform that renumbers labels, unless it may and is right."""
 
     def check_rows(self, dataset: Any, count: int) -> None:
         """Refuse a label in ``dataset.data_list`` that has no name."""
@@ -107,9 +107,9 @@ class LabelList(DatasetFormat):
             highest = max(labels, default=0) if isinstance(labels, list) else labels
             if highest is not None and highest >= count:
                 raise ConfigError(
-                    f'{dataset.ann_file} has the label {highest}, but its {count} classes '
-                    f'are numbered 0 to {count - 1}. Give its dataset a name for each '
-                    'number, in metainfo=dict(classes=...).'
+                    f'{dataset.ann_file} has the label {highest}, but its {count} '
+                    f'classes are numbered 0 to {count - 1}. Give its dataset a name '
+                    'for each number, in metainfo=dict(classes=...).'
                 )
 
 

@@ -20,7 +20,7 @@ _KNOWN = (*_IMAGE_LABELS, *PARTS, 'gt_label_difficult', 'image_level_labels')
 
 
 def has_label_fields(row: Settings) -> bool:
-    """Return whether a row of a dataset of unknown type has its labels where we look."""
+    """Return whether a row of a dataset of unknown type has labels that we know."""
     if row.get('seg_map_path') and 'segments_info' not in row:
         return False  # its mask has labels too
     labels = (plain(row.get(key)) for key in _IMAGE_LABELS)

@@ -108,7 +108,8 @@ class SampleRenumbering:
             and self.is_strict
         ):
             raise ConfigError(
-                "its labels point into a caption, which cannot be mapped. Say labels='own'."
+                'its labels point into a caption, which cannot be mapped. Say '
+                "labels='own'."
             )
         new = changed_annotations(
             {key: value for key, value in fields.items() if key not in rules},
@@ -192,7 +193,7 @@ class SampleRenumbering:
         return max(len(self.labels.names), max(self._image_table) + 1)
 
     def _second_choice(self, sample: BaseDataElement, new: dict[str, Any]) -> Tensor:
-        """Pick again for a classifier that gives one label, when that one is dropped."""
+        """Pick again for a classifier whose one label is dropped."""
         if len(sample.pred_label) != 1:
             return new['pred_label']
         if not isinstance(new.get('pred_score'), Tensor):

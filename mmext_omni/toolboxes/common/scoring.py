@@ -38,8 +38,8 @@ class ScoredClasses:
         if dropped or len(self.labelled) < len(self.label_of):
             what = f'drop {dropped[0]!r}' if dropped else 'merge two of them'
             raise ConfigError(
-                f'{type_name(metric)} scores all that its annotations name, as they name '
-                f'it, so labels cannot {what}. Do that in the annotations, or use '
+                f'{type_name(metric)} scores all that its annotations name, as they '
+                f'name it, so labels cannot {what}. Do that in the annotations, or use '
                 'another metric.'
             )
 

@@ -9,7 +9,7 @@ from ..common.formats import LabelList
 
 
 class Videos(LabelList):
-    """Rows hold numbers. Under ``multi_class`` they become a one-hot as they are read."""
+    """Rows hold numbers. Under ``multi_class`` they are read as a one-hot."""
 
     key = 'label'
     loaders = ('mmaction.VideoDataset', 'mmaction.RawframeDataset')

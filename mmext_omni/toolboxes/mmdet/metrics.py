@@ -109,9 +109,9 @@ class Panoptic(Coco):
         for old, new in ids.items():
             if old != new and not api.cats[old]['isthing']:
                 raise ConfigError(
-                    f'labels makes one class of the stuff {api.cats[old]["name"]!r} and '
-                    f'{api.cats[new]["name"]!r}, which would stay two segments. Merge '
-                    'them in the annotations, or drop one.'
+                    f'labels makes one class of the stuff {api.cats[old]["name"]!r} '
+                    f'and {api.cats[new]["name"]!r}, which would stay two segments. '
+                    'Merge them in the annotations, or drop one.'
                 )
         annotations = [
             dict(image, segments_info=_renumbered(image['segments_info'], ids))

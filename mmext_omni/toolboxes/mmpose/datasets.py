@@ -71,10 +71,11 @@ class Keypoints(DatasetFormat):
                 not may_convert or any(map(_reads_metainfo, later))
             ):
                 raise ConfigError(
-                    'its pipeline has a KeypointConverter, after which a flip would swap '
-                    "the wrong keypoints. Remove it, and labels='own': keypoints go by "
-                    "name, and labels=dict(old='new') renames them. To interpolate "
-                    "keypoints, use the converter inside mmpose's CombinedDataset."
+                    'its pipeline has a KeypointConverter, after which a flip would '
+                    "swap the wrong keypoints. Remove it, and labels='own': keypoints "
+                    "go by name, and labels=dict(old='new') renames them. To "
+                    "interpolate keypoints, use the converter inside mmpose's "
+                    'CombinedDataset.'
                 )
 
     def check_rows(self, dataset: Any, count: int) -> None:
@@ -83,8 +84,8 @@ class Keypoints(DatasetFormat):
         )
         if points is not None and points.shape[1] != count:
             raise ConfigError(
-                f'{dataset.ann_file} has {points.shape[1]} keypoints for an object, but '
-                f'its metainfo names {count}. Give its dataset the type, or the '
+                f'{dataset.ann_file} has {points.shape[1]} keypoints for an object, '
+                f'but its metainfo names {count}. Give its dataset the type, or the '
                 'metainfo=dict(from_file=...), that describes them.'
             )
 
@@ -94,8 +95,8 @@ class Keypoints(DatasetFormat):
         for key in {key for row in dataset.data_list for key in row} - set(_KNOWN):
             if 'keypoint' in key or 'joint' in key:
                 raise ConfigError(
-                    f"its keypoints are not the model's, and its field {key!r} cannot be "
-                    "mapped. Convert its annotations to the model's keypoints."
+                    f"its keypoints are not the model's, and its field {key!r} cannot "
+                    "be mapped. Convert its annotations to the model's keypoints."
                 )
         rows = [
             _moved(row, own, new, len(renumbering.names)) for row in dataset.data_list

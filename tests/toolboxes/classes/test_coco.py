@@ -329,10 +329,10 @@ def test_like_copies_labels_only_to_the_same_files():
     cfg.train_cfg.sources.same = dict(like='web', batch_size=1)
     cfg.train_cfg.sources.more = dict(like='web', dataset=dict(ann_file='more.json'))
     datasets = sources_of(cfg)
-    assert [2 in sum(labels_in(datasets[n]), []) for n in ('same', 'more')] == [
-        False,
-        True,
+    has_blue = [
+        any(2 in row for row in labels_in(datasets[n])) for n in ('same', 'more')
     ]
+    assert has_blue == [False, True]
 
 
 @pytest.mark.parametrize('stage', ['train', 'val'])
@@ -416,7 +416,7 @@ def test_the_table_shows_renames_and_drops():
         'dropped grey grey grey'
     )
     assert ' '.join(log_of(runner).split()).count(table) == 1
-    rows = list(csv.DictReader(Path('run/classes.csv').open()))
+    rows = list(csv.DictReader(Path('run/classes.csv').read_text().splitlines()))
     assert [(row['class'], row['web']) for row in rows] == [
         ('red', 'scarlet'),
         ('green', ''),

@@ -171,7 +171,7 @@ def test_several_labels_an_image_are_scored_in_the_sets_classes():
 
 def test_more_guesses_than_classes_compete_are_refused():
     cfg = classifier()
-    cfg.val_cfg.sources.web.evaluator.topk = (1, 3)
+    cfg.val_cfg.sources.web.evaluator = dict(topk=(1, 3))
     assert runner_of(cfg).val()['web/accuracy/top3'] == 100
     cfg.val_cfg.sources.web.compete = 'own'
     with pytest.raises(ConfigError, match=r"'web'.*topk=\(1, 3\).*in 2 classes"):

@@ -1,4 +1,4 @@
-"""Panoptic labels: things come before stuff, and a pixel holds both class and instance."""
+"""Panoptic labels: things come before stuff."""
 
 import json
 from pathlib import Path

@@ -17,7 +17,10 @@ from .common import pasted, sources_of
 
 # Its wheel imports a module that it lacks.
 sys.modules['mmaction.models.localizers.drn.drn'] = SimpleNamespace(DRN=None)
-TSN = 'mmaction::recognition/tsn/tsn_imagenet-pretrained-r50_8xb32-1x1x3-100e_kinetics400-rgb.py'
+TSN = (
+    'mmaction::recognition/tsn/'
+    'tsn_imagenet-pretrained-r50_8xb32-1x1x3-100e_kinetics400-rgb.py'
+)
 
 
 def frames(root, classes, videos):

@@ -135,8 +135,8 @@ def test_a_detector_grows_by_a_class_and_finds_the_old_ones_as_before(written_by
         cfg.train_dataloader.dataset.metainfo = dict(classes=FOUR)
     runner, after = detections(cfg)
     assert (
-        "rows of 3 classes are carried over by name, in 'bbox_head.retina_cls'. New: 'yellow'"
-        in log_of(runner)
+        "rows of 3 classes are carried over by name, in 'bbox_head.retina_cls'. New: "
+        "'yellow'" in log_of(runner)
     )
     for old, new in zip(before, after):
         for was, label in enumerate([2, 0, 3]):

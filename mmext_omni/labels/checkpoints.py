@@ -1,0 +1,165 @@
+"""Names a checkpoint's classes as it is saved, and matches them as it is loaded."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from torch import nn
+
+from ..compat.modules import key_of
+from ..errors import CheckpointError, listed, log
+from ..settings import Settings
+from ..toolboxes import CLASSES, kind_of, names_in
+from ..toolboxes.common.metainfo import metainfo_of
+from .class_list import ClassList
+from .run import RunClasses
+from .stored import BY_TASK, IN_TRUE_ORDER, stored_metainfo
+from .weights import ClassRows, Names
+
+State = dict[str, Any]
+
+
+class _Change(NamedTuple):
+    """A task's classes in a checkpoint, and its others in this run."""
+
+    old: Names
+    classes: ClassList
+
+
+def describe_tasks(run: RunClasses, datasets: Mapping[str, object]) -> dict[str, Any]:
+    """Return each task's metainfo: that of its main source, with the task's classes."""
+    described = {}
+    for source in run.training.sources:  # main's is the first
+        if source.is_lead:
+            own, classes = metainfo_of(datasets[source.name]), run.of_task(source.task)
+            named = classes.describe(own or classes.main.metainfo) if classes else own
+            described[source.task] = named or None
+    return described
+
+
+def store_names(meta: State, by_task: Settings, has_tasks: bool) -> None:
+    """Write ``describe_tasks`` into the ``meta`` of a checkpoint."""
+    main, stock = next(iter(by_task.values())), meta.get('dataset_meta')
+    # The Runner compares its own at a resume, so that stays if it is right.
+    if main and not (isinstance(stock, Mapping) and names_in(stock) == names_in(main)):
+        meta['dataset_meta'] = main
+    if has_tasks:
+        meta[BY_TASK] = dict(by_task)
+    meta[IN_TRUE_ORDER] = True
+
+
+class LoadedCheckpoint:
+    """A checkpoint that names its classes, on its way into a model.
+
+    Args:
+        checkpoint: It has a ``meta`` and a ``state_dict``, which may be changed.
+        run: The run's classes.
+        models: The model of each task.
+        trains: If ``False``, the weights are scored as they are, so all must fit.
+    """
+
+    def __init__(
+        self,
+        checkpoint: State,
+        run: RunClasses,
+        models: Mapping[str, nn.Module],
+        trains: bool,
+    ) -> None:
+        self._meta, self._state = checkpoint['meta'], checkpoint['state_dict']
+        self._run, self._models, self._trains = run, models, trains
+        is_wrapped = all(key.startswith('module.') for key in self._state)
+        self._root = 'module.' if is_wrapped else ''
+
+    def check_resumes(self) -> None:
+        """Refuse other classes, which the optimizer's state would not follow."""
+        training = self._run.training
+        for task in training.groups:
+            if change := self._change(task, by_task=task != training.main_task):
+                line = repr(list(change.old.names))
+                raise CheckpointError(
+                    f'cannot resume: {_difference(change)}. To go on as before, give '
+                    'train_cfg classes='
+                    + (f'{{{task!r}: {line}}}' if len(training.models) > 1 else line)
+                    + '. To start a new run from its weights, use load_from without '
+                    'resume, which carries them over by name.'
+                )
+
+    def carry_over(self) -> None:
+        """Move the rows of each task's classifier to the places of their classes."""
+        main, *others = self._run.training.groups
+        self.carry_over_to(main)
+        mains = self._keys_of(main) if others else set()
+        for task in others:
+            prefix = f'{self._root}tasks.{key_of(task)}.'
+            if any(key.startswith(prefix) for key in self._state):
+                self._move_rows(task, self._state, prefix, by_task=True)
+                continue
+            # A plain checkpoint, whose keys go to this task unless main has them.
+            keys = (self._keys_of(task) - mains) & self._state.keys()
+            if part := {key: self._state[key] for key in keys}:
+                self._move_rows(task, part, self._root, by_task=False)
+                self._state.update(part)
+
+    def carry_over_to(self, task: str) -> None:
+        """Do so for one task, whose plain checkpoint this is."""
+        self._move_rows(task, self._state, self._root, by_task=False)
+
+    def _keys_of(self, task: str) -> set[str]:
+        return {self._root + key for key in self._models[task].state_dict()}
+
+    def _change(self, task: str, by_task: bool) -> _Change | None:
+        classes = self._run.of_task(task) if self._run.follows_names(task) else None
+        if classes is None:
+            return None
+        metainfo = stored_metainfo(self._meta, task if by_task else None, classes.main)
+        if metainfo is None or kind_of(metainfo) is not classes.kind:
+            return None
+        known, renames = set(classes.names), classes.main_renames
+        names = tuple(
+            name if name in known else renames.get(name) or name
+            for name in names_in(metainfo) or ()
+        )
+        stuff = sum(one['stuff'] for one in CLASSES.traits(metainfo, {}).values())
+        return None if names == classes.names else _Change(Names(names, stuff), classes)
+
+    def _move_rows(self, task: str, state: State, prefix: str, by_task: bool) -> None:
+        if (change := self._change(task, by_task)) is None:
+            return
+        (old, classes), model = change, self._models[task]
+        before, now = set(old.names), set(classes.names)
+        fresh = [name for name in classes.names if name not in before]
+        gone = [name for name in old.names if name not in now]
+        rows = ClassRows(model, state, prefix, old, Names(classes.names, classes.stuff))
+        if not self._trains and (not rows.is_complete or (fresh and gone)):
+            raise CheckpointError(
+                f'{_difference(change)}. To score it as it was trained, give train_cfg '
+                f'classes={list(old.names)}, and rename with labels where the data has '
+                'other words. If it is numbered as main is, give train_dataloader '
+                "labels='own'."
+            )
+        if not before & now or not rows.keys:
+            message = 'No rows go by name, and whatever has the right shape is loaded'
+            log(f'{message}: {_difference(change)}.', logging.INFO)
+            return
+        if fresh and not self._trains:  # as training does, before it loads
+            for name in dict.fromkeys(key.partition('.')[0] for key in rows.keys):
+                getattr(model.get_submodule(name), 'init_weights', lambda: None)()
+        rows.carry_over()
+        layers = list(dict.fromkeys(key.rpartition('.')[0] for key in rows.keys))
+        log(
+            f'The rows of {len(before & now):,} {classes.kind.plural} are carried over '
+            f'by name, in {listed(layers, 4)}.'
+            + (f' New: {listed(fresh)}.' if fresh else '')
+            + (f' Left behind: {listed(gone)}.' if gone else ''),
+            logging.INFO,
+        )
+
+
+def _difference(change: _Change) -> str:
+    return (
+        f'the checkpoint has the {change.classes.kind.plural} '
+        f'{listed(change.old.names)}, and this config has '
+        f'{listed(change.classes.names)}'
+    )

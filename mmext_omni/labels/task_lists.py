@@ -1,0 +1,126 @@
+"""The one place where a task gets its list of classes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+
+from ..errors import ConfigError, blame
+from ..settings import Settings
+from .choosing import UNION, Contribution, choose_classes, read_choices
+from .class_list import ClassList
+from .model import check_heads
+from .naming import Naming
+from .opened import OpenedDataset
+from .stored import IN_TRUE_ORDER, stored_metainfo
+from .training import Opener, Training
+
+
+def contributions_of(opened: Sequence[OpenedDataset]) -> list[Contribution]:
+    """List the names of those datasets, under their wrappers, that have any."""
+    return [
+        Contribution(naming, one.entry.renames, one.entry.keeps_numbers)
+        for one in opened
+        for naming in one.namings
+        if naming.names
+    ]
+
+
+class TaskLists:
+    """Makes each task's list once, and refuses a model that does not fit it.
+
+    A list comes from the training sources. Where those cannot be read, as on a machine
+    that only tests, it comes from the checkpoint, or else from the task's first set.
+    """
+
+    def __init__(self, training: Training, opener: Opener) -> None:
+        self._training, self._opener = training, opener
+        with blame('train_cfg'):
+            self._choices = read_choices(training.classes, training.groups)
+        #: By owner. ``None`` says that nothing names its classes.
+        self._lists: dict[str, ClassList | None] = {}
+        self._numbers_only: set[str] = set()
+
+    def is_settled(self, task: str) -> bool:
+        """Return whether a task has its list, or is known to have none."""
+        return self._training.owner(task) in self._lists
+
+    def get(self, task: str) -> ClassList | None:
+        """Return a task's list, if it is settled and there is one."""
+        return self._lists.get(self._training.owner(task))
+
+    def is_chosen(self, task: str) -> bool:
+        """Return whether ``train_cfg.classes`` speaks of a task."""
+        return self._choices[self._training.owner(task)] is not None
+
+    def has_only_numbers(self, task: str) -> bool:
+        """Return whether a task's main source has labels, and no names for them."""
+        return self._training.owner(task) in self._numbers_only
+
+    def settle_from_sources(self, task: str, may_load: bool) -> None:
+        """Make a task's list from its sources, if those that it needs can be read."""
+        owner, sources = self._training.owner(task), self._training.sources_of(task)
+        if owner in self._lists or not sources:
+            return
+        main, choice = sources[0], self._choices[owner]
+        named = [main, *(entry for entry in sources[1:] if not entry.keeps_numbers)]
+        needed = named if choice == UNION else [main]
+        if not all(self._opener.open_source(entry, may_load) for entry in needed):
+            return
+        opened = [one for e in named if (one := self._opener.sources.get(e.name))]
+        if contributions_of(opened[:1]):
+            self._choose(owner, contributions_of(opened), knows_main=True)
+            return
+
+        nameless = [naming for naming in opened[0].namings if naming.names is None]
+        lacks_names = bool(nameless) and not main.keeps_numbers
+        if choice is None:
+            self._lists[owner] = None
+            if lacks_names and any(naming.target for naming in nameless):
+                self._numbers_only.add(owner)
+        elif choice == UNION or lacks_names:
+            raise ConfigError(
+                f'train_cfg has classes, but the labels of {main.title} have no names. '
+                'Give its dataset metainfo=dict(classes=...).'
+            )
+        else:
+            stated = Contribution(Naming.of(dict(classes=choice)), {})
+            self._choose(owner, [stated, *contributions_of(opened)], knows_main=False)
+
+    def settle_without_sources(
+        self, task: str, meta: Settings, stand_in: Contribution | None
+    ) -> None:
+        """Make a task's list from a checkpoint's ``meta``, or else from a set."""
+        owner = self._training.owner(task)
+        key = None if owner == self._training.main_task else owner
+        metainfo = stored_metainfo(meta, key, stand_in.naming if stand_in else None)
+        known = Contribution(Naming.of(metainfo), {}) if metainfo else None
+        if known and stand_in and not meta.get(IN_TRUE_ORDER):
+            # A model zoo's words for ImageNet's classes say nothing of its folders.
+            is_related = set(known.naming.listed) & set(stand_in.naming.names or ())
+            known = known if is_related else None
+        if known is None and self._choices[owner] == UNION:
+            reasons = '; '.join(f'{k}: {v}' for k, v in self._opener.unread.items())
+            raise ConfigError(
+                "classes='union' needs the names of the training sources, or a "
+                f'checkpoint that has them, and neither can be read ({reasons}). List '
+                'the classes in train_cfg, as classes=[...].'
+            )
+        if known := known or stand_in:
+            self._choose(owner, [known], knows_main=False)
+
+    def _choose(
+        self, owner: str, contributions: Sequence[Contribution], knows_main: bool
+    ) -> None:
+        training, sources = self._training, self._training.sources_of(owner)
+        models = [training.models[task] for task in training.groups[owner]]
+        with blame(f'task {owner!r}') if len(training.models) > 1 else nullcontext():
+            classes = replace(
+                choose_classes(self._choices[owner], contributions, models[0].void),
+                voids=sources[0].voids if sources else (),
+                knows_main=knows_main,
+            )
+            if training.is_omni:
+                check_heads(models, classes, any(e.keeps_numbers for e in sources))
+        self._lists[owner] = classes if models[0].has_classes else None

@@ -1,0 +1,124 @@
+"""The training sources of a config, and the reading of their names."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import cached_property
+
+from ..errors import ConfigError, blame, brief
+from ..seeding import preserve_generators
+from ..settings import Settings
+from ..toolboxes.common.datasets import missing_path
+from .entry import Entry
+from .model import TaskModel
+from .opened import NotLoaded, OpenedDataset
+
+
+@dataclass(frozen=True)
+class Training:
+    """What a config says about training, as far as classes depend on it.
+
+    Tasks that share a head share a list of classes, which their first task *owns*.
+
+    Args:
+        models: By task, the main one first.
+        shared: The paths at which the other tasks use the main task's modules.
+        sources: In their order.
+        classes: ``train_cfg.classes``.
+        is_omni: Whether an Omni loop trains it, which maps its labels.
+    """
+
+    models: Mapping[str, TaskModel]
+    shared: Sequence[str] = ()
+    sources: Sequence[Entry] = ()
+    classes: object = None
+    is_omni: bool = False
+
+    @property
+    def main_task(self) -> str:
+        """The name of the main task."""
+        return next(iter(self.models))
+
+    @cached_property
+    def groups(self) -> dict[str, list[str]]:
+        """The tasks of each list, by its owner."""
+        main, *others = self.models
+        sharing = [t for t in others if self.models[t].shares_head(self.shared)]
+        return {main: [main, *sharing], **{t: [t] for t in others if t not in sharing}}
+
+    def owner(self, task: str) -> str:
+        """Return the task whose list a task has."""
+        return task if task in self.groups else self.main_task
+
+    def sources_of(self, task: str) -> list[Entry]:
+        """Return the sources that train a task's list, with its main source first."""
+        owner = self.owner(task)
+        own = [entry for entry in self.sources if self.owner(entry.task) == owner]
+        return sorted(own, key=lambda e: not (e.is_lead and e.task == owner))
+
+
+@dataclass(frozen=True)
+class Access:
+    """How far a program may go to learn the names of the training sources.
+
+    Args:
+        needed: The sources that it will build. They must be there.
+        wanted: The sources that it will load if they are there.
+        may_load: Whether it may load the others, if a list needs their names.
+        read_meta: Gives the ``meta`` of the checkpoint that it scores, or ``{}``.
+            ``None`` if it scores nothing, and so can do without a list.
+    """
+
+    needed: Collection[str] = ()
+    wanted: Collection[str] = ()
+    may_load: bool = True
+    read_meta: Callable[[], Settings] | None = None
+
+
+class Opener:
+    """Opens a run's datasets as far as ``access`` allows, and each source only once.
+
+    Attributes:
+        sources: Those that are open, by name.
+        unread: Why a dataset's names could not be read, by its title.
+    """
+
+    def __init__(self, access: Access) -> None:
+        self._access = access
+        self.sources: dict[str, OpenedDataset] = {}
+        self.unread: dict[str, str] = {}
+
+    def open_source(self, entry: Entry, may_load: bool) -> OpenedDataset | None:
+        """Open a training source; ``None`` if it is not needed, and cannot be read."""
+        if entry.name in self.sources:
+            return self.sources[entry.name]
+        if entry.name in self._access.needed:
+            # Main draws as in the stock loop. The others leave the weights alone.
+            generators = nullcontext() if entry.is_main else preserve_generators()
+            with blame(entry.title), generators:
+                self.sources[entry.name] = OpenedDataset(entry)
+        elif opened := self.try_to_open(
+            entry, may_load or entry.name in self._access.wanted
+        ):
+            self.sources[entry.name] = opened
+        return self.sources.get(entry.name)
+
+    def try_to_open(self, entry: Entry, may_load: bool) -> OpenedDataset | None:
+        """Open a dataset that the program can do without, and that may be missing."""
+        is_optional = not (may_load or self._access.may_load)
+        if is_optional and (path := missing_path(entry.dataset)):
+            self.unread[entry.title] = f'there is no {path}'  # spares a slow import
+            return None
+        try:
+            with preserve_generators():
+                opened = OpenedDataset(entry, may_load)
+        except ConfigError as error:
+            raise ConfigError(f'{entry.title}: {error}') from error
+        except Exception as error:
+            is_ours = isinstance(error, NotLoaded)
+            self.unread[entry.title] = str(error) if is_ours else brief(error)
+            return None
+        self.unread.pop(entry.title, None)
+        return opened

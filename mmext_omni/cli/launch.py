@@ -15,6 +15,7 @@ from mmengine.hooks import Hook
 from mmengine.registry import RUNNERS
 from mmengine.runner import Runner
 
+from ..compat.config import check_can_be_dumped
 from ..errors import ConfigError
 from ..settings import type_name
 from .common import short_errors
@@ -42,6 +43,7 @@ class Launch(Hook):
         """The config's Runner."""
         if 'model' not in cfg:
             raise ConfigError(f'{cfg.filename} has no model. Is it a complete config?')
+        check_can_be_dumped(cfg.to_dict())
         if cfg.launcher != 'none':
             _check_launcher(cfg.launcher)
             if get_device() == 'cpu':

@@ -5,7 +5,8 @@ from __future__ import annotations
 import ast
 import importlib
 import importlib.util
-from collections.abc import Mapping
+import keyword
+from collections.abc import Collection, Mapping
 from contextlib import AbstractContextManager
 from types import ModuleType
 from typing import Any
@@ -81,6 +82,37 @@ def read_dumped(text: object, key: str) -> Any:
     except (SyntaxError, ValueError):  # it held an object, which a dump cannot spell
         pass
     return None
+
+
+def keys_lost_in_a_dump(keys: Collection[object]) -> list[str]:
+    """Return the keys of a dict that mmengine, which does not escape them, cannot dump.
+
+    >>> keys_lost_in_a_dump(['global', 'web']), keys_lost_in_a_dump(['if', "kid's"])
+    (['global'], ["kid's"])
+    """
+    texts = [key for key in keys if isinstance(key, str)]
+    if all(str(key).isidentifier() for key in keys):  # it writes `dict(key=...)`
+        return [key for key in texts if keyword.iskeyword(key)]
+    return [key for key in texts if set(key) & set("'\\\n\r")]
+
+
+def check_can_be_dumped(settings: object, path: str = '') -> None:
+    """Refuse a key on which the Runner would fail, as it logs and saves the config."""
+    if isinstance(settings, (list, tuple)):
+        for number, item in enumerate(settings):
+            check_can_be_dumped(item, f'{path}.{number}')
+    elif isinstance(settings, Mapping):
+        for key in keys_lost_in_a_dump(settings):
+            way_on = 'Choose another name'
+            if path.endswith('labels'):
+                way_on = f'Write pairs instead: labels={list(settings.items())}'
+            raise ConfigError(
+                f'{path[1:]} has the key {key!r}, but mmengine cannot save a config '
+                'with a key that is a word of Python, or holds a quote or a backslash. '
+                f'{way_on}.'
+            )
+        for key, value in settings.items():
+            check_can_be_dumped(value, f'{path}.{key}')
 
 
 def formatter_home() -> ModuleType:

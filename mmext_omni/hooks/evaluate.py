@@ -19,6 +19,7 @@ from ..evaluation.observed import own_set, validation_key_families, validation_s
 from ..evaluation.reporter import Reporter
 from ..evaluation.routine import Metrics, Routine
 from ..evaluation.sets import RESERVED_NAMES, EvalSet
+from ..labels.entry import is_pairs
 from ..seeding import preserve_generators
 from ..sources.names import check_name
 from .classes import ClassesHook
@@ -94,7 +95,7 @@ class OmniEvalHook(Hook):
         self.initial, self.interval, self.by_epoch = initial, interval, by_epoch
         self.weights = weights
         self.eval_kwargs = {**(eval_kwargs or {}), **more_eval_kwargs}
-        if not isinstance(labels, (str, Mapping, type(None))):
+        if not (isinstance(labels, (str, Mapping, type(None))) or is_pairs(labels)):
             self.eval_kwargs['labels'], labels = labels, None  # which `evaluate` takes
         given = dict(
             like=like,

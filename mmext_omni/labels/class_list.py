@@ -14,7 +14,7 @@ from ..settings import Settings
 from ..toolboxes import kind_of, names_in
 from ..toolboxes.common.fields import DEFAULT_VOID, DROPPED, Renumbering
 from ..toolboxes.common.metainfo import ClassMetainfo, Traits
-from .entry import Renames
+from .entry import Renames, spell_renames
 from .naming import Naming
 
 _MOST_TO_PASTE = 150
@@ -131,8 +131,8 @@ class ClassList:
         ]
         hint = f' ({"; ".join(guesses[:5])})' if guesses else ''
         rest = ', ...' if len(missing) > len(near) else ''
-        line = repr({**renames, **near})[:-1] + rest + '}'
-        ways = [f'rename or drop them: labels={line}']
+        line = spell_renames({**renames, **near})
+        ways = [f'rename or drop them: labels={line[:-1]}{rest}{line[-1]}']
         if naming.is_from_files and len(missing) > 5 and self.kind.noun == 'class':
             ways.append('load fewer: metainfo=dict(classes=...) in a detection dataset')
         ways += [

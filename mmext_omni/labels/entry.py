@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
+from ..compat.config import keys_lost_in_a_dump
 from ..errors import ConfigError, check_choice
 from ..settings import arguments
 from ..toolboxes.common.metainfo import clean_name
@@ -68,12 +70,14 @@ class Entry:
         return read_renames(self.labels)
 
 
-def read_renames(labels: object) -> Renames:
+def read_renames(labels: Any) -> Renames:
     """Return what ``labels`` renames or drops, and refuse any other form of it.
 
     >>> read_renames(dict(automobile='car', tree=None))
     {'automobile': 'car', 'tree': None}
     """
+    if is_pairs(labels):
+        labels = dict(labels)
     if not isinstance(labels, Mapping):
         check_choice('labels, unless a dict,', labels, ('by_name', 'own', None))
         return {}
@@ -81,3 +85,21 @@ def read_renames(labels: object) -> Renames:
         if not isinstance(new, (str, type(None))):
             raise ConfigError(f'labels has {new!r} for {old!r}. Give a name, or None.')
     return {clean_name(old): new and clean_name(new) for old, new in renames.items()}
+
+
+def is_pairs(labels: object) -> bool:
+    """Whether ``labels`` is a list of ``(old, new)``, for names that cannot be keys."""
+    items = labels if isinstance(labels, (list, tuple)) else ()
+    return bool(items) and all(
+        isinstance(one, (list, tuple)) and len(one) == 2 and isinstance(one[0], str)
+        for one in items
+    )
+
+
+def spell_renames(renames: Renames) -> str:
+    """Return a value of ``labels`` that can be pasted into a config.
+
+    >>> print(spell_renames({'a': 'b'}), spell_renames({"kid's": None}))
+    {'a': 'b'} [("kid's", None)]
+    """
+    return repr([*renames.items()] if keys_lost_in_a_dump(renames) else {**renames})

@@ -10,7 +10,7 @@ from ..errors import ConfigError, listed
 from ..settings import Settings
 from ..toolboxes import format_of, names_in
 from ..toolboxes.common.metainfo import clean_name, metainfo_of
-from .entry import Entry
+from .entry import Entry, spell_renames
 
 #: A dataset has this attribute once its labels, and its metainfo, are the model's.
 RENUMBERED = '_has_model_classes'
@@ -134,8 +134,9 @@ def _check_left_out(
         if (meant := by_letters.get(name.casefold())) and name not in entry.renames:
             raise ConfigError(
                 f'its files have the class {name!r}, where its config lists {meant!r}, '
-                f'so those objects would vanish. Write labels={{{name!r}: {meant!r}}}, '
-                f'or labels={{{name!r}: None}} to leave them out.'
+                f'so those objects would vanish. Write '
+                f'labels={spell_renames({name: meant})}, or '
+                f'labels={spell_renames({name: None})} to leave them out.'
             )
     if left_out and set(left_out) == set(in_files):
         raise ConfigError(

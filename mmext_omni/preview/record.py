@@ -13,6 +13,7 @@ from mmengine.config import Config
 from mmengine.model import BaseModel
 from mmengine.runner import Runner
 
+from ..compat.config import check_can_be_dumped
 from ..compat.scratch import scratch_globals
 from ..errors import USE_OMNI_LOOP, ConfigError, blame, check_choice
 from ..evaluation.classes import RunConfig
@@ -99,6 +100,7 @@ def _record(
     for key in ('train_cfg', 'train_dataloader', 'optim_wrapper'):
         if not cfg.get(key):
             raise ConfigError(f'it has no {key}, so it trains nothing.')
+    check_can_be_dumped(cfg.to_dict())  # or the real run would not start
     notes: list[str] = []
     toolbox, parameter = Toolbox(cfg, notes), dry_args['parameter']
     schedulers = resolve_schedulers(cfg.get('param_scheduler'), toolbox)

@@ -44,6 +44,21 @@ def test_flags(capsys):
     ('text', 'flags', 'message'),
     [
         (
+            "train_cfg = dict(sources={'global': dict(like='web')})",
+            [],
+            "train_cfg.sources has the key 'global', but mmengine cannot save",
+        ),
+        (
+            """train_cfg = dict(sources={"kid's": dict(like='web')})""",
+            [],
+            'Choose another name',
+        ),
+        (
+            """train_dataloader = dict(labels={"kid's": None})""",
+            [],
+            """Write pairs instead: labels=[("kid's", None)]""",
+        ),
+        (
             "train_cfg = dict(mix=dict(type='RatioMix', ratio=[1]))",
             [],
             'needs 2 values',

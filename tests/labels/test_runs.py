@@ -61,6 +61,18 @@ def test_every_form_of_dataset_goes_by_name(form):
         assert web['dataset'].get_gt_labels()[0] == 0
 
 
+def test_the_line_for_a_name_with_a_quote_can_be_pasted_into_a_config():
+    web = dict(dataset=with_classes(PlainLetters('ba'), ["b's", 'a']))
+    with pytest.raises(ConfigError, match=r"""labels=\[\("b's", None\)\]"""):
+        run(web)
+    pairs = [("b's", 'b')]
+    hook = dict(type='OmniEvalHook', name='web', dataloader=dict(web), labels=pairs)
+    cfg = dict(web=dict(labels=pairs))  # which the Runner dumps
+    runner = run(dict(web, labels=pairs), hooks=[hook], cfg=cfg)
+    assert net(runner).trained == set(zip('abc', range(3)))
+    assert eval_history(runner)[0]['metrics']['web/hits'] == 1
+
+
 def on_two_ranks():
     runner = run(letters('dca'), 4, classes='union', work_dir='run')
     return scores(runner), net(runner).trained <= set(zip('abcd', range(4)))

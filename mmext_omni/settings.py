@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+import os
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 Settings = Mapping[str, Any]
@@ -75,3 +76,12 @@ def setting(owner: object, key: str) -> Any:
     if isinstance(owner, Mapping):
         return owner.get(key)
     return getattr(owner, key, None)
+
+
+def texts_in(settings: object) -> Iterator[str]:
+    """Yield every string that is a value, at any depth of ``settings``."""
+    if isinstance(settings, (str, os.PathLike)):
+        yield str(settings)
+    elif isinstance(settings, (Mapping, list, tuple)):
+        for item in settings.values() if isinstance(settings, Mapping) else settings:
+            yield from texts_in(item)

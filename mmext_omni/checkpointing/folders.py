@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import os
 import re
-import time
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from mmengine.logging import MessageHub
 
-from ..errors import CheckpointError, ConfigError, log
+from ..errors import ConfigError, log
 from ..files import commit, replacing
 from ..settings import setting
-from .placing import DRAFT, NEXT_POINTER, POINTER, is_in_place
+from .placing import NEXT_POINTER, POINTER, drafts_in, is_in_place, remove
+
+#: Stands in the work dir while an earlier run's files are moved, and says where to.
+MOVING = '.setting_aside'
 
 
 class Folders:
@@ -26,7 +27,7 @@ class Folders:
     """
 
     def __init__(self, work_dir: str, savers: Iterable[object]) -> None:
-        self._work_dir = home = Path(os.path.abspath(work_dir))
+        self.work_dir = home = Path(os.path.abspath(work_dir))
         self._folders, self._names = [home], [r'(epoch|iter)_\d+\.pth']
         for saver in savers:
             out_dir = str(setting(saver, 'out_dir') or home)
@@ -35,59 +36,62 @@ class Folders:
             if template := setting(saver, 'filename_tmpl'):
                 literals = re.split(r'\{.*?\}', template)
                 self._names.append(r'\d+'.join(map(re.escape, literals)))
+        self._folders = list(dict.fromkeys(self._folders))
+
+    def __iter__(self) -> Iterator[Path]:
+        return iter(self._folders)
+
+    def checkpoints(self) -> list[Path]:
+        """Those that were saved on the schedule, by the clock or at a signal."""
+        return self._named('|'.join(self._names))
+
+    def best_files(self) -> list[Path]:
+        """Those that ``save_best`` wrote."""
+        return self._named(f'best_.+_({"|".join(self._names)})')
+
+    def _named(self, pattern: str) -> list[Path]:
+        files = (file for folder in self for file in sorted(folder.glob('*')))
+        return [file for file in files if re.fullmatch(pattern, file.name)]
 
     def has_latest_checkpoint(self) -> bool:
-        """Whether a resume will find a ``last_checkpoint``."""
-        return (self._work_dir / POINTER).exists() or self._lacks_only_pointer()
+        """Whether a resume will find a ``last_checkpoint`` of the run last started."""
+        has_one = (self.work_dir / POINTER).exists() or self._lacks_only_pointer()
+        return has_one and not (self.work_dir / MOVING).exists()
 
     def finish_interrupted_save(self) -> None:
-        """Move ``last_checkpoint`` on, if a kill came between it and its file."""
-        pointer = self._work_dir / NEXT_POINTER
+        """Move ``last_checkpoint`` on, if a kill came between it and its file.
+
+        Any draft is deleted.
+        """
+        pointer = self.work_dir / NEXT_POINTER
         if self._lacks_only_pointer():
-            commit(pointer, self._work_dir / POINTER)
+            commit(pointer, self.work_dir / POINTER)
         pointer.unlink(missing_ok=True)
+        for folder in self._folders:
+            for draft in drafts_in(folder):
+                remove(draft)
 
     def _lacks_only_pointer(self) -> bool:
-        pointer = self._work_dir / NEXT_POINTER
+        pointer = self.work_dir / NEXT_POINTER
         if not pointer.exists():
             return False
         named = pointer.read_text()  # a kill may have left it empty
         saved = Path(self._own(named) or named)
-        drafts = (folder / DRAFT for folder in (*self._folders, saved.parent))
-        return is_in_place(saved) and not any(draft.exists() for draft in drafts)
+        folders = *self._folders, saved.parent
+        return is_in_place(saved) and not any(map(drafts_in, folders))
 
-    def start_afresh(self) -> None:
-        """For a resume that finds no ``last_checkpoint``. It must cost no file."""
-        self._refuse_other_checkpoints()
-        # A run that was killed before its first regular save may have left these.
-        for file in (one for folder in self._folders for one in folder.glob('best_*')):
-            if re.fullmatch(r'.+_(epoch|iter)_\d+\.pth', file.name):
-                with suppress(FileNotFoundError):  # another rank was first
-                    stamp = time.strftime(
-                        '%Y%m%d_%H%M%S', time.localtime(file.stat().st_mtime)
-                    )
-                    kept = file.rename(file.with_suffix(f'.from_{stamp}.pth'))
-                    log(
-                        f'Kept {file.name} as {kept}. To go on from it, resume by name.'
-                    )
+    def is_own(self, path: str) -> bool:
+        """Whether ``path`` is right in one of these folders."""
+        return Path(path).parent.resolve() in (folder.resolve() for folder in self)
 
-    def _refuse_other_checkpoints(self) -> None:
-        """Refuse to start from zero beside checkpoints that have lost their pointer."""
-        for folder in self._folders:
-            files = (file.name for file in folder.glob('*'))
-            if saved := list(
-                filter(re.compile('|'.join(self._names)).fullmatch, files)
-            ):
-                newest = max(saved, key=lambda name: (len(name), name))
-                raise CheckpointError(
-                    f'{folder} holds checkpoints, such as {newest}, but the work dir '
-                    'has no last_checkpoint to say which is the latest. Name one with '
-                    '--resume FILE, or start afresh without --resume.'
-                )
+    def point_at(self, path: str) -> None:
+        """Make ``path`` the checkpoint from which a restart goes on."""
+        with replacing(self.work_dir / POINTER) as draft:
+            draft.write_text(path if '://' in path else os.path.abspath(path))
 
     def point_at_own_file(self) -> None:
         """``last_checkpoint`` holds a whole path, which a copied folder keeps."""
-        pointer = self._work_dir / POINTER
+        pointer = self.work_dir / POINTER
         if not pointer.exists() or not (named := pointer.read_text().strip()):
             return
         if (own := self._own(named)) is None:
@@ -100,8 +104,7 @@ class Folders:
                 )
             log(f"last_checkpoint names {named}, which is not in this run's folders.")
         elif own != named:
-            with replacing(pointer) as draft:
-                draft.write_text(own)
+            self.point_at(own)
 
     def disown_other_files(self, hub: MessageHub) -> None:
         """Or the checkpoint hook would delete the best file of the run resumed from."""
@@ -114,8 +117,7 @@ class Folders:
 
     def _own(self, path: str) -> str | None:
         """``path`` if it is in these folders, or else its namesake that is."""
-        parent = Path(path).parent.resolve()
-        if '://' in path or parent in (folder.resolve() for folder in self._folders):
+        if '://' in path or self.is_own(path):
             return path
         namesakes = (folder / Path(path).name for folder in reversed(self._folders))
         return next((str(file) for file in namesakes if file.exists()), None)

@@ -13,9 +13,9 @@ from ..errors import ConfigError
 from ..ranks import failing_together
 
 
-def check_writable(out_dir: str, by_every_rank: bool) -> None:
+def check_writable(out_dir: str, is_local: bool, by_every_rank: bool) -> None:
     """Refuse now a folder in which the first save would fail. A collective."""
-    if '://' in str(out_dir):
+    if not is_local:
         if by_every_rank:
             raise ConfigError(
                 f'a sharded checkpoint cannot go to {out_dir}. Give the hook an '

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
+import uuid
 from pathlib import Path
 
 from ..files import commit, flush
@@ -13,8 +14,16 @@ from .shards import REST
 POINTER = 'last_checkpoint'
 #: Names the checkpoint that is about to be renamed into place.
 NEXT_POINTER = '.last_checkpoint.next'
-#: One name for all, so that the next save overwrites what a kill left.
-DRAFT = '.checkpoint.partial'
+
+
+def draft_name() -> str:
+    """A new one for each save, since NFS remembers what a name stood for."""
+    return f'.checkpoint.{uuid.uuid4().hex[:12]}.partial'
+
+
+def drafts_in(folder: Path) -> list[Path]:
+    """The checkpoints that are being written there, or that a kill has left."""
+    return list(folder.glob('.checkpoint*.partial'))
 
 
 def is_in_place(path: Path) -> bool:

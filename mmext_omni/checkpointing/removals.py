@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from mmengine.fileio import LocalBackend
+from mmengine.fileio import HardDiskBackend, LocalBackend
 
 from ..errors import log
 from .placing import remove
@@ -17,6 +17,9 @@ class DeferredRemovals:
         self._backend = backend
         self.join_path = backend.join_path
         self.isfile, self.isdir = backend.isfile, backend.isdir
+        kind = type(getattr(backend, 'client', backend))
+        #: Whether a path means what it does to Python. Another backend may map it.
+        self.are_local = kind in (LocalBackend, HardDiskBackend)
         self._doomed: list[str] = []
 
     def remove(self, path: str) -> None:
@@ -36,7 +39,7 @@ class DeferredRemovals:
             try:
                 if self._backend.isfile(path):
                     self._backend.remove(path)
-                elif Path(path).is_dir():
+                elif self.are_local and Path(path).is_dir():
                     remove(Path(path))
                 elif self._backend.isdir(path):
                     self._backend.rmtree(path)

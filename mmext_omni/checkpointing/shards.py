@@ -6,8 +6,9 @@ names the subfolder in which ``torch.distributed.checkpoint`` has them.
 
 from __future__ import annotations
 
+import os
 import uuid
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import reduce
 from operator import getitem
@@ -73,14 +74,27 @@ class ShardedCheckpoint:
         try:
             # Copying ahead would use the current GPU, in a new thread the first.
             writer = dcp.FileSystemWriter(draft / name[0], per_thread_copy_ahead=0)
-            dcp.save(named, storage_writer=writer, process_group=group)
+            metadata = dcp.save(named, storage_writer=writer, process_group=group)
         except dcp.CheckpointException as error:  # not an `Exception`
             rank, (cause, _) = next(iter(error.failures.items()))
             raise OSError(f'on rank {rank}, {describe(cause)}') from error
         if self.rest is not None:
+            _check_whole(draft / name[0], metadata.storage_data.values())
             places = [(place, place in self.scalars) for place in self.tensors]
             listed = dict(version=VERSION, folder=name[0], tensors=places)
             with (draft / REST).open('wb') as file:
                 torch.save({**self.rest, LIST_KEY: listed}, file)
             for path in (draft / REST, draft / name[0]):
                 flush(path)
+
+
+def _check_whole(folder: Path, pieces: Iterable[Any]) -> None:
+    """Raise an ``OSError`` unless ``folder`` has all that the ranks say they wrote."""
+    sizes: dict[str, int] = {}
+    for piece in pieces:
+        name = piece.relative_path
+        sizes[name] = max(sizes.get(name, 0), piece.offset + piece.length)
+    for name, size in sizes.items():
+        with (folder / name).open('rb') as file:  # `stat` may answer from NFS's cache
+            if (found := file.seek(0, os.SEEK_END)) < size:
+                raise OSError(f'the shard {name} has {found} of its {size} bytes')

@@ -29,10 +29,11 @@ class Snapshots:
     Args:
         runner: The Runner.
         detached: Copy everything, since training goes on before it is written.
+        is_local: Whether it is written to a file system, and not through a backend.
     """
 
-    def __init__(self, runner: Runner, detached: bool) -> None:
-        self._runner, self._detached = runner, detached
+    def __init__(self, runner: Runner, detached: bool, is_local: bool) -> None:
+        self._runner, self._detached, self._is_local = runner, detached, is_local
         self.are_folders = isinstance(runner.model, Sharded)
         # Its own, since it is used beside training's collectives.
         self._group: Any = dist.new_group(backend='gloo') if self.are_folders else None
@@ -47,7 +48,7 @@ class Snapshots:
         if self.are_folders:
             part = self._own_part(checkpoint, options.get('save_optimizer', True))
             return lambda path: part.write(Path(path), self._group)
-        return partial(_save_copy, copy.deepcopy(checkpoint), options)
+        return partial(_save_copy, copy.deepcopy(checkpoint), options, self._is_local)
 
     @contextmanager
     def _gathered(self, options: dict[str, Any]) -> Iterator[None]:
@@ -84,10 +85,12 @@ class Snapshots:
         return ShardedCheckpoint(tensors, scalars, rest)
 
 
-def _save_copy(checkpoint: Any, options: dict[str, Any], path: str) -> None:
+def _save_copy(
+    checkpoint: Any, options: dict[str, Any], is_local: bool, path: str
+) -> None:
     if checkpoint is None:
         return
-    if '://' in path:
+    if not is_local:
         backend = {
             key: options.get(key) for key in ('file_client_args', 'backend_args')
         }

@@ -5,24 +5,27 @@ from __future__ import annotations
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-from mmengine.dist import is_main_process
+from mmengine.dist import broadcast_object_list, is_main_process
 from mmengine.runner import Runner
 
 from ..errors import CheckpointError
 from ..files import commit, flush
 from .background import Chores
-from .placing import DRAFT, NEXT_POINTER, POINTER, put_in_place, remove
+from .finite import FiniteWeights
+from .placing import NEXT_POINTER, POINTER, draft_name, put_in_place, remove
 from .removals import DeferredRemovals
 from .snapshots import Snapshots, Write
 
 
 class AtomicSaver:
-    """What ``CheckpointHook`` uses of a Runner, with a save that is all or nothing.
+    """Stands for the Runner before ``CheckpointHook``. A save is all or nothing.
 
     Args:
         runner: The Runner.
         backend: Is told of each file that is written.
+        weights: Are checked first.
         snapshots: Takes what is saved.
         chores: Writes it.
         resumable: Save the optimizer and the schedulers, whatever the hook says.
@@ -32,14 +35,16 @@ class AtomicSaver:
         self,
         runner: Runner,
         backend: DeferredRemovals,
+        weights: FiniteWeights,
         snapshots: Snapshots,
         chores: Chores,
         resumable: bool,
     ) -> None:
         self._runner, self._backend, self._resumable = runner, backend, resumable
-        self._snapshots, self._chores = snapshots, chores
-        self.logger, self.message_hub = runner.logger, runner.message_hub
-        self.epoch, self.iter = runner.epoch, runner.iter
+        self._weights, self._snapshots, self._chores = weights, snapshots, chores
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._runner, name)
 
     def save_checkpoint(
         self, out_dir: str, filename: str, is_latest: bool = False, **options: object
@@ -50,18 +55,23 @@ class AtomicSaver:
             options.update(save_optimizer=True, save_param_scheduler=has_schedulers)
         path = str(self._backend.join_path(out_dir, filename))
         self._chores.wait()  # so that there is never a second copy in memory
-        write = self._snapshots.take(**options)
+        # Only a folder needs all ranks. A user's hook may save a file on rank 0 alone.
+        self._weights.check(together=self._snapshots.are_folders)
+        write, name = self._snapshots.take(**options), [draft_name()]
+        if self._snapshots.are_folders:
+            broadcast_object_list(name)
+        draft = Path(path).with_name(name[0])
         self._chores.add(
-            partial(self._write, write, path, is_latest, is_main_process())
+            partial(self._write, write, path, draft, is_latest, is_main_process())
         )
         self._backend.spare(path)
 
-    def _write(self, write: Write, path: str, is_latest: bool, leads: bool) -> None:
+    def _write(
+        self, write: Write, path: str, draft: Path, is_latest: bool, leads: bool
+    ) -> None:
         pointer = Path(self._runner.work_dir, NEXT_POINTER)
-        is_remote, draft = '://' in path, Path(path).with_name(DRAFT)
+        is_remote = not self._backend.are_local
         try:
-            if leads and not is_remote:
-                remove(draft)
             # An object store shows an upload only once it is whole.
             write(path if is_remote else str(draft))
             if leads:

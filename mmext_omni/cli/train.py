@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from mmengine.config import Config
 from mmengine.device import get_device
 
+from ..checkpointing.earlier_run import check_none_lost_its_pointer
 from ..checkpointing.folders import Folders
 from ..checkpointing.lock import check_not_in_use
 from ..checkpointing.schedule import CHOICES
@@ -16,6 +17,7 @@ from ..checkpointing.signals import exiting_on_signal
 from ..compat.loops import names_stock_loop
 from ..errors import USE_OMNI_LOOP, ConfigError
 from ..hooks.checkpoint import OmniCheckpointHook
+from ..hooks.work_dir import WorkDirHook
 from ..settings import type_name
 from .common import add_run_arguments, load_run_config
 from .launch import launch
@@ -57,6 +59,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         runner = current.build_runner(_configure(args))
         if not any(isinstance(hook, OmniCheckpointHook) for hook in runner.hooks):
             starting.close()  # nothing would save, so a signal kills as usual
+        WorkDirHook.of(runner).enter(runner)
         runner.train()
 
 
@@ -87,7 +90,7 @@ def _choose_checkpoint(cfg: Config, checkpoint: str) -> None:
     elif folders.has_latest_checkpoint():
         cfg.resume, cfg.load_from = True, None
     else:  # a first start, which keeps any pretrained weights of `load_from`
-        folders.start_afresh()
+        check_none_lost_its_pointer(folders)
         print(f'Nothing to resume in {cfg.work_dir}: starting afresh.')
 
 

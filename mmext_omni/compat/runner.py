@@ -27,6 +27,11 @@ def awaits_resume(runner: Runner) -> bool:
     return runner._resume and not runner._has_loaded
 
 
+def is_to_resume(runner: Runner) -> bool:
+    """Its ``resume``."""
+    return runner._resume
+
+
 def resumes_from_latest(runner: Runner) -> bool:
     """Whether it will read ``last_checkpoint``."""
     return runner._resume and runner._load_from is None

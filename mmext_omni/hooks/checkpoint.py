@@ -1,44 +1,38 @@
-"""Checkpoints that survive a kill, a full disk and preemption."""
+"""Checkpoints by the clock, in the background, and when the job is preempted."""
 
 from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Mapping
 from contextlib import ExitStack
 from typing import Any
 
 from mmengine.dist import barrier, is_main_process
-from mmengine.hooks import CheckpointHook
 from mmengine.registry import HOOKS
 from mmengine.runner import EpochBasedTrainLoop, Runner
 
 from ..agreement import Volunteer, Vote
-from ..checkpointing.background import Chores
 from ..checkpointing.chances import Chances
-from ..checkpointing.out_dir import check_writable
-from ..checkpointing.removals import DeferredRemovals
 from ..checkpointing.signals import (
     EXIT_PREEMPTED,
     StopRequest,
     Stuck,
     exiting_on_signal,
 )
-from ..checkpointing.snapshots import Snapshots
-from ..checkpointing.writer import AtomicSaver
 from ..compat.distributed import acting_alone
 from ..compat.optim import accumulation, is_spread_over_ranks
 from ..compat.runner import built_train_loop
 from ..errors import check_positive
 from ..evaluation.score import SCORE
 from ..loading.workers import shield_workers, unshield_workers
+from .atomic import AtomicCheckpointHook
 from .planned_loop import PlannedLoop, when_training_ends
 from .work_dir import WorkDirHook
 
 
 @HOOKS.register_module()
-class OmniCheckpointHook(CheckpointHook):
-    """A ``CheckpointHook`` that writes atomically, and deletes only afterwards.
+class OmniCheckpointHook(AtomicCheckpointHook):
+    """A ``CheckpointHook`` for runs that may be preempted.
 
     On SIGTERM or SIGUSR1, all ranks save at the end of one accumulation window, and
     exit with status 75. Takes all arguments of ``CheckpointHook``, and:
@@ -48,10 +42,6 @@ class OmniCheckpointHook(CheckpointHook):
         resumable_best: Keep the optimizer and the schedulers in the best files too.
         background: Let training go on while a checkpoint is written.
     """
-
-    file_backend: Any
-    last_ckpt: str | None
-    _runner: Runner = None
 
     def __init__(
         self,
@@ -67,8 +57,7 @@ class OmniCheckpointHook(CheckpointHook):
         if every_minutes is not None:
             check_positive('every_minutes', every_minutes)
         self.every_minutes, self.resumable_best = every_minutes, resumable_best
-        self.background, self._chores = background, Chores(background)
-        self._handlers = ExitStack()
+        self.background, self._handlers = background, ExitStack()
         # Already now, since the stock iteration loop starts workers as it is built.
         shield_workers(self)
 
@@ -80,13 +69,6 @@ class OmniCheckpointHook(CheckpointHook):
 
     def before_train(self, runner: Runner) -> None:
         super().before_train(runner)
-        # A resume may have nothing left to do but publish this one.
-        hub = runner.message_hub
-        if (last := hub.get_info('last_ckpt')) and not hub.get_info('interim_ckpt'):
-            self.last_ckpt = last if self.file_backend.exists(last) else None
-        self._snapshots = Snapshots(runner, detached=self.background)
-        check_writable(self.out_dir, by_every_rank=self._snapshots.are_folders)
-        self._runner, self._files = runner, DeferredRemovals(self.file_backend)
         self._chances = Chances(accumulation(runner.optim_wrapper))
         self._saved_iter, self._saved_time = runner.iter, time.monotonic()
         shield_workers(self)
@@ -120,7 +102,6 @@ class OmniCheckpointHook(CheckpointHook):
                 self._save_interim(runner.iter + 1)
 
     def after_train(self, runner: Runner) -> None:
-        self._chores.wait()
         super().after_train(runner)
         self._stand_down()
 
@@ -130,7 +111,7 @@ class OmniCheckpointHook(CheckpointHook):
     def _stand_down(self) -> None:
         with self._handlers:
             self._handlers.callback(unshield_workers, self)
-            self._chores.wait()
+            self._finish_writing()
 
     def _exit_if_stuck(self, kind: object, error: object, traceback: object) -> None:
         """The other ranks wait for this one in a collective, so it saves by itself."""
@@ -173,60 +154,6 @@ class OmniCheckpointHook(CheckpointHook):
         meta = dict(epoch=runner.epoch, iter=iteration)
         self._save(f'iter_{iteration}.pth', meta, interim=True)
 
-    def _save_checkpoint_with_step(
-        self, runner: Runner | AtomicSaver, step: int, meta: dict[str, int]
-    ) -> None:
-        self._chores.wait()  # or the last save's removals would take what is noted now
-        if self.max_keep_ckpts > 0 and step not in self.keep_ckpt_ids:
-            if len(self.keep_ckpt_ids) == self.max_keep_ckpts:
-                self._discard(self.filename_tmpl.format(self.keep_ckpt_ids.popleft()))
-            self.keep_ckpt_ids.append(step)
-            runner.message_hub.update_info('keep_ckpt_ids', list(self.keep_ckpt_ids))
-        self._save(self.filename_tmpl.format(step), meta, interim=False)
-
-    def _save_best_checkpoint(
-        self, runner: Runner, metrics: Mapping[str, object]
-    ) -> None:
-        if self._runner is None or not self.save_best:  # the first is `runner.val()`
-            return
-        self._chores.wait()
-        backend, self.file_backend = self.file_backend, self._files
-        try:
-            super()._save_best_checkpoint(self._saver(self.resumable_best), metrics)
-        finally:
-            self.file_backend = backend
-        self._chores.add(self._files.carry_out)
-
     def _save(self, filename: str, meta: dict[str, int], interim: bool) -> None:
-        self._chores.wait()
-        hub = self._runner.message_hub
-        if former := hub.get_info('interim_ckpt'):
-            self._discard(former)
-        path = self.file_backend.join_path(self.out_dir, filename)
-        scheduled = not interim or path == self.last_ckpt
-        hub.update_info('interim_ckpt', None if scheduled else filename)
-        hub.update_info('last_ckpt', path)
-        self._saver(resumable=interim).save_checkpoint(
-            self.out_dir,
-            filename,
-            is_latest=True,
-            file_client_args=self.file_client_args,
-            save_optimizer=self.save_optimizer,
-            save_param_scheduler=self.save_param_scheduler,
-            meta=meta,
-            by_epoch=self.by_epoch,
-            backend_args=self.backend_args,
-            **self.args,
-        )
-        self._chores.add(self._files.carry_out)
-        if scheduled:
-            self.last_ckpt = path
+        super()._save(filename, meta, interim)
         self._saved_iter, self._saved_time = meta['iter'], time.monotonic()
-
-    def _saver(self, resumable: bool) -> AtomicSaver:
-        parts = self._files, self._snapshots, self._chores
-        return AtomicSaver(self._runner, *parts, resumable)
-
-    def _discard(self, filename: str) -> None:
-        if is_main_process():
-            self._files.remove(self._files.join_path(self.out_dir, filename))

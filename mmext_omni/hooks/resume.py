@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from mmengine.hooks import CheckpointHook, Hook
+from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
 from ..checkpointing.early_stopping import EarlyStoppingState
@@ -14,8 +14,6 @@ from ..checkpointing.rank_states import RankStates
 from ..checkpointing.run import RunState
 from ..checkpointing.schedule import ResumedSchedule
 from ..compat.ancestry import is_stock
-from ..compat.optim import is_spread_over_ranks
-from ..errors import ConfigError
 from ..loading.training import TrainingFeed
 from ..settings import Settings, type_name
 from ..toolboxes.common.models import InputSizes
@@ -66,7 +64,6 @@ class ResumeHook(Hook):
 
     def join(self, runner: Runner) -> None:
         """Take part in ``runner``'s run, and restore it if it was resumed."""
-        _check_savers(runner)
         if self not in runner.hooks:
             runner.register_hook(self)
             self._owed.watch()
@@ -121,14 +118,3 @@ def _may_save_in_hand(hook: Hook) -> bool:
     methods = hook.before_train_iter, hook._before_iter
     modules = (getattr(m, '__module__', '') for m in methods if not is_stock(m))
     return not all(module.startswith('mmext_omni.') for module in modules)
-
-
-def _check_savers(runner: Runner) -> None:
-    would_hang = runner.world_size > 1 and is_spread_over_ranks(runner.optim_wrapper)
-    if would_hang and any(
-        type(h) is CheckpointHook and h.save_optimizer for h in runner.hooks
-    ):
-        raise ConfigError(
-            'CheckpointHook would hang in saving a ZeroRedundancyOptimizer. Give '
-            "default_hooks.checkpoint type='OmniCheckpointHook'."
-        )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import ExitStack
 from typing import Any
 
-from mmengine.hooks import CheckpointHook, EMAHook, Hook
+from mmengine.hooks import EMAHook, Hook
 from mmengine.optim import OptimWrapperDict
 from mmengine.runner import Runner
 
@@ -20,7 +20,6 @@ from ..models.sharding.usage import checking_usage
 from ..models.sharding.wrapper import OmniFSDP
 from ..settings import type_name
 from ..toolboxes.common.models import surround_bare_calls
-from .checkpoint import OmniCheckpointHook
 
 
 class ShardingHook(Hook):
@@ -40,13 +39,6 @@ class ShardingHook(Hook):
         for hook in runner.hooks:
             if isinstance(hook, EMAHook):
                 _refuse(f'{type_name(hook)}, which keeps a whole model', 'Remove it')
-            if isinstance(hook, CheckpointHook) and not isinstance(
-                hook, OmniCheckpointHook
-            ):
-                _refuse(
-                    f"{type_name(hook)}, which would save rank 0's share alone",
-                    "Give default_hooks.checkpoint type='OmniCheckpointHook'",
-                )
         runner.register_hook(self)
 
     def before_run(self, runner: Runner) -> None:
@@ -89,7 +81,7 @@ class ShardingHook(Hook):
         if not runner.model.is_being_saved:
             raise CheckpointError(
                 "under OmniFSDP, runner.save_checkpoint would save rank 0's share "
-                'alone. Leave saving to OmniCheckpointHook.'
+                'alone. Leave saving to the checkpoint hook.'
             )
 
 

@@ -2,17 +2,28 @@
 
 from __future__ import annotations
 
+import os
 from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
 
-from mmengine.dist import is_main_process
+from mmengine.dist import all_gather_object, barrier, is_main_process
 from mmengine.hooks import CheckpointHook, Hook
-from mmengine.runner import Runner
+from mmengine.runner import Runner, find_latest_checkpoint
 
+from ..checkpointing.earlier_run import check_none_lost_its_pointer, set_aside
 from ..checkpointing.folders import Folders
 from ..checkpointing.lock import WorkDirLock
 from ..compat.config import formatting_once
-from ..compat.runner import built_train_loop, resumes_from_latest
+from ..compat.runner import (
+    built_train_loop,
+    checkpoint_to_load,
+    is_to_resume,
+    resumes_from_latest,
+)
+from ..errors import ConfigError
 from ..ranks import failing_together
+from ..settings import texts_in
 from .planned_loop import when_training_ends
 from .single import single_hook
 
@@ -26,11 +37,21 @@ class WorkDirHook(Hook):
         savers = (hook for hook in runner.hooks if isinstance(hook, CheckpointHook))
         self.folders = Folders(runner.work_dir, savers)
         self._undo: ExitStack | None = None
+        #: What tells the checkpoint that was loaded from any other.
+        self._loaded = 'no checkpoint'
 
     @classmethod
     def of(cls, runner: Runner) -> WorkDirHook:
         """That of ``runner``, which gets one if it has none."""
         return single_hook(runner, cls, lambda: cls(runner))
+
+    def enter(self, runner: Runner) -> None:
+        """Settle whose the work dir is, ahead of a start-up that may be long.
+
+        It is a collective, and holds the lock only meanwhile, as that may fail.
+        """
+        with ExitStack() as undo:
+            self._settle(runner, undo)
 
     def before_run(self, runner: Runner) -> None:
         # A test may run beside the training that it scores.
@@ -38,19 +59,59 @@ class WorkDirHook(Hook):
             return
         with ExitStack() as undo:
             undo.enter_context(formatting_once())
-            with failing_together():
-                if is_main_process():
-                    undo.callback(WorkDirLock(runner.work_dir).release)
-                    self.folders.finish_interrupted_save()
-                    if resumes_from_latest(runner):
-                        self.folders.point_at_own_file()
-            if resumes_from_latest(runner) and not self.folders.has_latest_checkpoint():
-                self.folders.start_afresh()
+            self._settle(runner, undo)
             self._undo = undo.pop_all()
         when_training_ends(runner, self._leave)
 
+    def _settle(self, runner: Runner, undo: ExitStack) -> None:
+        folders = self.folders
+        with failing_together():
+            if is_main_process():
+                undo.callback(WorkDirLock(runner.work_dir).release)
+                folders.finish_interrupted_save()
+                if resumes_from_latest(runner) and folders.has_latest_checkpoint():
+                    folders.point_at_own_file()
+        start = self._start(runner)
+        _check_one_start(_describe(start))
+        is_resumed_by_hand = getattr(built_train_loop(runner), 'iter', 0) > 0
+        if start is None and not is_resumed_by_hand:
+            if is_to_resume(runner):
+                check_none_lost_its_pointer(folders)
+            barrier()  # no rank looks while the files move
+            if is_main_process():
+                self._set_aside(runner)
+            barrier()
+
+    def _start(self, runner: Runner) -> str | None:
+        """Return the checkpoint that the Runner is going to resume from."""
+        if not resumes_from_latest(runner):
+            return str(checkpoint_to_load(runner)) if is_to_resume(runner) else None
+        has_one = self.folders.has_latest_checkpoint()
+        return find_latest_checkpoint(runner.work_dir) if has_one else None
+
+    def _set_aside(self, runner: Runner) -> None:
+        starts = [getattr(one, 'init_cfg', None) for one in runner.model.modules()]
+        in_use = texts_in([checkpoint_to_load(runner), starts, runner.cfg.to_dict()])
+        set_aside(self.folders, runner.timestamp, in_use)
+
+    def after_load_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
+        if is_to_resume(runner):
+            meta = checkpoint.get('meta', {})
+            self._loaded = f'iteration {meta.get("iter")}, saved at {meta.get("time")}'
+
     def before_train(self, runner: Runner) -> None:
+        _check_one_start(self._loaded)
+        if is_to_resume(runner) and (named := checkpoint_to_load(runner)):
+            if is_main_process():
+                self._go_on_from(runner, str(named))
+            barrier()
         self.folders.disown_other_files(runner.message_hub)
+
+    def _go_on_from(self, runner: Runner, path: str) -> None:
+        """Let a restart find this checkpoint, now that the resume has been accepted."""
+        if '://' not in path and not self.folders.is_own(path):
+            self._set_aside(runner)
+        self.folders.point_at(path)
 
     def after_run(self, runner: Runner) -> None:
         self._leave()
@@ -59,3 +120,21 @@ class WorkDirHook(Hook):
         undo, self._undo = self._undo, None
         if undo is not None:
             undo.close()
+
+
+def _describe(start: str | None) -> str:
+    if start is None:
+        return 'no checkpoint'
+    is_there = '://' in start or os.path.exists(start)
+    return Path(start).name + ('' if is_there else ', which it cannot find')
+
+
+def _check_one_start(own: str) -> None:
+    first, *others = all_gather_object(own)
+    for rank, other in enumerate(others, 1):
+        if other != first:
+            raise ConfigError(
+                f'rank 0 would start from {first}, but rank {rank} from {other}. Put '
+                'the work dir on a file system that all ranks share, or copy the '
+                'checkpoint to each machine and name it with --resume FILE.'
+            )

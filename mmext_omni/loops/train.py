@@ -15,15 +15,17 @@ from mmengine.runner import EpochBasedTrainLoop, IterBasedTrainLoop, Runner
 from torch import nn
 
 from ..agreement import SameOnAllRanks
+from ..checkpointing.finite import FiniteWeights
 from ..checkpointing.signals import exiting_on_signal
 from ..compat.dataloader import stop_persistent_workers
 from ..compat.distributed import reducing_every_head
 from ..compat.loops import draw_as_stock_loop
 from ..compat.optim import accumulation
-from ..compat.runner import seeds_differ_by_rank, shared_seed
+from ..compat.runner import runner_calling, seeds_differ_by_rank, shared_seed
 from ..context import using_source
 from ..errors import blame, check_count, check_keys
 from ..hashing import derive_key, hash_at
+from ..hooks.atomic import AtomicCheckpointHook
 from ..hooks.checkpoint import OmniCheckpointHook
 from ..hooks.classes import ClassesHook
 from ..hooks.history import EvalHistoryHook
@@ -32,6 +34,7 @@ from ..hooks.resume import ResumeHook
 from ..hooks.sharding import ShardingHook
 from ..hooks.stock_waits import StockWaitsHook
 from ..hooks.tasks import TasksHook
+from ..hooks.work_dir import WorkDirHook
 from ..loading.training import TrainingFeed
 from ..loading.view import MainView
 from ..mixing import MIXES, AutoMix, Mix
@@ -54,6 +57,7 @@ from .probing import Prober
 from .steps import SourceSteps
 from .stock_loops import map_stock_loops
 
+_CHECK_WEIGHTS_EVERY = 100  # iterations, and before each save
 # Where in an iteration the generators are seeded. Its steps count up from 0.
 _MOMENTS = dict(
     before_train_iter=-1,
@@ -90,6 +94,7 @@ class _OmniTrainLoop(BaseTrainLoop):
         self._check_stock_args(stock_args)
         mix = DEFAULT_MIX if mix is None else mix
         built_mix = MIXES.build(mix)  # first, since datasets take time
+        AtomicCheckpointHook.take_over(runner)
         self._sharding = ShardingHook()
         self._sharding.join(runner, built_mix)
         entries = training_entries(
@@ -97,6 +102,8 @@ class _OmniTrainLoop(BaseTrainLoop):
         )
         if isinstance(model := unwrapped(runner.model), Routed):
             model.take_sources(list(entries))
+        if runner_calling(Runner.train) is runner:  # a kill may come while they load
+            WorkDirHook.of(runner).enter(runner)
         saves = any(isinstance(hook, OmniCheckpointHook) for hook in runner.hooks)
         with exiting_on_signal() if saves else nullcontext():
             self._classes = keeper = ClassesHook.of(runner)
@@ -189,6 +196,7 @@ class _OmniTrainLoop(BaseTrainLoop):
             self._call_hooks('before_train')
             self._classes.report(self.runner)  # with the sets of hooks
             self._resume.ranks.hooks.hand_over()
+            self._finite = FiniteWeights(self.runner)
             self._go_through(self._resume.state.validated_at)
             self._feed.close()
             if self._prober is not None:
@@ -267,6 +275,8 @@ class _OmniTrainLoop(BaseTrainLoop):
         with using_source(source):
             runner.call_hook('after_train_iter', batch_idx=batch_idx, **given)
         self._logs.adopt_new_keys()
+        if (self._iter + 1) % _CHECK_WEIGHTS_EVERY == 0:
+            self._finite.check(together=True)
 
     def _commit(self) -> set[str]:
         """With what its probes tell, so that no checkpoint falls between the two."""

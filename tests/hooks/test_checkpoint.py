@@ -79,11 +79,11 @@ def test_it_writes_the_same_files_as_the_stock_hook(settings):
     assert written('OmniCheckpointHook') == written('CheckpointHook')
 
 
-def short_run(work_dir, **options):
+def short_run(work_dir, kind='OmniCheckpointHook', **options):
     return train(
         by_epoch(2, sources=WEB),
         loader(4),
-        checkpoint=KEEP_ONE,
+        checkpoint=dict(KEEP_ONE, type=kind),
         work_dir=work_dir,
         resume=True,
         **validation(),
@@ -91,7 +91,7 @@ def short_run(work_dir, **options):
     )
 
 
-def die_at_file_operation(number, work_dir, written):
+def die_at_file_operation(number, work_dir, written, kind):
     operations = itertools.count()
 
     def audit(event, args):
@@ -106,17 +106,21 @@ def die_at_file_operation(number, work_dir, written):
             os.kill(os.getpid(), signal.SIGKILL)
 
     sys.addaudithook(audit)
-    short_run(work_dir)
+    short_run(work_dir, kind)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize('written', [b'', b'PK'], ids=['empty', 'half'])
-def test_sigkill_at_every_file_operation_of_every_save(written):
+@pytest.mark.parametrize(
+    ('written', 'kind'),
+    [(b'', 'CheckpointHook'), (b'PK', 'OmniCheckpointHook')],
+    ids=['empty', 'half'],
+)
+def test_sigkill_at_every_file_operation_of_every_save(written, kind):
     expected, had_checkpoint = weights(short_run('whole')), False
     for number in itertools.count():
         work_dir = f'killed{number}'
         (code,) = Ranks(
-            die_at_file_operation, number, work_dir, written, world_size=1
+            die_at_file_operation, number, work_dir, written, kind, world_size=1
         ).exit_codes()
         if code == 0:
             break
@@ -124,7 +128,7 @@ def test_sigkill_at_every_file_operation_of_every_save(written):
         had_checkpoint |= Path(work_dir, 'last_checkpoint').exists()
         if had_checkpoint:
             assert latest(work_dir)['iter'] in (2, 4)
-        assert weights(short_run(work_dir)) == expected
+        assert weights(short_run(work_dir, kind)) == expected
     assert had_checkpoint
     assert number > 15
 

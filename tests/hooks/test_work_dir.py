@@ -105,8 +105,8 @@ def test_a_lone_best_file_is_kept_when_the_run_starts_afresh():
     run('a', 1)
     Path('b').mkdir()
     best = Path(shutil.copy('a/best_error_epoch_1.pth', 'b')).read_bytes()
-    assert 'Kept best_error_epoch_1.pth as' in log_of(run('b', 1, seed=1, resume=True))
-    assert [path.read_bytes() for path in Path('b').glob('*.from_*.pth')] == [best]
+    run('b', 1, seed=1, resume=True)
+    assert [path.read_bytes() for path in Path('b').glob('before_*/*.pth')] == [best]
 
 
 @pytest.mark.parametrize('reused', [False, True])

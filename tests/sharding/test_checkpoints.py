@@ -239,3 +239,35 @@ def test_loading_is_restricted_and_never_takes_a_part():
         with pytest.raises(CheckpointError, match='mkdir'):
             stored(spoilt('f', 'rest.pth', lambda p: torch.save(Harm(), p)))
     assert not Path('harm').exists()
+
+
+def test_the_stock_hook_writes_the_same_folders():
+    on_ranks(trained_with, 'ours', 'OmniCheckpointHook')
+    on_ranks(trained_with, 'stock', 'CheckpointHook')
+    assert Path('stock/iter_8.pth/rest.pth').exists()
+    assert_same('ours/iter_8.pth', 'stock/iter_8.pth')
+
+
+def trained_with(work_dir, kind):
+    trained(FSDP, work_dir, saver=dict(type=kind))
+
+
+def lose_a_shard():
+    """As when NFS gives a rank the folder that last had the draft's name."""
+    drafts = set()
+
+    def audit(event, args):
+        if event == 'open' and str(args[0]).endswith('.distcp') and 'r' in args[1]:
+            drafts.add(Path(args[0]).parents[1].name)
+            if len(drafts) == 2 and '__1_' in str(args[0]):
+                os.truncate(args[0], 10)
+
+    sys.addaudithook(audit)
+    trained(FSDP, 'run', saver=dict(max_keep_ckpts=1))
+
+
+def test_each_draft_has_its_own_name_and_is_checked_before_anything_is_deleted():
+    with pytest.raises(CheckpointError, match='iter_8.*the shard __1_0.* has 10 of'):
+        on_ranks(lose_a_shard)
+    assert saves('run') == ['iter_4.pth', 'last_checkpoint']
+    assert stored('run/iter_4.pth')['meta']['iter'] == 4

@@ -29,11 +29,6 @@ def refusals():
     linear, plain = dict(FSDP, shard=['Linear']), dict(type='Net')
     stock = dict(by_epoch=False, max_iters=2)
     for message, wrapper, options in [
-        (
-            "CheckpointHook, which.*type='OmniCheck",
-            FSDP,
-            dict(saver=dict(type='CheckpointHook')),
-        ),
         ('EMAHook, which keeps a whole', FSDP, dict(hooks=[dict(type='EMAHook')])),
         ('AutoMix. Find the mix on a smaller', FSDP, dict(mix=dict(type='AutoMix'))),
         (

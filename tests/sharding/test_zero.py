@@ -1,8 +1,6 @@
 import pytest
 from mmengine.dist import barrier
 
-from mmext_omni import ConfigError
-
 from ..processes import on_ranks
 from .runs import DDP, assert_same, trained
 
@@ -22,8 +20,8 @@ def save_and_resume(background):
     run('plain', dict(type='AdamW'))
     assert_same('whole/iter_8.pth', 'resumed/iter_8.pth')
     assert_same('whole/iter_8.pth', 'plain/iter_8.pth')
-    with pytest.raises(ConfigError, match="would hang.*type='OmniCheckpointHook'"):
-        run('stock', zero, dict(type='CheckpointHook'))
+    run('stock', zero, dict(type='CheckpointHook'))
+    assert_same('whole/iter_8.pth', 'stock/iter_8.pth')
 
 
 @pytest.mark.slow

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-_TOOLBOXES = ('mmdet', 'mmseg', 'mmpose', 'mmpretrain', 'mmaction')
+_STOCK = ('mmengine', 'mmcv', 'mmdet', 'mmseg', 'mmpose', 'mmpretrain', 'mmaction')
 
 
 def is_stock(kind: object) -> bool:
     """Whether ``kind`` is mmengine's or a toolbox's own class, and not a user's."""
-    return _package_of(kind) in ('mmengine', 'mmcv', *_TOOLBOXES)
+    return _package_of(kind) in _STOCK
 
 
 def is_a(thing: object, *names: str) -> bool:
@@ -24,6 +24,12 @@ def ancestors(thing: object) -> list[str]:
 def owner_of(kind: type, method: str) -> str:
     """Return the ``'package.Class'`` that gives a class its ``method``."""
     return ancestors(next(base for base in kind.__mro__ if method in vars(base)))[0]
+
+
+def keeps_stock(thing: object, *methods: str) -> bool:
+    """Whether an object has each of ``methods`` from mmengine or a toolbox."""
+    owners = (owner_of(type(thing), method) for method in methods)
+    return all(owner.partition('.')[0] in _STOCK for owner in owners)
 
 
 def _package_of(kind: object) -> str:

@@ -28,6 +28,7 @@ from .masks import MaskRenumbering
 from .matching import ClassMap, LeafMap
 from .naming import RENUMBERED
 from .opened import OpenedDataset
+from .pipelines import check_fill_values, check_labels_come_from_rows
 
 
 class BuiltDataset(NamedTuple):
@@ -41,12 +42,19 @@ class BuiltDataset(NamedTuple):
 
 def build(opened: OpenedDataset, class_map: ClassMap | None) -> BuiltDataset:
     """Load an opened dataset, and give it the labels of ``class_map``."""
+    if class_map is not None and not class_map.entry.is_set:
+        for one in class_map.labelled:
+            one.leaf.format.check_can_train(one.leaf.dataset, one.renumbering)
     if class_map is not None and opened.is_apart and _has_labelled_rows(class_map):
         names = {one.naming.names for one in class_map.leaves}
         is_respelt = any(one.naming.is_respelt for one in class_map.leaves)
         is_alike = names == {class_map.classes.names} and not is_respelt
         parts = [_renumber_rows(one, class_map, is_alike) for one in class_map.leaves]
-        return BuiltDataset(opened.wrap(parts), None, class_map)
+        dataset = opened.wrap(parts)
+        for one in class_map.labelled:
+            if one.naming.target == 'pixels' and not class_map.entry.is_set:
+                check_fill_values(dataset, one, class_map.classes)
+        return BuiltDataset(dataset, None, class_map)
 
     dataset = opened.whole
     if opened.is_apart:
@@ -112,6 +120,9 @@ def _renumber_rows(one: LeafMap, class_map: ClassMap, is_alike: bool) -> BaseDat
             if changes_rows and not is_masks:
                 format.renumber(dataset, one.renumbering, class_map.entry.is_set)
             _check_has_rows(dataset)
+    moves_labels = changes_rows and not one.renumbering.keeps_numbers
+    if moves_labels and one.naming.target not in ('pixels', 'keypoints'):
+        check_labels_come_from_rows(dataset)
     if is_masks and count:
         dataset.prepare_data = _checked_masks(dataset, one, class_map)
     # If one leaf gets a new metainfo, all do: a ConcatDataset wants them equal.
@@ -145,9 +156,8 @@ def _with_keypoints_moved(dataset: Any, class_map: ClassMap) -> Any:
                 'each COCO-style dataset that it holds.'
             )
         with editing_rows(leaf):
-            one.leaf.format.renumber(
-                leaf, one.renumbering, scored=True
-            )  # all rows stay
+            # As for a set, so that all rows stay.
+            one.leaf.format.renumber(leaf, one.renumbering, scored=True)
         replace_metainfo(leaf, classes.describe(leaf.metainfo))
     return dataset
 

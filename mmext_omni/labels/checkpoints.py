@@ -76,7 +76,7 @@ class LoadedCheckpoint:
         """Refuse other classes, which the optimizer's state would not follow."""
         training = self._run.training
         for task in training.groups:
-            if change := self._change(task, by_task=task != training.main_task):
+            if change := self._change(task, task != training.main_task, resumes=True):
                 line = repr(list(change.old.names))
                 raise CheckpointError(
                     f'cannot resume: {_difference(change)}. To go on as before, give '
@@ -85,6 +85,15 @@ class LoadedCheckpoint:
                     + '. To start a new run from its weights, use load_from without '
                     'resume, which carries them over by name.'
                 )
+
+    def check_fits(self, task: str) -> None:
+        """Refuse other classes in a task whose weights are taken as they are."""
+        if change := self._change(task, task != self._run.training.main_task):
+            raise CheckpointError(
+                f'{_difference(change)}. Give train_cfg '
+                f'classes={list(change.old.names)}, or take the config that the run '
+                'dumped into its work dir.'
+            )
 
     def carry_over(self) -> None:
         """Move the rows of each task's classifier to the places of their classes."""
@@ -109,11 +118,14 @@ class LoadedCheckpoint:
     def _keys_of(self, task: str) -> set[str]:
         return {self._root + key for key in self._models[task].state_dict()}
 
-    def _change(self, task: str, by_task: bool) -> _Change | None:
+    def _change(
+        self, task: str, by_task: bool, resumes: bool = False
+    ) -> _Change | None:
         classes = self._run.of_task(task) if self._run.follows_names(task) else None
         if classes is None:
             return None
-        metainfo = stored_metainfo(self._meta, task if by_task else None, classes.main)
+        own = task if by_task else None
+        metainfo = stored_metainfo(self._meta, own, classes.main, resumes)
         if metainfo is None or kind_of(metainfo) is not classes.kind:
             return None
         known, renames = set(classes.names), classes.main_renames

@@ -101,10 +101,6 @@ class ClassList:
             )
         table = [labels[name] for name in targets]
         kept = [label for label in table if label != DROPPED]
-        if not kept:
-            raise ConfigError(
-                f'labels drops every {self.kind.noun}. Keep at least one.'
-            )
         if self.kind.noun == 'keypoint' and len(set(kept)) < len(kept):
             name = self.names[Counter(kept).most_common(1)[0][0]]
             raise ConfigError(f'labels makes two keypoints {name!r}. Drop one of them.')
@@ -123,7 +119,7 @@ class ClassList:
         self, missing: Mapping[str, str], naming: Naming, renames: Renames
     ) -> str:
         near = {
-            own: self._nearest(name)
+            own: self.main_renames.get(name) or self._nearest(name)
             for own, name in list(missing.items())[:_MOST_TO_PASTE]
         }
         guesses = [

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..compat.ancestry import is_stock
-from ..errors import ConfigError, describe
+from ..errors import ConfigError, blame, describe
 from ..seeding import preserve_generators
 from ..settings import type_name
 from ..toolboxes.common.fields import (
@@ -74,9 +74,11 @@ class MaskRenumbering:
         # It was loaded and packed in one step, as under test-time augmentation.
         is_needed = not self._renumbering.keeps_numbers and (self._trains or had_mask)
         required = 'gt_' if is_needed else ''
-        return SampleRenumbering(self._renumbering, required, self._voids, is_needed)(
-            results
+        renumber = SampleRenumbering(
+            self._renumbering, required, self._voids, is_needed
         )
+        with blame(str(path)):
+            return renumber(results)
 
     def _steps(self) -> list[Step]:
         return steps_of(self._dataset.pipeline) or [self._dataset.pipeline]
@@ -117,16 +119,26 @@ class MaskRenumbering:
                 'reduce_zero_label=False or True.'
             )
 
+    def _steps_to_load(self) -> list[Step]:
+        """Return the fewest transforms that give a mask as it is before renumbering."""
+        steps = self._steps()
+        loaders = [n for n, step in enumerate(steps) if _loads_annotations(step)]
+        if loaders and (ready := _last_of_users(steps)) >= 0:
+            return steps[: max(ready, loaders[0]) + 1]
+        # Test-time augmentation has a pipeline for each form of a sample.
+        forms = (form for step in steps for form in getattr(step, 'subroutines', ()))
+        steps += steps_of(next(forms, None))
+        return (
+            list(filter(_loads_annotations, steps))[:1]
+            if _last_of_users(steps) < 0
+            else []
+        )
+
     def _spread_masks(self) -> Iterator[tuple[str, np.ndarray]]:
         """Yield masks as they are before renumbering: first a few, and then many."""
-        steps, rows = self._steps(), len(self._dataset)
-        loaders = [n for n, step in enumerate(steps) if _loads_annotations(step)]
-        if not loaders:
+        steps, rows = self._steps_to_load(), len(self._dataset)
+        if not steps:
             return
-        ready = _last_of_users(steps)
-        steps = (
-            steps[: max(ready, loaders[0]) + 1] if ready >= 0 else [steps[loaders[0]]]
-        )
         spreads = (
             np.linspace(0, rows - 1, n) for n in (MASKS_CHECKED, MOST_MASKS_CHECKED)
         )

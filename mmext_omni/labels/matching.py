@@ -10,7 +10,7 @@ from ..errors import ConfigError, listed
 from ..toolboxes.common.fields import DEFAULT_VOID, DROPPED, Renumbering
 from ..toolboxes.common.metainfo import metainfo_of
 from .class_list import ClassList, check_renames
-from .entry import Entry
+from .entry import Entry, spell_renames
 from .naming import Naming
 from .opened import Leaf, OpenedDataset
 
@@ -99,8 +99,24 @@ def match(opened: OpenedDataset, classes: ClassList | None) -> ClassMap | None:
         return None
     named = [naming for naming in namings if naming is not None]
     check_renames(entry.renames, named)
+    if entry.is_main and entry.is_set:
+        _check_hides_no_class(named, entry, classes)
     maps = [_map(*pair, entry, classes) for pair in zip(opened.leaves, named)]
     return ClassMap(entry, classes, maps)
+
+
+def _check_hides_no_class(
+    named: list[Naming], entry: Entry, classes: ClassList
+) -> None:
+    """Refuse a list that was written for main's classes, before the model had more."""
+    left_out = {name for one in named for name in one.left_out} - entry.renames.keys()
+    if hidden := [name for name in classes.names if name in left_out]:
+        line = spell_renames({**entry.renames, **dict.fromkeys(hidden)})
+        raise ConfigError(
+            f"its files label the model's {listed(hidden)}, which the classes of its "
+            'dataset leave out, so they would not be scored. Add them to its '
+            f'metainfo=dict(classes=...), or say labels={line}.'
+        )
 
 
 def _naming_of(leaf: Leaf, entry: Entry, classes: ClassList) -> Naming | None:
@@ -121,6 +137,10 @@ def _naming_of(leaf: Leaf, entry: Entry, classes: ClassList) -> Naming | None:
 
 def _map(leaf: Leaf, naming: Naming, entry: Entry, classes: ClassList) -> LeafMap:
     renumbering = classes.renumbering(naming, entry.renames)
+    # A detector can learn from images that hold none of its classes.
+    is_background = naming.target == 'boxes' and not entry.is_set
+    if set(renumbering.table) == {DROPPED} and not is_background:
+        raise ConfigError(f'labels drops every {classes.kind.noun}. Keep at least one.')
     if naming.target == 'boxes' and not classes.stuff:  # its masks have other classes
         renumbering = replace(renumbering, void=None)
     elif entry.is_set and classes.void in range(len(classes.names)):

@@ -112,7 +112,12 @@ def check_heads(
                 holder = holder.setdefault(key, {})
             holder.update(_changes(one.model, misfits))
     if found:
-        fix = f"Merge this into the config's model:\n\nmodel = {_as_code(changes)}\n\n"
+        lines = [f'model = {_as_code(changes)}']
+        if 'data_preprocessor' in changes:  # a test script's --tta takes this one
+            lines.append(
+                f'data_preprocessor = {_as_code(changes["data_preprocessor"])}'
+            )
+        fix = 'Merge this into the config:\n\n' + '\n'.join(lines) + '\n\n'
         raise ConfigError(
             f'the model has {len(classes.names):,} {classes.kind.plural} '
             f'({listed(classes.names)}), but {", ".join(found)}. '
@@ -165,18 +170,19 @@ def _class_misfits(path: Path, part: Any, classes: ClassList) -> Iterator[Misfit
 
 def _weight_misfits(path: Path, part: Any, classes: ClassList) -> Iterator[Misfit]:
     """A list of weights has one for each class, and may end with a background's."""
-    weights, count = setting(part, 'class_weight'), len(classes.names)
-    if not isinstance(weights, (list, tuple)):
-        return
-    before = classes.main.names or ()
-    is_mains = len(weights) in (len(before), len(before) + 1)
-    # Main's weights and a background's may be as many as the classes are now.
-    is_stale = 'loss_cls' in path and len(weights) == len(before) + 1 == count
-    if is_stale or len(weights) not in (count, count + 1):
-        known = dict(zip(before, weights)) if is_mains else {}
-        background = list(weights[len(before) :]) if is_mains else []
-        right = [known.get(name, 1.0) for name in classes.names] + background
-        yield Misfit((*path, 'class_weight'), weights, right)
+    count, before = len(classes.names), classes.main.names or ()
+    for key in ('class_weight', 'pos_weight'):
+        if not isinstance(weights := setting(part, key), (list, tuple)):
+            continue
+        is_mains = len(weights) in (len(before), len(before) + 1)
+        # Main's may be as many as are needed now, with or without a background's.
+        is_stale = 'loss_cls' in path and len(weights) == len(before) + 1 == count
+        is_stale |= 'loss_cls' not in path and len(weights) == len(before) != count
+        if is_stale or len(weights) not in (count, count + 1):
+            known = dict(zip(before, weights)) if is_mains else {}
+            background = list(weights[len(before) :]) if is_mains else []
+            right = [known.get(name, 1.0) for name in classes.names] + background
+            yield Misfit((*path, key), weights, right)
 
 
 def _void_misfits(path: Path, part: Any, classes: ClassList) -> Iterator[Misfit]:

@@ -63,6 +63,15 @@ def _stock_leaf(cfg: Any, one: LeafMap, class_map: ClassMap, evaluator: object) 
         one.renumbering.table,
     )
     is_same = one.renumbering.keeps_numbers
+    if one.naming.is_respelt:
+        raise NeedsMap('its files have white space around a name')
+    by_class = any(values_of('classwise', evaluator)) and values_of(
+        'ann_file', evaluator
+    )
+    if by_class and one.leaf.format.has_unsorted_ids(one.leaf.dataset):
+        raise NeedsMap(
+            'its ids are not sorted, so mmdet would misname its class scores'
+        )
     # These go by the names in the files, in the order of the config.
     takes_any_order = (
         one.naming.is_from_files

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Mapping
 from typing import Any
 
 from ..compat.config import dataset_class, read_dumped
+from ..errors import CheckpointError, listed, log
 from ..settings import Settings, setting
 from ..toolboxes import CLASSES, format_of, kind_of, names_in
 from ..toolboxes.common.datasets import annotation_paths, leaves
@@ -31,7 +33,7 @@ def _of_main_task(meta: Settings) -> object:
 
 
 def stored_metainfo(
-    meta: Settings, task: str | None, main: Naming | None
+    meta: Settings, task: str | None, main: Naming | None, resumes: bool = False
 ) -> Settings | None:
     """Return the metainfo that names a checkpoint's outputs, if it has one.
 
@@ -42,6 +44,7 @@ def stored_metainfo(
         meta: The checkpoint's.
         task: ``None`` for its main task, or its only one.
         main: The naming of the dataset that it may have been trained on.
+        resumes: Whether its run goes on, which it does on the same files.
     """
     by_task = meta.get(BY_TASK) or {}
     metainfo = _of_main_task(meta) if task is None else by_task.get(task)
@@ -49,7 +52,7 @@ def stored_metainfo(
         return None
     if meta.get(IN_TRUE_ORDER):
         return metainfo
-    loaded = _loaded_by_its_run(meta, names) if task is None else None
+    loaded = _loaded_by_its_run(meta, names, resumes) if task is None else None
     if loaded is None and main is not None and main.listed == names:
         loaded = main.names
     if not loaded or loaded == names:
@@ -62,7 +65,7 @@ def stored_metainfo(
 
 
 def _loaded_by_its_run(
-    meta: Settings, names: tuple[str, ...]
+    meta: Settings, names: tuple[str, ...], resumes: bool
 ) -> tuple[str, ...] | None:
     """Return the stock numbering of its config's files, if they are here."""
     dataset = setting(read_dumped(meta.get('cfg'), 'train_dataloader'), 'dataset')
@@ -86,4 +89,28 @@ def _loaded_by_its_run(
         return None
     if (found := format.read_names(leaf)) is None:
         return None
-    return tuple(format.in_stock_order(list(map(clean_name, found.names)), names))
+    in_files = list(map(clean_name, found.names))
+    loaded = tuple(format.in_stock_order(in_files, names))
+    newer = [path for path in paths if _is_newer(path, meta)]
+    is_same_list = sorted({*in_files} - {*found.placeholders}) == sorted(names)
+    if resumes or not newer or is_same_list or loaded == names[: len(loaded)]:
+        return loaded
+    if not {*names} <= {*in_files}:
+        log(
+            f'{newer[0]} is newer than the checkpoint and lacks some of its classes, '
+            'so it is taken for other data. Its rows are taken to be those of '
+            f'{listed(names)}.'
+        )
+        return names
+    raise CheckpointError(
+        f'the checkpoint lists the classes {listed(names)}, but its rows are in the '
+        f'order of {newer[0]}, which has been written since and now has '
+        f'{listed(loaded)}. If that was only copied, give it an earlier date: touch -t '
+        '200001010000 FILE. If it has changed, put the old one back, and the new one '
+        'under another name.'
+    )
+
+
+def _is_newer(path: str, meta: Settings) -> bool:
+    written = time.strftime('%Y%m%d_%H%M%S', time.localtime(os.path.getmtime(path)))
+    return written > str(meta.get('time', ''))

@@ -18,7 +18,7 @@ from ..compat.runner import (
     replace_loop,
     runner_calling,
 )
-from ..errors import ConfigError
+from ..errors import ConfigError, log
 from ..evaluation.classes import STAGES, needs_omni_loop
 from ..hooks.classes import ClassesHook, has_omni_training
 from ..settings import type_name
@@ -60,9 +60,13 @@ def map_stock_loops(runner: Runner, stage_to_run: str | None = None) -> None:
                 f'{type_name(loop)} cannot map them. Give {stage}_cfg '
                 f'type={omni_name!r}.'
             )
-        if (
-            runner.cfg.get(f'{stage}_cfg') is not None
-        ):  # so that the dump works by itself
+        loader = given_dataloader(runner, stage)
+        if {'labels', 'compete'} & set(loader if isinstance(loader, Mapping) else ()):
+            log(
+                f"A toolbox's test script fails on the labels or compete of "
+                f'{stage}_dataloader, unless {stage}_cfg has type={omni_name!r}.'
+            )
+        if runner.cfg.get(f'{stage}_cfg') is not None:  # for the dump to work by itself
             runner.cfg[f'{stage}_cfg']['type'] = omni_name
             dump_again(runner)
 

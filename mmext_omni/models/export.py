@@ -16,6 +16,7 @@ from mmengine.registry import MODELS, DefaultScope
 from ..checkpointing.shard_loading import read_checkpoint
 from ..errors import CheckpointError, ConfigError, blame, check_choice
 from ..files import replacing
+from ..labels.checkpoints import LoadedCheckpoint
 from ..labels.run import RunClasses
 from ..labels.stored import BY_TASK, IN_TRUE_ORDER, has_names, stored_metainfo
 from ..settings import Settings
@@ -55,6 +56,8 @@ def export(
         with blame(f'task {task!r}'):
             plain = _plain_model(model, entries, task, source)
             loaders, notes = sets.settings_for(task, source)
+            if has_names(meta):
+                LoadedCheckpoint(stored, sets.classes, {}, False).check_fits(task)
             config = plain_config(cfg, model.routes, task, dict(loaders, model=plain))
             meta = _meta(meta, task, task == model.routes.main, sets.classes)
     out.mkdir(parents=True, exist_ok=True)

@@ -8,7 +8,7 @@ from typing import Any
 from mmengine.utils import is_abs
 
 from ..errors import ConfigError
-from ..settings import Settings, keys_in, values_of
+from ..settings import Settings, keys_in, setting, values_of
 from ..toolboxes.common.datasets import (
     OF_ONE_DATASET,
     annotation_folders,
@@ -43,9 +43,7 @@ class CopiedDataset:
             or bool({'_delete_', 'datasets'} & self._wrote)
         )
         before, after = leaves(original), leaves(result)
-        self.has_other_files = self._is_written_out or (
-            list(map(annotation_paths, before)) != list(map(annotation_paths, after))
-        )
+        self.has_other_files = self._is_written_out or _files(before) != _files(after)
         self._has_other_folder = self.has_other_files and (
             list(map(annotation_folders, before))
             != list(map(annotation_folders, after))
@@ -117,6 +115,10 @@ class CopiedDataset:
             copied_type=bool(has_copied_type) and 'type' not in self._wrote,
             zero_is_unclear=bool(is_unclear) and 'reduce_zero_label' not in self._wrote,
         )
+
+
+def _files(datasets: list[Any]) -> list[object]:
+    return [(annotation_paths(x), setting(x, 'seg_map_suffix')) for x in datasets]
 
 
 def _own_keys(dataset: object) -> set[str]:

@@ -95,12 +95,16 @@ def annotation_paths(leaf: object) -> dict[str, str]:
 
 
 def annotation_folders(leaf: object) -> set[str]:
-    """Return the folder of its masks, or else of its list, or else those it reads."""
-    paths = annotation_paths(leaf)
+    """Return what must stay the same for its numbers to be taken to mean the same.
+
+    That is the folder and the suffix of its masks, or else the folders that it reads.
+    """
+    paths = {role: os.path.realpath(path) for role, path in paths_of(leaf).items()}
     if 'seg_map_path' in paths:
-        return {paths['seg_map_path']}
+        return {paths['seg_map_path'], str(setting(leaf, 'seg_map_suffix'))}
     if 'ann_file' in paths:
-        return {os.path.dirname(paths['ann_file'])}
+        paths['ann_file'] = os.path.dirname(paths['ann_file'])
+        paths.pop('data_root', None)
     return set(paths.values())
 
 

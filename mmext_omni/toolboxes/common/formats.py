@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ...compat.ancestry import owner_of
+from ...compat.ancestry import keeps_stock, owner_of
 from ...compat.rows import first_row, stored_metainfo
 from ...errors import ConfigError
 from ...settings import Settings
@@ -53,6 +53,10 @@ class DatasetFormat:
         """Return whether its annotations name their classes."""
         return False
 
+    def has_unsorted_ids(self, dataset: Any) -> bool:
+        """Return whether its files list their classes in another order than by id."""
+        return False
+
     def read_names(self, dataset: Any) -> NamesInFiles | None:
         """Read the names in its files; ``None`` if they hold only numbers."""
         return None
@@ -77,10 +81,15 @@ class DatasetFormat:
 
     def has_labelled_rows(self, dataset: Any) -> bool:
         """Return whether ``renumber`` reaches all of its labels."""
+        if not keeps_stock(dataset, 'get_data_info', 'prepare_data', '__getitem__'):
+            return False  # which may make labels
         return self.target is not None or has_label_fields(first_row(dataset))
 
     def check_pipeline(self, dataset: Any, may_convert: bool) -> None:
         """Refuse a transform that renumbers labels, unless it may and is right."""
+
+    def check_can_train(self, dataset: Any, renumbering: Renumbering) -> None:
+        """Refuse a pipeline whose targets would be wrong under these labels."""
 
     def check_rows(self, dataset: Any, count: int) -> None:
         """Refuse a label in ``dataset.data_list`` that has no name."""
@@ -122,4 +131,7 @@ class Masks(DatasetFormat):
         return 'seg_map_path' not in dataset.data_prefix
 
     def has_labelled_rows(self, dataset: Any) -> bool:
-        return owner_of(type(dataset), 'prepare_data') == 'mmengine.BaseDataset'
+        runs_pipeline = (
+            owner_of(type(dataset), 'prepare_data') == 'mmengine.BaseDataset'
+        )
+        return runs_pipeline and keeps_stock(dataset, '__getitem__')

@@ -32,6 +32,13 @@ def _is_labels(value: object) -> bool:
     return all(isinstance(item, Integral) for item in items)
 
 
+def labels_in(row: Settings) -> list[int]:
+    """List the labels of a row and of its parts."""
+    own = (np.ravel(row[key]).tolist() for key in _IMAGE_LABELS if key in row)
+    parts = (part[name] for key, name in PARTS.items() for part in row.get(key, ()))
+    return [*(label for labels in own for label in labels), *parts]
+
+
 def renumber_rows(
     rows: Sequence[Row], renumbering: Renumbering, keeps_negatives: bool
 ) -> list[Row]:

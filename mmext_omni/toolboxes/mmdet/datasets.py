@@ -41,6 +41,10 @@ class Coco(Boxes):
     def _in_order(self, categories: list[Category]) -> list[Category]:
         return categories
 
+    def has_unsorted_ids(self, dataset: Any) -> bool:
+        ids = [one['id'] for one in CocoFile(dataset).categories]
+        return ids != sorted(ids)
+
     def load_only(self, dataset: Any, names: Sequence[Any]) -> None:
         super().load_only(dataset, names)
         if not names:

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ...compat.ancestry import is_a
+from ...compat.ancestry import is_a, keeps_stock
 from ...compat.rows import stored_metainfo
 from ...errors import ConfigError
+from ...errors import listed as quoted
 from ...settings import type_name
 from ..common.coco import CocoFile
 from ..common.fields import DROPPED, Renumbering
@@ -22,6 +23,12 @@ from .metainfo import UNDESCRIBED, KeypointMetainfo
 _KNOWN = ('keypoints', 'keypoints_visible', 'num_keypoints')
 #: The transforms that go by the keypoint numbers in the dataset's metainfo.
 _READS_METAINFO = re.compile('Flip|HalfBody|MixUp')
+#: Bottom-up codecs, whose losses cannot leave out a keypoint's heatmap.
+_WEIGHS_EVERY_KEYPOINT = (
+    'mmpose.AssociativeEmbedding',
+    'mmpose.DecoupledHeatmap',
+    'mmpose.SPR',
+)
 _STRANGER = dict(
     upper=False, lower=False, colour=(255, 128, 0), weight=1.0, sigma=None, links=()
 )
@@ -50,8 +57,31 @@ class Keypoints(DatasetFormat):
     def in_stock_order(
         self, in_files: Sequence[Any], listed: Sequence[Any]
     ) -> list[Any]:
-        # Other names than the metainfo's are synonyms, as CrowdPose's are.
-        return list(in_files if sorted(in_files) == sorted(listed) else listed)
+        spelling = {_letters(name): name for name in listed}
+        own = [spelling.get(_letters(name), name) for name in in_files]
+        is_moved = any(name in listed and name != at for name, at in zip(own, listed))
+        if is_moved and len(own) == len(listed):
+            return own
+        return list(listed)  # any other names are synonyms, as CrowdPose's are
+
+    def has_labelled_rows(self, dataset: Any) -> bool:
+        return True  # `renumber` refuses rows without them
+
+    def check_can_train(self, dataset: Any, renumbering: Renumbering) -> None:
+        lacks = [
+            x for n, x in enumerate(renumbering.names) if n not in renumbering.table
+        ]
+        for step in transforms_of(dataset) if lacks else ():
+            encoder = getattr(step, 'encoder', None)
+            if is_a(encoder, *_WEIGHS_EVERY_KEYPOINT) and getattr(
+                encoder, 'generate_keypoint_heatmaps', True
+            ):
+                raise ConfigError(
+                    f'it lacks the keypoints {quoted(lacks)}, and the heatmaps of '
+                    f'{type_name(encoder)} would teach the model that they are never '
+                    'there. Set classes in train_cfg to the keypoints that all sources '
+                    'have, or give this source a task of its own.'
+                )
 
     def load_only(self, dataset: Any, names: Sequence[Any]) -> None:
         keypoints, metainfo = KeypointMetainfo(), stored_metainfo(dataset)
@@ -98,6 +128,12 @@ class Keypoints(DatasetFormat):
                     f"its keypoints are not the model's, and its field {key!r} cannot "
                     "be mapped. Convert its annotations to the model's keypoints."
                 )
+        has_points = any('keypoints' in row for row in dataset.data_list)
+        if not (has_points or keeps_stock(dataset, 'get_data_info')):
+            raise ConfigError(
+                "its keypoints are not the model's, and only its get_data_info makes "
+                'them. Let load_data_list give them.'
+            )
         rows = [
             _moved(row, own, new, len(renumbering.names)) for row in dataset.data_list
         ]
@@ -105,6 +141,10 @@ class Keypoints(DatasetFormat):
         dataset.data_list = [
             row for row in rows if scored or not is_topdown or row['num_keypoints']
         ]
+
+
+def _letters(name: str) -> str:
+    return re.sub(r'[\W_]', '', name.casefold())
 
 
 def _reads_metainfo(step: object) -> bool:

@@ -16,6 +16,9 @@ CONVERTERS = ('gt_converter', 'pred_converter')
 class Coco(MetricRules):
     """Is given its annotations without the keypoints that are dropped."""
 
+    def needs_own_classes(self, metric: Any) -> bool:
+        return False
+
     def overrides(self, metric: Any, classes: ScoredClasses) -> dict[str, Any]:
         kept = [n for n, name in enumerate(classes.own) if name in classes.label_of]
         if len(kept) == len(classes.own):

@@ -28,7 +28,8 @@ class KeypointSelection:
         for key in {'gt_instances', 'pred_instances'} & set(sample.keys()):
             fields = sample.get(key).items()
             points = {k: self._take(k, v) for k, v in fields if 'keypoint' in k}
-            new[key] = sample.get(key).new(**points)
+            new[key] = sample.get(key).new()  # with its boxes and head sizes
+            new[key].set_data(points)
         if 'pred_fields' in sample:
             maps = sample.pred_fields.items()
             taken = {k: v[list(self.places)] for k, v in maps if len(v) == self.count}

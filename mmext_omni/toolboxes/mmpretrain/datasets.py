@@ -48,8 +48,12 @@ class Folders(Images):
     def in_stock_order(
         self, in_files: Sequence[Any], listed: Sequence[Any]
     ) -> list[Any]:
+        spelling = {str(name).casefold(): name for name in listed}
+        folders = [name.casefold() for name in in_files]
+        if sorted(spelling) == sorted(folders):
+            return [spelling[name] for name in folders]
         # As in ImageNet, whose folders have ids and whose metainfo has words.
-        are_titles = len(listed) == len(in_files) and not set(listed) & set(in_files)
+        are_titles = len(listed) == len(in_files) and not spelling.keys() & folders
         return list(listed if are_titles else in_files)
 
     def true_metainfo(self, dataset: Any) -> Settings:

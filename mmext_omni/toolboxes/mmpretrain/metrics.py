@@ -14,6 +14,21 @@ class MultiLabel(MetricRules):
     target = 'images'
     is_multi_label = True
 
+    def overrides(self, metric: Any, classes: ScoredClasses) -> dict[str, Any]:
+        own, compute = (
+            [*dict.fromkeys(classes.label_of.values())],
+            metric.compute_metrics,
+        )
+
+        # Beside a metric in which all classes compete, it is given all scores.
+        def compute_metrics(results: list[Any]) -> Any:
+            return compute([{k: v[own] for k, v in one.items()} for one in results])
+
+        return {
+            **super().overrides(metric, classes),
+            'compute_metrics': compute_metrics,
+        }
+
 
 class Accuracy(MetricRules):
     """Fails on more guesses than there are classes."""

@@ -13,7 +13,16 @@ class IoU(MetricRules):
     target = 'pixels'
 
     def overrides(self, metric: Any, classes: ScoredClasses) -> dict[str, Any]:
-        return dict(ignore_index=classes.void)
+        overrides: dict[str, Any] = dict(ignore_index=classes.void)
+        count = metric.intersect_and_union
+
+        # Its histogram from 0 to 0 would take any value for the one class.
+        def count_one(prediction: Any, truth: Any, _: int, void: int) -> Any:
+            return tuple(areas[:1] for areas in count(prediction, truth, 2, void))
+
+        if len(classes.names) == 1:
+            overrides['intersect_and_union'] = count_one
+        return overrides
 
 
 RULES = {'mmseg.IoUMetric': IoU(), 'mmseg.CityscapesMetric': ScoresOwnFiles()}

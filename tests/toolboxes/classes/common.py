@@ -45,6 +45,6 @@ def edit_json(path, change):
 def pasted(cfg, error):
     """`cfg` as a base, under the line that an error says to paste."""
     cfg.dump('refused.py')
-    (line,) = (x for x in str(error).splitlines() if x.startswith('model = '))
-    Path('pasted.py').write_text(f"_base_ = 'refused.py'\n{line}\n")
+    lines = str(error).split('\n\n')[1]
+    Path('pasted.py').write_text(f"_base_ = 'refused.py'\n{lines}\n")
     return Config.fromfile('pasted.py')

@@ -437,3 +437,32 @@ def test_a_loader_that_a_hook_assigns_is_mapped_too():
     (runner := runner_of(cfg)).register_hook(Do(before_train_epoch=switch))
     runner.train()
     assert runner.model.trained == ALL
+
+
+def test_mains_set_may_not_hide_a_class_that_the_union_adds():
+    cfg = detector(('yellow', 'red'), colours=FOUR)
+    cfg.train_cfg.classes = 'union'
+    data.write_coco(VAL, 'data/coco/val2017', 4, FOUR)
+    with pytest.raises(ConfigError, match="model's 'yellow'.*would not be scored"):
+        sources_of(cfg)
+    for stage in ('val', 'test'):
+        cfg[f'{stage}_dataloader'].dataset.metainfo = dict(classes=FOUR)
+    assert trained(cfg)[1][MAP] == 1
+
+
+def test_the_line_for_mains_set_has_mains_renames():
+    cfg = only_main(detector())
+    cfg.train_dataloader.labels = dict(red='warm', green='warm')
+    cfg.train_cfg.classes = ['warm', 'blue']
+    with pytest.raises(ConfigError, match="labels={'red': 'warm', 'green': 'warm'}"):
+        sources_of(cfg)
+
+
+def test_a_source_that_drops_every_class_trains_as_background():
+    cfg = detector(('yellow',))
+    cfg.val_cfg.sources = cfg.test_cfg.sources = {}
+    cfg.train_cfg.sources.web.labels = dict(yellow=None)
+    with pytest.raises(ConfigError, match='filter_empty_gt=False'):
+        sources_of(cfg)
+    cfg.train_cfg.sources.web.dataset.filter_cfg = dict(filter_empty_gt=False)
+    assert labels_in(sources_of(cfg)['web']) == [[]] * 5

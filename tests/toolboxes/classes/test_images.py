@@ -5,13 +5,15 @@ import shutil
 from pathlib import Path
 
 import pytest
+from mmcv.transforms import BaseTransform
+from mmpretrain.datasets import BaseDataset
 
 from mmext_omni import ConfigError
 
 from .. import data
-from ..configs import with_oracle
+from ..configs import narrowed, with_oracle
 from ..running import runner_of
-from .common import ALL, only_main, set_labels, sources_of, trained
+from .common import ALL, only_main, pasted, set_labels, sources_of, trained
 
 TOP1, WEB_TOP1 = 'accuracy/top1', 'web/accuracy/top1'
 SORTED = ('blue', 'green', 'red')
@@ -183,3 +185,74 @@ def test_compete_is_for_classification():
     cfg.val_cfg.sources.web.compete = 'own'
     with pytest.raises(ConfigError, match="'web'.*compete is for classification"):
         runner_of(cfg).train()
+
+
+def test_a_multi_label_metric_beside_accuracy_is_over_the_sets_classes():
+    cfg = classifier()
+    kinds = 'Accuracy', 'AveragePrecision', 'MultiLabelMetric'
+    cfg.val_cfg.sources.web.evaluator = [dict(type=kind) for kind in kinds]
+    scores = {k: v for k, v in runner_of(cfg).val().items() if k.startswith('web/')}
+    assert len(scores) == 5 and set(scores.values()) == {100}
+
+
+def test_a_list_in_other_letters_names_the_folders_and_does_not_go_by_place():
+    cfg = classifier()
+    for loader in (cfg.train_dataloader, cfg.val_dataloader, cfg.test_dataloader):
+        loader.dataset.classes = ['Red', 'Green', 'Blue']
+    assert sources_of(cfg)['main'].metainfo['classes'] == ('Blue', 'Green', 'Red')
+
+
+def test_a_list_beside_mains_over_other_images_must_name_its_classes():
+    cfg, _ = with_lists()
+    Path('data/train/web.txt').write_text('red/1.jpg 0\ngreen/0.jpg 1')
+    cfg.train_cfg.sources.web.dataset = dict(
+        ann_file='web.txt', data_prefix='../web/train'
+    )
+    with pytest.raises(ConfigError, match="'web': like copied its class names"):
+        sources_of(cfg)
+
+
+def label_from_path(row):
+    return dict(row, gt_label=int('green' in row['img_path']))
+
+
+class Unlabelled(BaseDataset):
+    METAINFO = dict(classes=('red', 'green'))
+
+    def load_data_list(self):
+        return [dict(img_path=str(x)) for x in Path(self.data_root).glob('*/*.jpg')]
+
+
+class LabelsLate(Unlabelled):
+    def get_data_info(self, row):
+        return label_from_path(super().get_data_info(row))
+
+
+class LabelFromPath(BaseTransform):
+    def transform(self, results):
+        return label_from_path(results)
+
+
+def test_labels_that_are_made_after_the_rows_are_mapped_or_refused():
+    cfg = classifier()
+    pipeline = cfg.train_dataloader.dataset.pipeline
+    own = dict(_delete_=True, ann_file='', data_root='data/web/train')
+    web = cfg.train_cfg.sources.web
+    web.dataset = dict(own, type=LabelsLate, pipeline=pipeline)
+    assert trained(cfg)[0].model.trained == ALL
+    steps = [dict(type=LabelFromPath), *pipeline]
+    web.dataset = dict(own, type=Unlabelled, pipeline=steps)
+    with pytest.raises(ConfigError, match="'web'.*makes labels.*LabelFromPath"):
+        sources_of(cfg)
+
+
+def test_the_line_to_paste_has_the_weights_and_the_preprocessor_beside_the_model():
+    cfg = narrowed('resnet', write_data=False)
+    data.write_folders(web=('red', 'yellow'))
+    cfg.model.head.loss.update(use_sigmoid=True, pos_weight=[2, 3, 4])
+    cfg.train_cfg.classes = 'union'
+    with pytest.raises(ConfigError, match='pos_weight has 3 values') as caught:
+        sources_of(cfg)
+    cfg = pasted(cfg, caught.value)
+    assert cfg.model.head.loss.pos_weight == [2, 3, 4, 1]
+    assert cfg.data_preprocessor.num_classes == 4

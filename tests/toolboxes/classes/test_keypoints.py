@@ -190,3 +190,51 @@ def test_mmposes_own_way_to_combine_datasets_stays_as_it_is():
     runner, metrics = trained(cfg)
     assert isinstance(runner.val_dataloader.dataset, CocoDataset)
     assert (type(runner.val_loop).__name__, metrics['coco/AP']) == ('ValLoop', 1)
+
+
+def test_a_set_with_other_keypoints_keeps_its_boxes_and_their_scores():
+    cfg = pose(oracle=ALL)
+    cfg.train_cfg.classes, scored = 'union', []
+    cfg.val_cfg.sources.web.evaluator = [dict(type='PCKAccuracy')]
+    runner = runner_of(cfg)
+    metric = runner.val_evaluator.metrics[0]
+    process = metric.process
+    metric.process = lambda batch, samples: (
+        scored.extend(samples),
+        process(batch, samples),
+    )
+    assert runner.val()['web/PCK'] == 1
+    assert all('bbox_scores' in one['gt_instances'] for one in scored) and scored
+
+
+@pytest.mark.parametrize('spell', [str.title, lambda name: name.replace('_', ' ')])
+def test_the_files_order_holds_whatever_its_spelling(spell):
+    cfg = pose(COCO[::-1], None, in_file=True)
+    path = 'data/coco/annotations/person_keypoints_val2017.json'
+    write(path, COCO[::-1])
+    spelt = dict(keypoints=list(map(spell, COCO[::-1])))
+    edit_json(path, lambda content: content['categories'][0].update(spelt))
+    assert runner_of(cfg).val()['coco/AP'] == 1
+
+
+def test_a_name_that_is_no_spelling_of_the_models_is_refused_in_another_order():
+    cfg = pose(COCO[::-1], None, in_file=True)
+    spelt = dict(keypoints=[*COCO[:0:-1], 'snout'])
+    path = 'data/coco/annotations/person_keypoints_val2017.json'
+    edit_json(path, lambda content: content['categories'][0].update(spelt))
+    with pytest.raises(ConfigError, match="no keypoint 'snout'"):
+        runner_of(cfg).val()
+
+
+def test_a_set_with_drops_is_scored_by_the_copied_metric():
+    set_labels(cfg := pose(), dict(head_top=None, neck=None))
+    assert runner_of(cfg).val()['web/coco/AP'] == 1
+
+
+def test_a_bottom_up_codec_refuses_a_source_that_lacks_keypoints():
+    set_labels(cfg := pose(), dict(head_top=None, neck=None))
+    codec = dict(input_size=(64, 64), heatmap_size=(16, 16), root_type='kpt_center')
+    step = dict(type='GenerateTarget', encoder=dict(codec, type='DecoupledHeatmap'))
+    cfg.train_dataloader.dataset.pipeline[-2] = step
+    with pytest.raises(ConfigError, match="'web'.*lacks .*'nose'.*DecoupledHeatmap"):
+        sources_of(cfg)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from mmcv.transforms import BaseTransform
+from mmseg.datasets import BaseSegDataset
 from PIL import Image
 
 from mmext_omni import ConfigError, SampleError
@@ -246,3 +247,56 @@ def test_masks_of_more_classes_than_a_byte_holds():
     cfg.model.decode_head = dict(ignore_index=-1)
     values = sources_of(cfg)['web'][0]['data_samples'].gt_sem_seg.data.unique()
     assert values.tolist() == [300, 302]
+
+
+class RunsItsPipeline(BaseSegDataset):
+    def __getitem__(self, row):
+        return self.pipeline(self.get_data_info(row))
+
+
+def test_a_dataset_that_runs_its_pipeline_itself():
+    web = masks('web', dict(enumerate(data.WEB)), data.WEB, type=RunsItsPipeline)
+    runner, metrics = trained(add_web(segmentor(), web))
+    assert (labelled(runner), metrics['web/mIoU']) == (ALL, 100)
+
+
+def test_padding_with_a_void_that_has_become_a_class_is_refused():
+    cfg = add_web(segmentor(), masks('web', {0: 'yellow', 1: 'red'}, ('yellow', 'red')))
+    cfg.train_cfg.classes = 'union'
+    rotate = dict(type='RandomRotate', prob=1, degree=30, seg_pad_val=3)
+    cfg.train_dataloader.dataset.pipeline.insert(-1, rotate)
+    with pytest.raises(ConfigError, match="seg_pad_val=3.*class 'yellow'.*give it 255"):
+        sources_of(cfg)
+
+
+def test_masks_with_another_suffix_are_other_masks():
+    main = {0: 'grey', 1: 'red', 2: 'green', 3: 'blue'}
+    cfg = segmentor(main, reduce_zero_label=True)
+    data.write_stripes('main/j/{}.png', 'main/m/{}_b.png', 4, dict(enumerate(data.WEB)))
+    web = dict(data_prefix=dict(img_path='j'), seg_map_suffix='_b.png')
+    runner, metrics = trained(add_web(cfg, dict(web, metainfo=dict(classes=data.WEB))))
+    assert (labelled(runner), metrics['web/mIoU']) == (ALL, 100)
+
+
+def test_masks_are_checked_under_test_time_augmentation():
+    cfg = add_web(segmentor(), masks('web', {0: 'red', 255: 'green'}, ('red', 'green')))
+    cfg.train_cfg.sources, cfg.val_dataloader.dataset.pipeline = {}, cfg.tta_pipeline
+    with pytest.raises(ConfigError, match=r'web/m/\d.png has the value 255'):
+        runner_of(cfg).val()
+
+
+def test_a_set_of_one_class():
+    cfg = add_web(segmentor(), masks('web', {0: 'red'}, ('red',)))
+    for number in range(4):  # all red, of which the model finds half
+        data.save(f'web/m/{number}.png', mask := np.zeros((data.SIDE, data.SIDE)))
+        pixels = np.repeat([data.RGB['red'], data.RGB['blue']], data.SIDE // 2, axis=0)
+        data.save(f'web/i/{number}.png', (mask[..., None] + 1) * pixels)
+    assert runner_of(cfg).val()['web/mIoU'] == 50
+
+
+def test_weights_for_one_class_more_are_not_taken_for_a_backgrounds():
+    cfg = segmentor(make=narrowed)
+    cfg.train_dataloader.labels, cfg.train_cfg.classes = dict(blue=None), data.MAIN[:2]
+    cfg.model.decode_head.loss_decode.class_weight = [1.0, 2.0, 3.0]
+    with pytest.raises(ConfigError, match=r'class_weight=\[1.0, 2.0\]'):
+        sources_of(cfg)

@@ -14,11 +14,12 @@ from mmext_omni import ConfigError, preview_schedule
 from mmext_omni.cli import export
 from mmext_omni.cli import test as test_command
 
+from ...toys import log_of
 from .. import data
 from ..configs import narrowed, with_oracle
 from ..running import run_script, runner_of
 from ..tasks import three_tasks
-from .common import ALL, VAL, only_main, pasted, sources_of, trained
+from .common import ALL, VAL, edit_json, only_main, pasted, sources_of, trained
 
 FOUR = (*data.MAIN, 'yellow')
 
@@ -248,3 +249,39 @@ def test_the_export_of_a_union_serves_an_inferencer_and_no_test(capsys):
     assert inferencer('data/web/images/0.jpg')['predictions'][0]['labels']
     with pytest.raises(ValueError, match='test_evaluator'):
         Runner.from_cfg(Config(dict(exported, work_dir='out')))
+
+
+def test_an_export_under_other_classes_than_were_trained_is_refused(capsys):
+    cfg = only_main(with_oracle('retinanet'))
+    cfg.dump('small.py')
+    cfg.train_cfg.classes = cfg.model.colours = data.WEB
+    trained(cfg)
+    with pytest.raises(SystemExit):
+        export_to('out')
+    assert f'classes={list(data.WEB)}' in capsys.readouterr().err
+
+
+@pytest.mark.parametrize('flaw', ['ids are not sorted', 'white space'])
+def test_an_export_passes_over_a_file_that_mmdet_misreads(flaw, capsys):
+    def spoil(content):
+        if flaw == 'white space':
+            content['categories'][0]['name'] += ' '
+            return
+        for one in content['categories']:
+            one['id'] = 4 - one['id']
+        for one in content['annotations']:
+            one['category_id'] = 4 - one['category_id']
+
+    cfg = only_main(with_oracle('retinanet'))
+    cfg.test_evaluator.classwise = cfg.val_evaluator.classwise = True
+    edit_json(VAL, spoil)
+    cfg.dump('small.py')
+    trained(cfg)
+    assert export_to('out').test_evaluator is None
+    assert flaw in capsys.readouterr().out
+
+
+def test_labels_beside_a_stock_loop_are_said_to_need_ours_in_a_test_script():
+    cfg = only_main(with_oracle('retinanet'))
+    cfg.test_dataloader.labels = dict(red=None)
+    assert "unless test_cfg has type='OmniTestLoop'" in log_of(trained(cfg)[0])

@@ -1,5 +1,8 @@
 """`load_from` finds each class's rows by its name, in the toolboxes' own models."""
 
+import os
+import time
+
 import pytest
 import torch
 from mmengine.hub import get_config
@@ -14,7 +17,7 @@ from .. import data
 from ..configs import every_dict, narrowed
 from ..running import runner_of
 from ..tasks import plain, three_tasks
-from .common import only_main, pasted
+from .common import TRAIN, only_main, pasted
 
 OLD, NEW = ('a', 'b', 'c'), ('c', 'new', 'a', 'b')
 #: Where NEW has each of OLD.
@@ -202,3 +205,32 @@ def test_each_task_finds_its_rows(loaded_by):
     runner.register_hook(note)
     runner.train()
     assert rows[0][[2, 3, 0]].equal(head.fc.weight)
+
+
+def stock_checkpoint_and_then(names):
+    """The file that it was trained on is replaced, a minute later."""
+    cfg = small_detector()
+    first = cfg.copy()
+    first.train_cfg = dict(by_epoch=True, max_epochs=1)
+    rows = runner_of(first).train().bbox_head.retina_cls.weight.view(9, 3, -1)
+    data.write_coco(TRAIN, 'data/coco/train2017', 8, names)
+    os.utime(TRAIN, (time.time() + 60,) * 2)
+    cfg.load_from, cfg.work_dir, cfg.train_cfg.max_epochs = 'run/iter_4.pth', 'new', 0
+    cfg.train_dataloader.dataset.metainfo = dict(classes=names)
+    cfg.model.bbox_head.num_classes = len(names)
+    cfg.val_cfg = cfg.val_dataloader = cfg.val_evaluator = None
+    cfg.test_cfg = cfg.test_dataloader = cfg.test_evaluator = None
+    return cfg, rows
+
+
+def test_other_data_at_a_stock_checkpoints_path_does_not_rename_its_rows():
+    cfg, rows = stock_checkpoint_and_then(['blue'])
+    assert (
+        runner_of(cfg).train().bbox_head.retina_cls.weight.view(9, -1).equal(rows[:, 2])
+    )
+
+
+def test_a_file_that_was_written_anew_with_more_classes_is_refused():
+    cfg, _ = stock_checkpoint_and_then(sorted(FOUR))
+    with pytest.raises(CheckpointError, match='written since and now has .blue.'):
+        runner_of(cfg).train()

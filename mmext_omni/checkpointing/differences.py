@@ -10,6 +10,7 @@ from mmengine.optim import OptimWrapper
 from ..compat.optim import optimizers_of
 from ..errors import CheckpointError
 from ..settings import Settings, fingerprint
+from .given import Change
 
 WAY_OUT = (
     "To follow the config, set resume_schedule='config' in train_cfg, or pass "
@@ -32,6 +33,16 @@ def misfit(stored: Settings, wrapper: OptimWrapper) -> str | None:
             return 'another kind of optimizer'
         if [len(g['params']) for g in old] != [len(g['params']) for g in groups]:
             return 'other parameter groups'
+    return None
+
+
+def other_kind(changes: Sequence[Change]) -> str | None:
+    """Notice a kind that has the same settings, as AdamW has Adam's."""
+    for change in changes:
+        is_kind = change.path.endswith(('optimizer.type', 'optimizer.optimizer_type'))
+        names = {change.old, change.new} if is_kind else set()
+        if names and not names & {None, 'ZeroRedundancyOptimizer'}:
+            return f'another kind of optimizer ({change.old})'
     return None
 
 

@@ -34,7 +34,8 @@ class EarlyStoppingState:
         for hook, state in zip(self._hooks(), states):
             if state['monitor'] == hook.monitor:
                 hook.wait_count = state['wait_count']
-                hook.best_score = state['best_score']
+                if state['best_score'] is not None:  # or its measure has changed
+                    hook.best_score = state['best_score']
                 if (result := state['uncounted']) is not None:
                     hook.after_val_epoch(self._runner, {hook.monitor: result})
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from mmengine.registry import PARAM_SCHEDULERS
@@ -13,10 +13,22 @@ from mmengine.runner import Runner
 from ..compat.optim import optimizers_of, schedulers_of
 from ..errors import CheckpointError, check_choice
 from ..settings import Settings, fingerprint, same_settings, type_name
-from .differences import WAY_OUT, changed_arguments, changed_settings, misfit
+from .differences import (
+    WAY_OUT,
+    changed_arguments,
+    changed_settings,
+    misfit,
+    other_kind,
+)
+from .given import Change
 from .replay import replay_schedule
 
 CHOICES = ('checkpoint', 'config')
+#: The settings that make a schedule.
+_SCHEDULE = (
+    *('optim_wrapper', 'param_scheduler', 'auto_scale_lr'),
+    *(f'train_cfg.{key}' for key in ('max_epochs', 'max_iters', 'epoch_length')),
+)
 
 
 class ResumedSchedule:
@@ -24,11 +36,11 @@ class ResumedSchedule:
 
     Args:
         runner: Its schedulers must not have been built yet.
-        choice: One of ``CHOICES``.
+        choice: One of ``CHOICES``, or ``None`` to refuse a schedule that has changed.
     """
 
-    def __init__(self, runner: Runner, choice: str) -> None:
-        check_choice('resume_schedule', choice, CHOICES)
+    def __init__(self, runner: Runner, choice: str | None) -> None:
+        check_choice('resume_schedule', choice, (*CHOICES, None))
         self._runner, self._choice = runner, choice
         self._configured = fingerprint(runner.param_schedulers)
         #: The config of the schedulers that the run follows, as JSON, if known.
@@ -38,6 +50,7 @@ class ResumedSchedule:
         self._stored_schedulers: Any = None
         #: Why the optimizer starts afresh, if it does.
         self._lacks: str | None = None
+        self._changes: Sequence[Change] | None = None
 
     def note_start(self) -> None:
         """Call once the optimizer and the schedulers are built, and nothing loaded."""
@@ -45,8 +58,11 @@ class ResumedSchedule:
         states = [one.state_dict() for one in schedulers_of(self._runner)]
         self._start = copy.deepcopy((groups, states))
 
-    def note_checkpoint(self, checkpoint: Settings) -> None:
-        """Call with what is being loaded."""
+    def note_checkpoint(
+        self, checkpoint: Settings, changes: Sequence[Change] | None
+    ) -> None:
+        """Call with what is being loaded, and the config's changes since, if known."""
+        self._changes = changes
         self._stored_schedulers = copy.deepcopy(checkpoint.get('param_schedulers'))
         self._lacks = None if 'optimizer' in checkpoint else 'no optimizer state'
 
@@ -54,7 +70,8 @@ class ResumedSchedule:
         """Refuse, or take out, an optimizer state that is not for the config's."""
         if self._start is None or self._lacks:
             return
-        if reason := misfit(checkpoint['optimizer'], self._runner.optim_wrapper):
+        reason = misfit(checkpoint['optimizer'], self._runner.optim_wrapper)
+        if reason := reason or other_kind(self._changes or ()):
             if self._choice != 'config':
                 raise CheckpointError(
                     f'cannot resume: the checkpoint has {reason} than the config. Put '
@@ -126,7 +143,9 @@ class ResumedSchedule:
             )
             self.followed = schedulers
             runner.param_schedulers = self._revive(json.loads(schedulers))
-        if max_iters != (now := runner.max_iters) and runner.param_schedulers:
+        if max_iters != (now := runner.max_iters) and (
+            changes or changed_arguments(self._stored_schedulers, states)
+        ):
             changes['length'] = f'the run went from {max_iters} to {now} iterations'
         if runner.iter > now:
             runner.logger.warning(
@@ -134,11 +153,22 @@ class ResumedSchedule:
                 'config, so nothing is trained.'
             )
         elif changes:
-            runner.logger.warning(
-                f'Since the checkpoint, {" and ".join(changes.values())}. Training '
-                "goes on with the checkpoint's schedulers and optimizer settings. "
-                + WAY_OUT
+            self._meet(f'since the checkpoint, {" and ".join(changes.values())}')
+
+    def _meet(self, difference: str) -> None:
+        """A restart under the config of the last start goes on as that one did."""
+        changes = self._changes
+        is_new = changes is None or any(one.is_under(*_SCHEDULE) for one in changes)
+        if self._choice is None and is_new:
+            raise CheckpointError(
+                f'cannot resume: {difference}. Say whose schedule to follow, with '
+                "resume_schedule='config' or 'checkpoint' in train_cfg, or with the "
+                'flag --resume-schedule.'
             )
+        self._runner.logger.warning(
+            "Training goes on with the checkpoint's schedulers and optimizer settings, "
+            f'though {difference}. {WAY_OUT}'
+        )
 
     def _revive(self, configs: Any) -> Any:
         """The checkpoint's own, in the form of ``runner.param_schedulers``."""

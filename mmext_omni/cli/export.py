@@ -9,7 +9,7 @@ from pathlib import Path
 from mmengine.config import Config
 
 from ..compat.scratch import scratch_globals
-from ..models.export import export
+from ..models.export import config_in, export
 from ..sources.config_files import find_config
 from .common import add_config_flags, short_errors
 
@@ -17,7 +17,11 @@ from .common import add_config_flags, short_errors
 def make_parser() -> argparse.ArgumentParser:
     """The command's flags."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument('config', help="the run's config file")
+    parser.add_argument(
+        'config',
+        nargs='?',
+        help="the run's config file; by default the checkpoint's own",
+    )
     parser.add_argument('checkpoint', help='a path or a URL')
     parser.add_argument(
         '--out',
@@ -36,12 +40,16 @@ def make_parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> None:
     """Run the command."""
-    args = make_parser().parse_args(argv)
+    args = make_parser().parse_intermixed_args(argv)
     with short_errors(args.traceback), scratch_globals():
-        cfg = Config.fromfile(find_config(args.config))
-        cfg.merge_from_dict(args.cfg_options or {})
+        if args.config is None:
+            cfg = config_in(args.checkpoint)
+        else:
+            cfg = Config.fromfile(find_config(args.config))
+        cfg.merge_from_dict(options := args.cfg_options or {})
         out = args.out.expanduser()
-        print(*export(cfg, args.checkpoint, out, args.task, args.source), sep='\n')
+        notes = export(cfg, args.checkpoint, out, args.task, args.source, options)
+        print(*notes, sep='\n')
 
 
 if __name__ == '__main__':

@@ -10,6 +10,8 @@ from mmengine.config import Config
 from ..checkpointing.shard_loading import leaving_optimizer_unread
 from ..errors import ConfigError
 from ..hooks.classes import has_omni_training
+from ..hooks.config import ConfigHook
+from ..hooks.tasks import TasksHook
 from ..loops.stock_loops import map_stock_loops
 from ..settings import type_name
 from .common import add_run_arguments, load_run_config
@@ -44,6 +46,8 @@ def main(argv: Sequence[str] | None = None) -> None:
             )
         with leaving_optimizer_unread():
             runner = current.build_runner(cfg)
+            ConfigHook.of(runner)
+            TasksHook.join(runner)
             if has_omni_training(runner):
                 map_stock_loops(runner, 'test')
             runner.test()

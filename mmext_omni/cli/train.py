@@ -18,7 +18,8 @@ from ..compat.loops import names_stock_loop
 from ..errors import USE_OMNI_LOOP, ConfigError
 from ..hooks.checkpoint import OmniCheckpointHook
 from ..hooks.work_dir import WorkDirHook
-from ..settings import type_name
+from ..settings import setting, type_name
+from ..sources.names import name_entries, source_names
 from .common import add_run_arguments, load_run_config
 from .launch import launch
 
@@ -37,7 +38,7 @@ def make_parser() -> argparse.ArgumentParser:
     parser.add_argument(
         '--resume-schedule',
         choices=CHOICES,
-        help="whose learning rate a resume follows; by default the checkpoint's",
+        help='whose learning rate a resume follows, if the config has another',
     )
     parser.add_argument('--amp', action='store_true', help='train in mixed precision')
     parser.add_argument(
@@ -128,6 +129,12 @@ def _enable_lr_scaling(cfg: Config) -> None:
 
 
 def _disable_validation(cfg: Config) -> None:
+    if routes := setting(cfg.get('model'), 'routes'):  # some may name sets that now go
+        kept = {
+            *source_names(cfg.train_cfg),
+            *name_entries(setting(cfg.get('test_cfg'), 'sources'), {}),
+        }
+        cfg.model.routes = {name: task for name, task in routes.items() if name in kept}
     cfg.val_cfg = cfg.val_dataloader = cfg.val_evaluator = None
 
     def evaluates(hook: object) -> bool:

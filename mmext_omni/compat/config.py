@@ -7,7 +7,7 @@ import importlib
 import importlib.util
 import keyword
 from collections.abc import Collection, Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from types import ModuleType
 from typing import Any
 
@@ -57,11 +57,11 @@ def dataset_class(cfg: object) -> Any:
         return None
 
 
-def read_dumped(text: object, key: str) -> Any:
-    """Return a key of a dumped config, or ``None``. Unlike mmengine, it runs no code.
+def read_dump(text: object) -> dict[str, Any]:
+    """Return the keys of a dumped config. Unlike mmengine, it runs no code.
 
-    >>> read_dumped('a = dict(b=[1, dict(c=None)])', 'a')
-    {'b': [1, {'c': None}]}
+    >>> read_dump('a = dict(b=[1, dict(c=None)])')
+    {'a': {'b': [1, {'c': None}]}}
     """
 
     class DictCalls(ast.NodeTransformer):
@@ -73,15 +73,17 @@ def read_dumped(text: object, key: str) -> Any:
             return ast.Dict(keys, [one.value for one in node.keywords])
 
     try:
-        for line in ast.parse(text).body if isinstance(text, str) else ():
-            if (
-                isinstance(line, ast.Assign)
-                and getattr(line.targets[0], 'id', '') == key
-            ):
-                return ast.literal_eval(DictCalls().visit(line.value))
+        lines = ast.parse(text).body if isinstance(text, str) else []
     except (SyntaxError, ValueError):  # it held an object, which a dump cannot spell
-        pass
-    return None
+        return {}
+    settings = {}
+    for line in lines:
+        if isinstance(line, ast.Assign) and isinstance(
+            key := line.targets[0], ast.Name
+        ):
+            with suppress(ValueError):
+                settings[key.id] = ast.literal_eval(DictCalls().visit(line.value))
+    return settings
 
 
 def keys_lost_in_a_dump(keys: Collection[object]) -> list[str]:

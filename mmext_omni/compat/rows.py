@@ -25,11 +25,17 @@ def replace_metainfo(dataset: BaseDataset, metainfo: dict[str, Any]) -> None:
     dataset._metainfo = metainfo
 
 
-def first_row(dataset: BaseDataset) -> dict[str, Any]:
-    """Return the first row as it is stored, or ``{}`` if the dataset stores none."""
+def stored_row(dataset: BaseDataset, row: int = 0) -> dict[str, Any]:
+    """Return a row as it is stored, or ``{}`` if the dataset stores no such dict."""
+    found: object = None
     if dataset.serialize_data and hasattr(dataset, 'data_bytes'):
-        return pickle.loads(dataset.data_bytes[: dataset.data_address[0]].data)
-    return next(iter(getattr(dataset, 'data_list', ())), {})
+        if row < len(ends := dataset.data_address):
+            found = pickle.loads(
+                dataset.data_bytes[ends[row - 1] if row else 0 : ends[row]].data
+            )
+    elif row < len(rows := getattr(dataset, 'data_list', ())):
+        found = rows[row]
+    return found if isinstance(found, dict) else {}
 
 
 @contextmanager

@@ -57,6 +57,20 @@ def given_loop(runner: Runner, stage: str) -> Any:
     return getattr(runner, f'_{stage}_loop')
 
 
+def given_settings(runner: Runner) -> dict[str, Any]:
+    """Its arguments for training and validation, by their keys in a config."""
+    return dict(
+        train_cfg=runner._train_loop,
+        train_dataloader=runner._train_dataloader,
+        val_cfg=runner._val_loop,
+        val_dataloader=runner._val_dataloader,
+        val_evaluator=runner._val_evaluator,
+        optim_wrapper=runner.optim_wrapper,
+        param_scheduler=runner.param_schedulers,
+        auto_scale_lr=runner.auto_scale_lr,
+    )
+
+
 def replace_loop(runner: Runner, stage: str, loop: object) -> None:
     """Give a stage another loop, or the config of one."""
     setattr(runner, f'_{stage}_loop', loop)

@@ -42,7 +42,7 @@ class ResumeHook(Hook):
         runner: Runner,
         feed: TrainingFeed,
         epoch_length: int | None,
-        schedule: str,
+        schedule: str | None,
     ) -> None:
         self._has_epochs = epoch_length is not None
         self._owed = OwedTurns(runner)

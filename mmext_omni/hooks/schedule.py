@@ -10,6 +10,7 @@ from mmengine.runner import Runner
 from ..checkpointing.schedule import ResumedSchedule
 from ..compat.optim import has_built_optimizer
 from ..compat.runner import awaits_resume
+from .config import ConfigHook
 
 
 class ScheduleHook(Hook):
@@ -23,6 +24,6 @@ class ScheduleHook(Hook):
             self._schedule.note_start()
 
     def after_load_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
-        self._schedule.note_checkpoint(checkpoint)
+        self._schedule.note_checkpoint(checkpoint, ConfigHook.of(runner).changes)
         if awaits_resume(runner):
             self._schedule.fit_optimizer(checkpoint)

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
-from ..errors import log
+from ..compat.runner import built_train_loop, given_loop
+from ..errors import CheckpointError, listed
+from ..evaluation.classes import STAGES
+from ..evaluation.sets import SetsLoop
 from ..settings import type_name
 from ..sources.names import name_entries
 from ..sources.routes import Routed, model_for, routes_of
@@ -29,20 +34,45 @@ class TasksHook(Hook):
 
     def before_train(self, runner: Runner) -> None:
         routes, sets = routes_of(runner.model), _set_names(runner)
+        routes.check_names({*routes.sources, *sets})
         for task, facts in routes.tasks.items():
             fed = [name for name in routes.sources if routes.task_of(name) == task]
             kind = type_name(model_for(runner.model, routes.lead(task, fed)))
             line = (
                 f'Task {task!r}: {kind} of {facts.scope}, trained on {", ".join(fed)}'
             )
-            scored = sorted(n for n in sets if n and routes.task_of(n) == task)
+            scored = sorted(n for n in sets if routes.task_of(n) == task)
             runner.logger.info(line + f'; scored on {", ".join(scored)}' * bool(scored))
-        known = {*routes.sources, *sets}
-        if unknown := [name for name in routes.given if name not in known]:
-            log(f'routes names {unknown}, but this run has no such source or set.')
+
+    def before_test(self, runner: Runner) -> None:
+        self._check_loaded(runner, runner.test_loop)
+
+    def before_val(self, runner: Runner) -> None:
+        self._check_loaded(runner, runner.val_loop)
+
+    def _check_loaded(self, runner: Runner, loop: object) -> None:
+        if built_train_loop(runner) is not None:  # which trains what was not loaded
+            return
+        model = unwrapped(runner.model)
+        names = (
+            [one.name for one in loop.sets] if isinstance(loop, SetsLoop) else [None]
+        )
+        model.routes.check_names({*model.routes.sources, *_set_names(runner)})
+        for task in map(model.routes.task_of, names):
+            if keys := model.lacking_weights(task):
+                raise CheckpointError(
+                    f'the checkpoint lacks {listed(keys, 3)} of task {task!r}, whose '
+                    'random weights would be scored. Name a checkpoint that has the '
+                    'task, give the task a load_from, or set its sets to None.'
+                )
 
 
-def _set_names(runner: Runner) -> set[str | None]:
-    hooks = {hook.name for hook in runner.hooks if isinstance(hook, OmniEvalHook)}
-    tested = name_entries((runner.cfg.get('test_cfg') or {}).get('sources'), {})
-    return {*hooks, *tested, *getattr(runner.val_loop, 'entries', ())}
+def _set_names(runner: Runner) -> set[str]:
+    names = {hook.name for hook in runner.hooks if isinstance(hook, OmniEvalHook)}
+    for stage in STAGES:
+        loop = given_loop(runner, stage)
+        names.update(getattr(loop, 'entries', ()))
+        for cfg in (loop, runner.cfg.get(f'{stage}_cfg')):
+            entries = cfg.get('sources') if isinstance(cfg, Mapping) else None
+            names.update(name_entries(entries, {}))
+    return {name for name in names if name}

@@ -7,7 +7,7 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from ..compat.config import dataset_class, read_dumped
+from ..compat.config import dataset_class, read_dump
 from ..errors import CheckpointError, listed, log
 from ..settings import Settings, setting
 from ..toolboxes import CLASSES, format_of, kind_of, names_in
@@ -68,7 +68,7 @@ def _loaded_by_its_run(
     meta: Settings, names: tuple[str, ...], resumes: bool
 ) -> tuple[str, ...] | None:
     """Return the stock numbering of its config's files, if they are here."""
-    dataset = setting(read_dumped(meta.get('cfg'), 'train_dataloader'), 'dataset')
+    dataset = setting(read_dump(meta.get('cfg')).get('train_dataloader'), 'dataset')
     if not isinstance(dataset, Mapping):
         return None
     # Only these keys, so that a checkpoint cannot lead to any code or any host.

@@ -25,6 +25,7 @@ from ..evaluation.sets import (
     title_of,
 )
 from ..hooks.classes import ClassesHook
+from ..hooks.config import ConfigHook
 from ..hooks.history import EvalHistoryHook
 from ..hooks.monitors import MonitorCheckHook
 from ..hooks.tasks import TasksHook
@@ -79,6 +80,7 @@ class _OmniEvalLoop(SetsLoop, Watcher):
         EvalHistoryHook.of(runner)
         MonitorCheckHook.join(runner)
         TasksHook.join(runner)
+        ConfigHook.of(runner)
 
     def run(self) -> Metrics:
         """Evaluate every set."""

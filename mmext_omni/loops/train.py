@@ -28,6 +28,7 @@ from ..hashing import derive_key, hash_at
 from ..hooks.atomic import AtomicCheckpointHook
 from ..hooks.checkpoint import OmniCheckpointHook
 from ..hooks.classes import ClassesHook
+from ..hooks.config import ConfigHook
 from ..hooks.history import EvalHistoryHook
 from ..hooks.monitors import MonitorCheckHook
 from ..hooks.resume import ResumeHook
@@ -88,10 +89,11 @@ class _OmniTrainLoop(BaseTrainLoop):
         strict_resume: bool = True,
         device_prefetch: bool = False,
         flat_log_keys: bool = False,
-        resume_schedule: str = 'checkpoint',
+        resume_schedule: str | None = None,
         **stock_args: Any,
     ) -> None:
         self._check_stock_args(stock_args)
+        self._config = ConfigHook.of(runner)
         mix = DEFAULT_MIX if mix is None else mix
         built_mix = MIXES.build(mix)  # first, since datasets take time
         AtomicCheckpointHook.take_over(runner)
@@ -210,6 +212,7 @@ class _OmniTrainLoop(BaseTrainLoop):
         self.validates = runner.val_loop is not None
         self._sharding.shard(runner)
         self._feed.state.may_be_resized = self._classes.resized_sources
+        self._feed.state.replaced = self._config.other_data
         self._resume.join(runner)
         EvalHistoryHook.of(runner)
         MonitorCheckHook.join(runner)
@@ -333,7 +336,7 @@ class OmniEpochTrainLoop(_OmniTrainLoop, EpochBasedTrainLoop):
         strict_resume: Refuse to resume a source whose size or global batch has
             changed. If ``False``, it starts a new pass.
         resume_schedule: Whose learning rate a resume follows: ``'checkpoint'`` or
-            ``'config'``.
+            ``'config'``. By default, a resume under another schedule is refused.
         device_prefetch: Copy the next batch to the GPU while this one trains.
         flat_log_keys: Send this package's keys to the vis backends without a slash.
         val_begin, val_interval, dynamic_intervals: As for the stock loop.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import os
+from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,8 +13,11 @@ from typing import Any
 import torch
 from mmengine.config import Config
 from mmengine.registry import MODELS, DefaultScope
+from mmengine.utils import import_modules_from_strings
 
+from ..checkpointing.given import changes_between, described_config, stored_config
 from ..checkpointing.shard_loading import read_checkpoint
+from ..compat.config import read_dump
 from ..errors import CheckpointError, ConfigError, blame, check_choice
 from ..files import replacing
 from ..labels.checkpoints import LoadedCheckpoint
@@ -32,7 +36,12 @@ from .weights import State, weights_in
 
 
 def export(
-    cfg: Config, checkpoint: str, out: Path, task: str | None, source: str | None
+    cfg: Config,
+    checkpoint: str,
+    out: Path,
+    task: str | None,
+    source: str | None,
+    meant: Collection[str] = (),
 ) -> list[str]:
     """Write ``config.py`` and ``model.pth`` into ``out``, and say what they hold.
 
@@ -42,6 +51,7 @@ def export(
         out: A folder.
         task: By default that of ``source``, or else the main one.
         source: The source, or set, whose statistics and test data to take.
+        meant: The dotted keys in which ``cfg`` may differ from the run's on purpose.
     """
     files = out / 'config.py', out / 'model.pth'
     if taken := [str(path) for path in files if os.path.lexists(path)]:
@@ -53,6 +63,7 @@ def export(
         sets = PlainSets(cfg, model.routes, meta)
         task, source = _choose(model.routes, sets, task, source)
         weights = _weights_of(model, source, weights_in(stored), checkpoint)
+        _check_same_model(stored, cfg, meant)
         with blame(f'task {task!r}'):
             plain = _plain_model(model, entries, task, source)
             loaders, notes = sets.settings_for(task, source)
@@ -70,6 +81,28 @@ def export(
         notes.append(f'It still imports {", ".join(imports["imports"])}.')
     kind = 'EMA weights' if 'ema_state_dict' in stored else 'weights'
     return [f'Wrote {files[0]} and {files[1]}: the {kind} of task {task!r}.', *notes]
+
+
+def config_in(checkpoint: str) -> Config:
+    """Return the config in a checkpoint, and run its ``custom_imports``."""
+    text = (read_checkpoint(checkpoint).get('meta') or {}).get('cfg')
+    cfg = Config(read_dump(text))
+    if not cfg.get('model'):
+        raise CheckpointError(
+            f"{checkpoint} holds no config. Name the run's before it."
+        )
+    import_modules_from_strings(**cfg.get('custom_imports', dict(imports=[])))
+    return cfg
+
+
+def _check_same_model(stored: Settings, cfg: Config, meant: Collection[str]) -> None:
+    changes = changes_between(stored_config(stored), described_config(cfg))
+    if found := [str(x) for x in changes if x.alters_model and not x.is_under(*meant)]:
+        raise CheckpointError(
+            f'the checkpoint was trained with another model: {listed(found)}. Leave '
+            "the config out, to take the checkpoint's own. To export with a change, "
+            'give it in --cfg-options.'
+        )
 
 
 def _build(cfg: Config) -> tuple[OmniModel, Settings]:

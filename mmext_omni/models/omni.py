@@ -234,6 +234,14 @@ class OmniModel(Outline, Routed, BaseModel):
     def adapt_own_files(self, adapt: Callable[[str, dict[str, Any]], None]) -> None:
         self._weights.adapt = adapt
 
+    def lacking_weights(self, task: str) -> Sequence[str]:
+        lacking, shared = self._weights.lacking, self._sharing.borrowed[task]
+        mains = lacking.get(self.routes.main, ())
+        of_shared = [
+            key for key in mains if key.startswith(tuple(f'{x}.' for x in shared))
+        ]
+        return [*lacking.get(task, ()), *of_shared]
+
     def before_loading(self, state: State, prefix: str) -> None:
         self._weights.complete(state, prefix)
 

@@ -41,14 +41,13 @@ class StartingWeights:
         self._main, *self._others = models
         self._files = {n: task.load_from for n, task in tasks.items() if task.load_from}
         self._is_done = False
+        #: By task, its own parameters that the checkpoint loaded last did not have.
+        self.lacking: dict[str, list[str]] = {}
         #: May change a task's own checkpoint, before it is loaded.
         self.adapt: Callable[[str, State], None] | None = None
 
     def __getstate__(self) -> dict[str, object]:
-        return {
-            **vars(self),
-            'adapt': None,
-        }  # a copy of the model leaves the Runner behind
+        return dict(vars(self), adapt=None)  # a copy leaves the Runner behind
 
     def initialise(self) -> None:
         """As each task's ``init_cfg`` and ``load_from`` say."""
@@ -76,6 +75,12 @@ class StartingWeights:
             if not self._is_done:  # as in a test, which initialises nothing
                 self._load_own_file(task)
             state.update(self._own_part(task).state_dict(prefix=absent[task]))
+        for task, place in {self._main: prefix, **places}.items():
+            part = self._own_part(task)
+            found = set(matching(state, part, place))
+            self.lacking[task] = [
+                k for k, _ in part.named_parameters() if k not in found
+            ]
         keys = {id(buffer): prefix + key for key, buffer in self._whole.named_buffers()}
         for source, norms in self._norms.items():
             for key, value in norms.starting_from(state, keys).items():

@@ -40,6 +40,8 @@ class PlanState:
         }
         #: The sources that start a new pass at another size, however strict it is.
         self.may_be_resized: Collection[str] = ()
+        #: The sources that have other data than the state that is loaded next.
+        self.replaced: Collection[str] = ()
         #: What differed from the state that was loaded last.
         self.changes: list[str] = []
         #: The sources that go on from where that state had them.
@@ -87,12 +89,13 @@ class PlanState:
         plan.cursor = Cursor(positions, iteration, iteration)
 
     def _resizes(self, name: str, saved: Settings) -> str:
-        """In words, how a source's size differs from ``saved``, if it does."""
-        return ' and '.join(
+        """In words, how a source differs from ``saved``, if it does."""
+        resized = ' and '.join(
             f'its {word} went from {saved[key]} to {self._sizes[name][key]}'
             for key, word in _SIZES.items()
             if saved[key] != self._sizes[name][key]
         )
+        return resized or ('it has other images' if name in self.replaced else '')
 
     def _position(self, name: str, saved: Settings | None) -> Position:
         if saved is None:

@@ -109,9 +109,9 @@ def _record(
     if isinstance(metrics, (str, os.PathLike)):
         metrics = read_metrics(metrics, values_of('monitor', [schedulers, hooks]), cfg)
     every_group = tells_groups_apart(schedulers, own_hooks)
-    choice = cfg.train_cfg.get('resume_schedule', 'checkpoint')
+    choice = cfg.train_cfg.get('resume_schedule')
     # Those of a checkpoint get their names by their place among the config's.
-    unmerged = every_group or (checkpoint is not None and choice == 'checkpoint')
+    unmerged = every_group or (checkpoint is not None and choice != 'config')
     wrapper, names = build_optimizer(cfg, parameter, unmerged, toolbox, notes)
     train_cfg = dict(dry_train_cfg(cfg, toolbox, notes), **dry_args)
     if checkpoint is not None and not train_cfg.get('omni'):
@@ -142,7 +142,7 @@ def _record(
     resume = None
     if checkpoint is not None:
         merges_for = None if every_group else parameter
-        resume = DryResume(runner, os.fspath(checkpoint), choice, merges_for)
+        resume = DryResume(runner, os.fspath(checkpoint), cfg, merges_for)
         runner.register_hook(resume)
     runner.train()
     schedule = collect_schedule(name, runner, parameter, names, notes)

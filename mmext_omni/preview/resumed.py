@@ -6,10 +6,12 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from mmengine.config import Config
 from mmengine.hooks import Hook
 from mmengine.runner import CheckpointLoader, Runner
 
 from ..checkpointing.format import take_state
+from ..checkpointing.given import changes_between, described_config, stored_config
 from ..checkpointing.progress import resume_progress, stock_progress
 from ..checkpointing.schedule import ResumedSchedule
 from ..checkpointing.shard_loading import leaving_optimizer_unread
@@ -33,13 +35,17 @@ class DryResume(Hook):
     Args:
         runner: That of the dry run.
         path: The checkpoint's.
-        choice: The config's ``resume_schedule``.
+        cfg: The config that would resume from it.
         merges_for: The parameter in which equal groups may be merged, if they may.
     """
 
     def __init__(
-        self, runner: Runner, path: str, choice: str, merges_for: str | None
+        self, runner: Runner, path: str, cfg: Config, merges_for: str | None
     ) -> None:
+        choice, self._given = (
+            cfg.train_cfg.get('resume_schedule'),
+            described_config(cfg),
+        )
         self._schedule, self._merges_for = ResumedSchedule(runner, choice), merges_for
         with leaving_optimizer_unread():
             self._stored = CheckpointLoader.load_checkpoint(
@@ -52,7 +58,9 @@ class DryResume(Hook):
     def before_run(self, runner: Runner) -> None:
         loop, stored, schedule = runner.train_loop, self._stored, self._schedule
         schedule.note_start()
-        schedule.note_checkpoint(stored)
+        before = stored_config(stored)
+        changes = changes_between(before, self._given) if before else None
+        schedule.note_checkpoint(stored, changes)
         runner.message_hub.load_state_dict(stored['message_hub'])
         set_progress(loop, stored['meta']['epoch'], stored['meta']['iter'])
         state = take_state(runner.message_hub, 'train') or stock_progress(runner)

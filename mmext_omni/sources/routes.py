@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,9 +11,11 @@ from typing import Any
 from mmengine.config import Config
 from torch import nn
 
-from ..errors import ConfigError, log
+from ..errors import ConfigError, listed, log
 from ..toolboxes.common.models import unwrapped
 from .like import LIKE
+
+_NO_LETTERS = re.compile(r'[\W_]+')
 
 
 @dataclass(frozen=True)
@@ -80,8 +83,38 @@ class Routes:
         if (like or scope) and of_toolbox and task not in of_toolbox:
             raise ConfigError(f'it is of {scope}, {_misrouted(name, of_toolbox, task)}')
         if of_file and task not in of_file:
-            subject = 'A set' if name is None else repr(name)
-            log(f'{subject} is like {like!r}, {_misrouted(name, of_file, task)}')
+            raise ConfigError(f'it is like {like!r}, {_misrouted(name, of_file, task)}')
+
+    def _check_name(self, name: str) -> None:
+        """Refuse a name that speaks of one task, and would go to the main one."""
+        if name in self.given or name in self.tasks or name == self.sources[0]:
+            return
+        words = f'_{_NO_LETTERS.sub("_", name.casefold())}_'
+        spoken = [
+            x for x in self.tasks if f'_{_NO_LETTERS.sub("_", x.casefold())}_' in words
+        ]
+        if spoken and self.main not in spoken:
+            raise ConfigError(
+                f'{name!r} is named after task {spoken[0]!r}, but would go to task '
+                f'{self.main!r}. Say which is meant: give the model '
+                f'routes={{{name!r}: {spoken[0]!r}}}.'
+            )
+
+    def check_names(self, names: Collection[str]) -> None:
+        """Refuse any of the run's sources and sets that a slip may send astray."""
+        for name in names:
+            self._check_name(name)
+        unrouted = [
+            x for x in names if x not in (*self.given, *self.tasks, self.sources[0])
+        ]
+        if unknown := [name for name in self.given if name not in names]:
+            if unrouted:
+                raise ConfigError(
+                    f'routes names {listed(unknown)}, which this run lacks, while '
+                    f'{listed(unrouted)} would go to task {self.main!r}. Mend the key, '
+                    'or remove it.'
+                )
+            log(f'routes names {unknown}, but this run has no such source or set.')
 
 
 def _misrouted(name: str | None, fit: Sequence[str], task: str) -> str:
@@ -117,6 +150,10 @@ class Routed(nn.Module):
 
     def take_sources(self, names: Sequence[str]) -> None:
         """Learn the training sources, main first, and refuse any that do not fit."""
+        raise NotImplementedError
+
+    def lacking_weights(self, task: str) -> Sequence[str]:
+        """The parameters of a task that the checkpoint loaded last did not have."""
         raise NotImplementedError
 
     def adapt_own_files(self, adapt: Callable[[str, dict[str, Any]], None]) -> None:

@@ -59,9 +59,12 @@ def from_on(iteration, values):
 
 
 @pytest.mark.parametrize('change', CHANGES)
-def test_by_default_it_is_the_checkpoints_also_after_a_second_resume(change):
+def test_a_change_is_refused_until_one_is_chosen_and_a_restart_keeps_to_that(change):
     whole, expected = run(by_epoch(4))
-    once, values = resumed(whole, 2, by_epoch(4), **CHANGES[change])
+    with pytest.raises(CheckpointError, match='went from.*Say whose schedule'):
+        resumed(whole, 2, by_epoch(4), **CHANGES[change])
+    chosen = by_epoch(4, resume_schedule='checkpoint')
+    once, values = resumed(whole, 2, chosen, **CHANGES[change])
     assert values == from_on(2, expected)
     twice, values = resumed(once, 7, by_epoch(4), **CHANGES[change])
     assert values == from_on(7, expected) and weights(twice) == weights(whole)
@@ -74,7 +77,33 @@ def test_by_default_it_is_the_checkpoints_also_after_a_second_resume(change):
 
 def test_a_checkpoint_with_no_schedulers_gets_none():
     whole, expected = run(by_epoch(3), param_scheduler=None)
-    assert resumed(whole, 2, by_epoch(3))[1] == from_on(2, expected)
+    chosen = by_epoch(3, resume_schedule='checkpoint')
+    assert resumed(whole, 2, chosen)[1] == from_on(2, expected)
+
+
+def test_a_longer_run_is_refused_only_if_that_changes_its_schedule():
+    first, _ = run(by_epoch(2), param_scheduler=COSINE)
+    with pytest.raises(CheckpointError, match='the run went from 10 to 15 iterations'):
+        resumed(first, 10, by_epoch(3), param_scheduler=COSINE)
+    first, _ = run(by_epoch(2), param_scheduler=WARM)
+    assert resumed(first, 10, by_epoch(3), param_scheduler=WARM)[0].iter == 15
+
+
+def test_a_rate_that_a_hook_has_changed_refuses_no_restart():
+    def halve(runner):
+        runner.optim_wrapper.param_groups[0]['lr'] /= 2
+
+    options = dict(hooks=[Do(after_train_epoch=halve)], param_scheduler=None)
+    first, expected = run(by_epoch(3), **options)
+    assert resumed(first, 7, by_epoch(3), **options)[1] == from_on(7, expected)
+
+
+@pytest.mark.parametrize('kinds', [('Adam', 'AdamW'), ('AdamW', 'Adam')])
+def test_adam_and_adamw_are_two_kinds(kinds):
+    old, new = (dict(optimizer=dict(type=x, lr=0.1, weight_decay=0.1)) for x in kinds)
+    first, _ = run(by_epoch(2), optim_wrapper=old)
+    with pytest.raises(CheckpointError, match=rf'kind of optimizer \({kinds[0]}\)'):
+        resumed(first, 3, by_epoch(2), optim_wrapper=new)
 
 
 @pytest.mark.parametrize('change', CHANGES)
@@ -84,7 +113,7 @@ def test_under_config_it_is_that_of_a_run_of_the_new_config(change):
     for iteration in (2, 10, 13):
         runner, values = resumed(first, iteration, longer, **CHANGES[change])
         assert values == from_on(iteration, expected)
-        assert 'Since the checkpoint' not in log_of(runner)
+        assert 'since the checkpoint' not in log_of(runner)
 
 
 @pytest.mark.parametrize('loop', [by_epoch(3), by_iter(7, val_interval=2)])
@@ -138,13 +167,13 @@ def test_a_validation_without_a_record_invents_no_best(first_loop):
 
 def test_any_ignored_setting_is_named():
     first, _ = run(dict(by_epoch=True, max_epochs=2))
-    assert 'Since the checkpoint' not in log_of(resumed(first, 3, by_epoch(2))[0])
+    assert 'since the checkpoint' not in log_of(resumed(first, 3, by_epoch(2))[0])
     optimizer = dict(sgd()['optimizer'], nesterov=True)
     changed = dict(
         param_scheduler=[WARM, dict(STEPS, gamma=0.2)],
         optim_wrapper=dict(GROUPS, optimizer=optimizer),
     )
-    once, _ = resumed(first, 3, by_epoch(2), **changed)
+    once, _ = resumed(first, 3, by_epoch(2, resume_schedule='checkpoint'), **changed)
     for runner in (once, resumed(once, 5, by_epoch(2), **changed)[0]):
         assert 'gamma went from 0.5 to 0.2' in log_of(runner)
         assert 'nesterov went from False to True' in log_of(runner)

@@ -6,6 +6,7 @@ from mmengine.config import Config
 from mmengine.runner import Runner
 
 from mmext_omni import eval_history
+from mmext_omni.cli import test as test_command
 from mmext_omni.cli.export import main
 
 from ..models.toy_tasks import RUN, both_sets, headed, omni, two_sources
@@ -110,3 +111,39 @@ def test_a_shared_part_that_no_config_could_describe_is_refused(capsys):
     with pytest.raises(SystemExit, match='2'):
         main(['mine.py', 'run/iter_4.pth', '--out', 'out', '--task', 'web'])
     assert 'has no config of its own to copy, and differs' in capsys.readouterr().err
+
+
+def test_a_model_that_was_trained_with_an_override(capsys):
+    settings = dict(RUN, model=omni(), train_cfg=two_sources(), **both_sets())
+    Config(dict(settings, work_dir='run')).dump('mine.py')
+    (cfg := Config.fromfile('mine.py')).merge_from_dict(
+        {'model.tasks.main.backbone.gain': 3}
+    )
+    (runner := Runner.from_cfg(cfg)).train()
+    with pytest.raises(SystemExit):
+        main(['mine.py', 'run/iter_4.pth', '--out', 'out'])
+    assert 'model.tasks.main.backbone.gain went from 3 to' in capsys.readouterr().err
+    test_command.main(['mine.py', 'run/iter_4.pth', '--val'])
+    assert '- model.tasks.main.backbone.gain went from 3 to' in capsys.readouterr().out
+
+    meant = '--cfg-options', 'model.tasks.main.backbone.gain=2'
+    main(['mine.py', 'run/iter_4.pth', '--out', 'changed', *meant])
+    assert Config.fromfile('changed/config.py').model.backbone.gain == 2
+    main(['run/iter_4.pth', '--out', 'out'])
+    cfg = Config.fromfile('out/config.py')
+    cfg.update(work_dir='test', load_from='out/model.pth')
+    score = eval_history(runner)[-1]['metrics']['error']
+    assert Runner.from_cfg(cfg).test()['error'] == score
+
+
+def test_a_test_refuses_a_checkpoint_that_lacks_a_scored_task(capsys):
+    trained(omni())
+    stored = torch.load('run/iter_4.pth', weights_only=False)
+    del stored['state_dict']['tasks.web.head.weight']
+    torch.save(stored, 'part.pth')
+    with pytest.raises(SystemExit):
+        test_command.main(['mine.py', 'part.pth', '--val'])
+    assert "lacks 'head.weight' of task 'web'" in capsys.readouterr().err
+    without = '--cfg-options', 'val_cfg.sources.web=None'
+    test_command.main(['mine.py', 'part.pth', '--val', *without])
+    assert 'error: ' in capsys.readouterr().out

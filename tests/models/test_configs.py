@@ -22,6 +22,7 @@ from ..toys import (
     net,
     source,
     train,
+    validation,
     weights,
 )
 from .toy_tasks import RUN, both_sets, headed, omni, two_sources
@@ -94,13 +95,11 @@ def test_only_the_main_task_freezes_what_is_shared(main):
     assert net(runner).backbone.linear.weight.requires_grad != main
 
 
-def test_a_copy_of_a_tasks_file_that_goes_to_another_task_is_warned_of():
+def test_a_copy_of_a_tasks_file_that_goes_to_another_task_is_refused():
     write_configs('dict(main=_base_.model, web=web)')
-    log = log_of(
+    message = "'extra'.*like 'web.py', as task 'web' is, but would go to task"
+    with pytest.raises(ConfigError, match=message):
         run_file('configs/both.py', **{'train_cfg.sources.extra.like': 'web.py'})
-    )
-    assert "'extra' is like 'web.py', as task 'web' is, but would go to task" in log
-    assert log.count('is like') == 1
 
 
 def test_built_models_and_any_name():
@@ -233,6 +232,30 @@ def test_differences_that_fit_are_listed_in_a_warning():
 def test_a_route_that_nothing_takes_gets_a_warning():
     runner = train(two_sources(), model=omni(routes=dict(wbe='web')))
     assert "routes names ['wbe'], but this run has no such" in log_of(runner)
+
+
+@pytest.mark.parametrize(
+    ('name', 'routes', 'message'),
+    [
+        (
+            'web_val',
+            {},
+            "'web_val' is named after task 'web'.*routes={'web_val': 'web'}",
+        ),
+        (
+            'held',
+            dict(hled='web'),
+            "routes names 'hled'.*'held' would go to task 'main'",
+        ),
+    ],
+)
+def test_a_set_that_a_slip_would_give_to_the_main_task(name, routes, message):
+    sets = {name: dict(dataloader=loader(4))}
+    options = validation(val_cfg=dict(type='OmniValLoop', sources=sets))
+    with pytest.raises(ConfigError, match=message):
+        train(two_sources(), model=omni(routes=routes), **options)
+    runner = train(two_sources(), model=omni(routes={name: 'web'}), **options)
+    assert f'scored on {name}' in log_of(runner)
 
 
 def test_the_score_is_the_weighted_sum_and_chooses_the_best_checkpoint():

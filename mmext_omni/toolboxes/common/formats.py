@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ...compat.ancestry import keeps_stock, owner_of
-from ...compat.rows import first_row, stored_metainfo
+from ...compat.rows import stored_metainfo, stored_row
 from ...errors import ConfigError
 from ...settings import Settings
 from .fields import Renumbering
@@ -83,7 +83,7 @@ class DatasetFormat:
         """Return whether ``renumber`` reaches all of its labels."""
         if not keeps_stock(dataset, 'get_data_info', 'prepare_data', '__getitem__'):
             return False  # which may make labels
-        return self.target is not None or has_label_fields(first_row(dataset))
+        return self.target is not None or has_label_fields(stored_row(dataset))
 
     def check_pipeline(self, dataset: Any, may_convert: bool) -> None:
         """Refuse a transform that renumbers labels, unless it may and is right."""

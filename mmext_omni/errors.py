@@ -70,6 +70,12 @@ def check_count(key: str, value: Any, minimum: int = 1) -> int:
     return int(value)
 
 
+def check_limit(key: str, value: Any, most: int) -> None:
+    """Refuse a number above one of the limits that the manual states."""
+    if is_number(value) and value > most:
+        raise ConfigError(f'{key} is {value:,}, but may be up to {most:,}. Lower it.')
+
+
 def check_positive(key: str, value: Any) -> float:
     """Return ``value`` as a float, if it is a finite number above zero."""
     if not is_number(value) or value <= 0:

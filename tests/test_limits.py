@@ -29,3 +29,14 @@ def test_the_rows_of_a_sampler_that_lists_them(kind):
 
 def test_the_way_out_for_that_many_rows():
     assert train(by_iter(2), loader(10**9, sampler=dict(type='OmniSampler'))).iter == 2
+
+
+@pytest.mark.parametrize('key', ['batch_size', 'num_workers', 'prefetch_factor'])
+def test_the_sizes_of_a_loader(key):
+    with pytest.raises(ConfigError, match=f"'main': {key} is 1,000,000,000, but may"):
+        train(by_iter(1), loader(**{key: 10**9}))
+
+
+def test_the_gpus_of_a_preview():
+    with pytest.raises(ConfigError, match='ngpus is 1,000,000,000'):
+        preview_schedule(config(), ngpus=10**9)

@@ -92,3 +92,10 @@ def _is_plain(loop: object) -> bool:
     """Whether a loop has one dataloader and one evaluator, as the stock one has."""
     has_evaluator = isinstance(getattr(loop, 'evaluator', None), Evaluator)
     return has_evaluator and hasattr(loop, 'dataloader')
+
+
+def validation_datasets(runner: Runner) -> dict[str | None, object]:
+    """Return the dataset of each set of the validation loop, whatever its type."""
+    if isinstance(loop := runner.val_loop, SetsLoop):
+        return {one.name: one.source.dataset for one in loop.sets}
+    return {None: getattr(getattr(loop, 'dataloader', None), 'dataset', None)}

@@ -13,7 +13,7 @@ from ..checkpointing.format import peek_state, store_state
 from ..checkpointing.given import Change, changes_between, given_config, stored_config
 from ..checkpointing.samples import digest_of_files
 from ..compat.runner import built_train_loop, runner_calling
-from ..evaluation.sets import SetsLoop
+from ..evaluation.observed import validation_datasets
 from ..settings import Settings, setting
 from .single import single_hook
 
@@ -101,10 +101,7 @@ class ConfigHook(Hook):
 
     def _digests_of(self, runner: Runner) -> dict[str, Settings]:
         if self._digests is None:
-            loop = runner.val_loop
-            sets = {'': setting(setting(loop, 'dataloader'), 'dataset')}
-            if isinstance(loop, SetsLoop):
-                sets = {one.name or '': one.source.dataset for one in loop.sets}
+            sets = {k or '': v for k, v in validation_datasets(runner).items()}
             self._digests = {
                 stage: {name: digest_of_files(one) for name, one in datasets.items()}
                 for stage, datasets in dict(

@@ -16,10 +16,12 @@ from ..evaluation.claims import VALIDATION
 from ..evaluation.classes import check_stock_loop_is_right
 from ..evaluation.model_state import eval_mode
 from ..evaluation.observed import own_set, validation_key_families, validation_sets
+from ..evaluation.presence import check_images_are_there
 from ..evaluation.reporter import Reporter
 from ..evaluation.routine import Metrics, Routine
 from ..evaluation.sets import RESERVED_NAMES, EvalSet
 from ..labels.entry import is_pairs
+from ..ranks import failing_together
 from ..seeding import preserve_generators
 from ..sources.names import check_name
 from .classes import ClassesHook
@@ -166,6 +168,8 @@ class OmniEvalHook(Hook):
         if self._has_own_set:
             settings = self.name, self._entry, self.eval_kwargs
             self._sets = [own_set(runner, *settings, predicts, classes)]
+            with failing_together():
+                check_images_are_there(self._sets[0].source.dataset)
         else:
             check_stock_loop_is_right(runner, classes)
             self._sets = validation_sets(runner, self.evaluator, self.eval_kwargs)

@@ -1,11 +1,16 @@
-"""Checks, before training, the keys that will steer it."""
+"""Checks, before training, the validation that will steer it."""
 
 from __future__ import annotations
 
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
+from ..errors import blame
 from ..evaluation.monitors import check_monitors
+from ..evaluation.observed import validation_datasets
+from ..evaluation.presence import check_images_are_there
+from ..evaluation.sets import title_of
+from ..ranks import failing_together
 from .single import single_hook
 
 
@@ -20,4 +25,8 @@ class MonitorCheckHook(Hook):
         single_hook(runner, cls)
 
     def before_train(self, runner: Runner) -> None:
+        with failing_together():
+            for name, dataset in validation_datasets(runner).items():
+                with blame(title_of(name)):
+                    check_images_are_there(dataset)
         check_monitors(runner)

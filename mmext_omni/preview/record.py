@@ -15,7 +15,7 @@ from mmengine.runner import Runner
 
 from ..compat.config import check_can_be_dumped
 from ..compat.scratch import scratch_globals
-from ..errors import USE_OMNI_LOOP, ConfigError, blame, check_choice
+from ..errors import USE_OMNI_LOOP, ConfigError, blame, check_choice, check_limit
 from ..evaluation.classes import RunConfig
 from ..seeding import preserve_generators
 from ..settings import type_name, values_of
@@ -34,6 +34,8 @@ from .settings import (
     tells_groups_apart,
 )
 from .toolbox import Toolbox, load_config
+
+_MOST_GPUS = 100_000
 
 
 class _NoModel(BaseModel):
@@ -73,6 +75,7 @@ def preview_schedule(
         resume: A checkpoint, for the run so far and what a resume from it would do.
     """
     check_choice('parameter', parameter, PARAMETERS)
+    check_limit('ngpus', ngpus, _MOST_GPUS)
     with (
         tempfile.TemporaryDirectory() as work_dir,
         scratch_globals(),

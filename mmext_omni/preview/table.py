@@ -12,6 +12,8 @@ from ..errors import ConfigError
 _DELIMITERS = '\t;|, '
 _COUNTERS = ('epoch', 'iter', 'iteration', 'step')
 _NOT_VALUES = (*_COUNTERS, '', 'wall time')
+_VAGUE = {'value', 'values', 'metric', 'result', 'val', 'validation'}
+_TOTAL = re.compile(r'(?i)(grand )?(total|sum|mean|average|avg)\W*')
 _THOUSANDS = r'[-+]?[1-9]\d{0,2}(%s\d{3})+'
 
 #: Each has its number in the file.
@@ -27,21 +29,71 @@ def read_table(text: str, monitors: Sequence[str]) -> list[Any]:
         if line.strip(f'{_DELIMITERS}"') and not re.match(r'\s*"?(#|sep=)', line)
     ]
     header, rows = _find_table(lines, {*_names(monitors), *_COUNTERS})
-    counters = [
-        _column(rows, n, True) for n, key in enumerate(header) if key in _COUNTERS
-    ]
-    if counters and not any(None in column for column in counters):
-        rows = [row for _, row in sorted(zip(zip(*counters), rows))]
+    if monitors and {'epoch', 'iter', *(f'score/{x}' for x in _names(monitors))} <= set(
+        header
+    ):
+        return _read_report(header, rows, monitors)
     if monitors and set(_names(monitors)) <= set(header):
-        columns = [_column(rows, header.index(name)) for name in _names(monitors)]
+        places = [header.index(name) for name in _names(monitors)]
+        rows = _in_order(header, rows, places)
+        columns = [_column(rows, place) for place in places]
         return [dict(zip(monitors, row)) for row in zip(*columns) if None not in row]
-    candidates = [n for n, name in enumerate(header) if name not in _NOT_VALUES]
-    if len(candidates) != 1 or len(monitors) > 1:
+    places = [n for n, name in enumerate(header) if name not in _NOT_VALUES]
+    if (
+        len(places) != 1
+        or len(monitors) > 1
+        or not _may_be(header[places[0]], monitors)
+    ):
         raise ConfigError(
             f'its columns are {header}, but the run monitors {monitors}. Name a column '
             'after each of those.'
         )
-    return [value for value in _column(rows, candidates[0]) if value is not None]
+    values = _column(_in_order(header, rows, places), places[0])
+    return [value for value in values if value is not None]
+
+
+def _may_be(column: str, monitors: Sequence[str]) -> bool:
+    """Whether a column's name leaves open what it holds, or speaks of the monitor."""
+    words = set(re.findall(r'[^\W_]+', column))
+    own = (re.findall(r'[^\W_]+', x.rpartition('/')[2]) for x in _names(monitors))
+    return words <= _VAGUE or all(words.issuperset(one) for one in own)
+
+
+def _in_order(header: list[str], rows: list[Row], places: list[int]) -> list[Row]:
+    """Return the rows that have values, by their step. Each must be one validation."""
+    rows = [row for row in rows if all(''.join(row[1][n : n + 1]) for n in places)]
+    counters = (
+        _column(rows, n, True) for n, key in enumerate(header) if key in _COUNTERS
+    )
+    counted = [column for column in counters if set(column) - {None}]
+    steps = list(zip(*counted)) or [(number,) for number, _ in rows]
+    lines: dict[Any, int] = {}
+    for step, (number, cells) in zip(steps, rows):
+        if None in step or any(map(_TOTAL.fullmatch, cells)):
+            raise ConfigError(
+                f'line {number} has no step, or is a total. Give it one, or remove it.'
+            )
+        if (first := lines.setdefault(step, number)) != number:
+            raise ConfigError(
+                f'lines {first} and {number} are of the same step. Remove one.'
+            )
+    return [row for _, row in sorted(zip(steps, rows))]
+
+
+def _read_report(header: list[str], rows: list[Row], monitors: Sequence[str]) -> Any:
+    """Return the export of ``omni-report`` as the records of a history."""
+    keys = 'epoch', 'iter', *(f'score/{name}' for name in _names(monitors))
+    return [
+        dict(
+            epoch=int(epoch or 0),
+            iter=int(step or 0),
+            metrics=dict(zip(monitors, rest)),
+        )
+        for epoch, step, *rest in zip(
+            *(_column(rows, header.index(key)) for key in keys)
+        )
+        if None not in rest
+    ]
 
 
 def _find_table(lines: list[Line], wanted: set[str]) -> tuple[list[str], list[Row]]:

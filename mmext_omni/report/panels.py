@@ -12,7 +12,7 @@ import numpy as np
 from .curves import MAIN, Curve
 from .run import Run
 
-_MOST_METRICS = 6
+_MOST_METRICS, _MOST_ON_REQUEST = 6, 36
 #: In a panel: of one run, told apart by colour, and of several, by dashes.
 _MOST_NAMES, _MOST_NAMES_OF_SEVERAL = 7, 4
 _MOST_STRETCHES, _LEAST_ITERATIONS_PER_SOURCE = 40, 4
@@ -31,7 +31,7 @@ def arrange(runs: Sequence[Run], every_score: bool) -> tuple[list[Panel], int]:
     """The panels, and how many scores have none."""
     panels = list(_split('loss', 'loss', [run.losses for run in runs]))
     metrics = _by_metric(runs)
-    drawn = list(metrics) if every_score else _leading(list(metrics))
+    drawn = list(metrics)[:_MOST_ON_REQUEST] if every_score else _leading(list(metrics))
     for metric in drawn:
         title, names = _labelled(metrics[metric])
         curves = [

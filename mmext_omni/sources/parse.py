@@ -19,8 +19,15 @@ from ..compat.dataloader import (
     stop_persistent_workers,
     usable_options,
 )
-from ..errors import ConfigError, check_count, check_keys, is_number
-from ..settings import DIRECTIVES, Settings, arguments
+from ..errors import (
+    ConfigError,
+    check_count,
+    check_keys,
+    check_limit,
+    is_number,
+    listed,
+)
+from ..settings import DIRECTIVES, Settings, arguments, setting
 from ..toolboxes.common.datasets import build_dataset
 from .checks import check_not_empty, refuse_any
 from .like import LIKE
@@ -30,6 +37,7 @@ from .source import IndexedSource, IterableSource, Source, SourceLoader
 _ORDER_KEYS = ('sampler', 'batch_sampler', 'num_batch_per_epoch')
 #: The keys that decide which rows a batch holds.
 ROW_KEYS = ('dataset', 'batch_size', *_ORDER_KEYS, 'shuffle', 'drop_last')
+_LIMITS = dict(batch_size=1_000_000, num_workers=1000, prefetch_factor=1000)
 _FUNCTION_KEYS = ('collate_fn', 'worker_init_fn')
 _OTHER_KEYS = ('generator', 'disable_subprocess_warning', 'max_bad_samples')
 #: Read before a dict gets here, by ``Likes`` and by ``labels/``.
@@ -156,6 +164,14 @@ def check_dataloader_dict(entry: Settings, use: Use, main: object = None) -> Non
         raise ConfigError("like belongs beside a set's dataloader, not inside it.")
     if cfg.get('dataset') is None:
         raise ConfigError('it has no dataset. Add dataset=dict(type=...).')
+    if isinstance(dataset := cfg['dataset'], Mapping) and 'type' not in dataset:
+        raise ConfigError(
+            f"its dataset has no type, only {listed(list(dataset))}. Add like='main' "
+            "beside dataset to change a copy of main's, or write the dataset out."
+        )
+    for key, most in _LIMITS.items():
+        for settings in (cfg, cfg.get('batch_sampler')):
+            check_limit(key, setting(settings, key), most)
     if cfg.get('batch_size') is not None:
         check_count('batch_size', cfg['batch_size'])
     if not cfg.get('in_order', True):

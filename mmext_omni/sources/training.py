@@ -18,7 +18,7 @@ from ..labels.run import RunClasses
 from ..seeding import preserve_generators
 from ..settings import Settings
 from ..toolboxes.common.datasets import leaves
-from ..toolboxes.common.samplers import runs_on
+from ..toolboxes.common.samplers import has_fixed_size, runs_on
 from .like import LIKE, Likes
 from .names import check_name, name_entries
 from .parse import (
@@ -160,12 +160,23 @@ def _warn_of_worker_keys(entries: Mapping[str, Any], others: Sequence[Source]) -
 
 
 def _must_fill(entry: Settings, source: Source, main: Source) -> bool:
-    """Whether a source says nothing of its batches, where they are meant to be full."""
-    wrote, model = (entry[LIKE]['wrote'], source) if LIKE in entry else (entry, main)
-    if {'sampler', 'batch_sampler', 'drop_last'} & set(wrote):
+    """Whether a source does not ask for short batches, where they are to be full."""
+    wrote = entry[LIKE]['wrote'] if LIKE in entry else entry
+    own = entry.get('batch_sampler') if 'batch_sampler' in wrote else None
+    # Any other batch sampler may vary its sizes on purpose.
+    is_plain = own is None or (isinstance(own, Mapping) and has_fixed_size(own))
+    if 'drop_last' in wrote or not is_plain:
         return False
-    batch_sampler = getattr(model.loader, 'batch_sampler', None)
+    # A copy is as its original, unless it has replaced what made that one's full.
+    is_copy = LIKE in entry and not {'sampler', 'batch_sampler'} & set(wrote)
+    return 'drop_last' not in (own or {}) and _has_full_batches(
+        source if is_copy else main
+    )
+
+
+def _has_full_batches(source: Source) -> bool:
+    batch_sampler = getattr(source.loader, 'batch_sampler', None)
     is_endless = runs_on(row_sampler(batch_sampler)) or (
-        isinstance(model, IndexedSource) and model.regular is False
+        isinstance(source, IndexedSource) and source.regular is False
     )
     return is_endless or bool(getattr(batch_sampler, 'drop_last', False))

@@ -4,6 +4,7 @@ import pytest
 from PIL import Image
 
 from mmext_omni.cli.report import main
+from mmext_omni.preview.metrics import read_metrics
 from mmext_omni.report.panels import arrange, unbroken_parts
 from mmext_omni.report.run import Run
 
@@ -77,6 +78,21 @@ def test_with_twenty_sources_each_is_drawn_and_no_panel_is_crowded(runs, most):
         assert [n for p in panels if p.title == title for n in p.names] == names
     assert max(len(p.names) for p in panels if p.kind != 'stack') == most
     assert left_out == 0
+
+
+def test_a_score_for_each_of_a_thousand_classes_draws_a_few():
+    run = run_with(['main'], [f'coco/{number}_precision' for number in range(1203)])
+    panels, left_out = arrange([run], every_score=True)
+    assert (sum(one.kind == 'score' for one in panels), left_out) == (36, 1167)
+
+
+def test_the_preview_reads_the_export_as_the_history():
+    trained('run', ['web'])
+    main(['run', '--not-show', '--export', 'run.csv'])
+    history = read_metrics('run/eval_history.jsonl', ['web/error'])
+    assert [
+        (x['iter'], x['metrics']) for x in read_metrics('run.csv', ['web/error'])
+    ] == [(x['iter'], {'web/error': x['metrics']['web/error']}) for x in history]
 
 
 def test_a_metrics_variants_are_drawn_on_request():

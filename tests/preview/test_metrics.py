@@ -19,6 +19,7 @@ SAVED = dict(
     newest_first=b'epoch,loss\n3,0.0625\n2,0.5\n1,0.75\n',
     sparse=b'step,loss,lr\n1,,0.1\n2,0.75\n3,,0.1\n4,0.5\n5,0.0625\n',
     tensorboard=b'Wall time,Step,Value\n9.5,1,0.75\n9.6,2,0.5\n9.7,3,0.0625\n',
+    wandb=b'Step,run 1 - val/loss\n1,0.75\n2,0.5\n3,0.0625\n',
     one_column=b'loss\n0,75\n0,5\n0,0625\n',
     no_header=b'0,75\n0,5\n0,0625',
     quoted_no_header=b'"0,75"\n"0,5"\n"0,0625"\n',
@@ -51,6 +52,10 @@ def test_every_form_reads_as_the_clean_one(form):
         (b'epoch,loss\n-,%\n1,0.5\n', "line 2 has '-'"),
         (b'epoch,loss\n1,0,5\n', 'line 2 has 3 cells under 2 names'),
         (b'epoch,a,b\n1,2,3\n', r"run monitors \['loss'\]"),
+        (b'epoch,loss\n1,0.5\n2,0.4\n2,0.3\n', 'lines 3 and 4 are of the same step'),
+        (b'epoch,loss\n1,0.5\n2,0.4\n,0.9\n', 'line 4 has no step, or is a total'),
+        (b'run,loss\na,0.5\nTotal:,0.5\n', 'line 3 has no step, or is a total'),
+        (b'epoch,top1\n1,70\n2,80\n', r"run monitors \['loss'\]"),
         (b'1,5\n2,4\n', 'may be two columns or one number'),
         (b'loss\n1,234\n0.5\n', 'another decimal mark'),
         (

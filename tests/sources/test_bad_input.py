@@ -31,6 +31,7 @@ def refusal(train_cfg, main=None):
         (source(4, 'web', sampler=dict(type='Nope')), 'Nope is not in the'),
         (dict(dataset=dict(type='Rows', sise=3)), "unexpected keyword argument 'sise'"),
         (dict(batch_size=2), 'it has no dataset'),
+        (dict(dataset=dict(size=3)), "has no type, only 'size'. Add like='main'"),
         ('web.txt', "it is 'web.txt'"),
     ],
 )

@@ -1,6 +1,7 @@
 """If main's batches are always full, so are those of a source that says nothing."""
 
 import pytest
+from torch.utils.data import BatchSampler
 
 from ..checkpointing.test_formats import FIXTURES
 from ..processes import on_ranks
@@ -31,8 +32,19 @@ def test_a_source_smaller_than_a_batch_trains(main, like):
     assert {row for rows in batches for row in rows} == {0, 1, 2}
 
 
+@pytest.mark.parametrize('main', FULL)
+@pytest.mark.parametrize('like', [{}, dict(like='main')])
+def test_so_is_one_of_a_source_with_its_own_sampler(main, like):
+    web = source(5, 'web', sampler=dict(type='DefaultSampler'), **like)
+    assert {len(rows) for rows in batches_of_web(main, web)} == {2}
+
+
 @pytest.mark.parametrize(
-    'own', [dict(drop_last=False), dict(sampler=dict(type='DefaultSampler'))]
+    'own',
+    [
+        dict(drop_last=False),
+        dict(batch_sampler=dict(type=BatchSampler, drop_last=False)),
+    ],
 )
 def test_a_source_that_says_otherwise_is_left_alone(own):
     batches = batches_of_web(FULL[0], source(5, 'web', **own), 3)

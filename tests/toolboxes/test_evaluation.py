@@ -202,3 +202,17 @@ def test_the_loss_refuses_only_a_move_before_the_annotations(kind):
             runner_of(cfg).val()
     else:
         assert runner_of(cfg).val()['web/loss'] > 0
+
+
+@pytest.mark.parametrize('way', ['val', 'hook'])
+def test_a_set_whose_images_are_missing_is_refused_before_training(way):
+    cfg = with_oracle('retinanet')
+    entry = cfg.val_cfg.sources.web
+    entry.dataloader.dataset.data_prefix = dict(img='elsewhere')
+    if way == 'hook':
+        cfg.val_cfg.sources = cfg.default_hooks.checkpoint.save_best = None
+        cfg.custom_hooks = [dict(entry, type='OmniEvalHook', name='web')]
+    runner = runner_of(cfg)
+    with pytest.raises(ConfigError, match="'web'.*elsewhere/0.jpg is missing"):
+        runner.train()
+    assert runner.iter == 0

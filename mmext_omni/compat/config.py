@@ -6,7 +6,8 @@ import ast
 import importlib
 import importlib.util
 import keyword
-from collections.abc import Collection, Mapping
+import os
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, suppress
 from types import ModuleType
 from typing import Any
@@ -44,6 +45,15 @@ def toolbox_config(name: str) -> str:
     """The path of a config such as ``mmseg::fcn/x.py``."""
     check_installed(name.partition('::')[0])
     return Config._get_cfg_path(name, '')[0]
+
+
+def base_configs(cfg: Config) -> Iterator[Config]:
+    """Yield the files that a config inherits from, each before its own bases."""
+    # Its text is theirs and then its own, each under a line with its path.
+    lines = reversed((cfg.text or '').splitlines())
+    paths = [line for line in lines if os.path.isabs(line) and os.path.isfile(line)]
+    for path in paths[1:]:
+        yield Config.fromfile(path, import_custom_modules=False)
 
 
 def dataset_class(cfg: object) -> Any:

@@ -28,6 +28,7 @@ from ..sources.config_files import read_beside
 from ..sources.names import source_names
 from ..sources.routes import Routes
 from .differences import listed, setting_differences, shape_differences
+from .inherited import without_inherited
 from .omni import OmniModel
 from .plain_config import plain_config
 from .plain_sets import PlainSets
@@ -53,6 +54,8 @@ def export(
         source: The source, or set, whose statistics and test data to take.
         meant: The dotted keys in which ``cfg`` may differ from the run's on purpose.
     """
+    if is_omni_model(cfg.get('model')):
+        cfg.model = without_inherited(cfg.model, cfg)
     files = out / 'config.py', out / 'model.pth'
     if taken := [str(path) for path in files if os.path.lexists(path)]:
         raise ConfigError(f'{taken[0]} exists. Remove it, or choose another folder.')

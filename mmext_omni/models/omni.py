@@ -15,6 +15,7 @@ from mmengine.optim import OptimWrapper
 from mmengine.registry import MODELS, DefaultScope
 from mmengine.runner import Runner
 
+from ..checkpointing.given import described
 from ..compat.distributed import expect_unused_parameters
 from ..compat.modules import Outline, module_dict
 from ..compat.runner import runner_calling
@@ -24,6 +25,7 @@ from ..settings import Settings, arguments
 from ..sources.config_files import dump_again, read_beside, read_for
 from ..sources.names import source_names
 from ..sources.routes import Routed, Routes
+from .inherited import without_inherited
 from .norms import OwnNorms
 from .sharing import Sharing
 from .starting import StartingWeights
@@ -78,8 +80,11 @@ class OmniModel(Outline, Routed, BaseModel):
             _refuse_misspelt(changes)
             cfg = runner.cfg if runner else Config()
             read = partial(read_for, runner) if runner else partial(read_beside, cfg)
-            given = cfg.get('data_preprocessor'), tasks, main_task, data_preprocessor
-            entries = read_tasks(read, *given, **changes)
+            own = dict(
+                tasks=tasks, main_task=main_task, data_preprocessor=data_preprocessor
+            )
+            given = without_inherited({**own, **changes}, cfg)
+            entries = read_tasks(read, cfg.get('data_preprocessor'), **given)
             self._assemble(entries, _names('shared', shared), routes)
             self._separate(_names('separate_norm', separate_norm))
         parts = self.routes.tasks, self._models, self._sharing, self._norms
@@ -139,9 +144,13 @@ class OmniModel(Outline, Routed, BaseModel):
         if cfg.get('train_cfg'):  # which a test needs too, to choose statistics
             self.routes = replace(self.routes, sources=source_names(cfg.train_cfg))
         sorted_main = 'main' if 'main' in tasks else min(tasks)
-        if is_omni_model(cfg.get('model')) and sorted_main != self.routes.main:
-            cfg.model['main_task'] = self.routes.main
-            dump_again(runner)
+        if is_omni_model(cfg.get('model')):
+            model = without_inherited(cfg.model, cfg)  # a dump has no base to tell by
+            if sorted_main != self.routes.main:
+                model['main_task'] = self.routes.main
+            if described(model) != described(cfg.model):
+                cfg.model = model
+                dump_again(runner)
 
     def take_sources(self, names: Sequence[str]) -> None:
         routes = self.routes = replace(self.routes, sources=list(names))

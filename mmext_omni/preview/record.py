@@ -17,6 +17,8 @@ from ..compat.config import check_can_be_dumped
 from ..compat.scratch import scratch_globals
 from ..errors import USE_OMNI_LOOP, ConfigError, blame, check_choice, check_limit
 from ..evaluation.classes import RunConfig
+from ..models.inherited import without_inherited
+from ..models.tasks import is_omni_model
 from ..seeding import preserve_generators
 from ..settings import type_name, values_of
 from .collect import collect_schedule
@@ -82,6 +84,8 @@ def preview_schedule(
         preserve_generators(),
     ):
         cfg = load_config(config, cfg_options or {})
+        if is_omni_model(cfg.get('model')):
+            cfg.model = without_inherited(cfg.model, cfg)
         dry_args: dict[str, Any] = dict(
             dataset_size=dataset_size, ngpus=ngpus, parameter=parameter
         )

@@ -81,7 +81,24 @@ def test_a_preprocessor_in_the_model_changes_mains_and_one_beside_it_does_not():
     assert mean(omni(main), cfg=beside, **beside) == [1, 2, 3]
 
 
-def test_keys_that_a_base_left_in_the_model_are_warned_of():
+@pytest.mark.parametrize('options', [{}, {'model.backbone.width': 6}])
+def test_without_delete_the_changes_to_the_main_task_hold(options):
+    write_configs('dict(main=main, web=web)')
+    text = Path('configs/both.py').read_text().replace('_delete_=True, ', '')
+    own = "main = dict(_base_.model, classes=5, backbone=dict(type='Trunk'))\nweb ="
+    Path('configs/both.py').write_text(text.replace('web =', own, 1))
+    Path('configs/child.py').write_text("_base_ = 'both.py'")
+    options = options and {**options, 'model.tasks.web.backbone.width': 6}
+    whole = run_file('configs/child.py', **options)
+    assert net(whole).head.out_features == 5
+    assert (net(whole).head.in_features == 6) == bool(options)
+    assert 'of model override' not in log_of(whole)
+    resumed = run_file('run/child.py', resume=True, load_from='run/iter_2.pth')
+    assert weights(resumed) == weights(whole)
+    assert 'has changed' not in log_of(resumed)
+
+
+def test_such_keys_are_warned_of_where_no_base_tells():
     inherited = {key: value for key, value in headed().items() if key != 'type'}
     log = log_of(make_runner(None, model=omni(headed(5), **inherited)))
     assert "The keys classes of model override the main task's" in log

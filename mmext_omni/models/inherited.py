@@ -1,0 +1,52 @@
+"""Takes out of an ``OmniModel``'s config the keys that a ``_base_`` has left there.
+
+Without ``_delete_=True``, mmengine merges it into the base's plain model. That model's
+keys would then pass for changes to the main task, and undo the user's own.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from mmengine.config import Config
+
+from ..checkpointing.given import described
+from ..compat.config import base_configs
+from ..settings import Settings, arguments, setting, type_name
+
+_OWN_KEYS = ('type', 'tasks', 'main_task', 'shared', 'routes', 'separate_norm')
+
+
+def without_inherited(model: Settings, cfg: Config) -> dict[str, Any]:
+    """Return the settings of ``cfg``'s model with only what differs from the base's."""
+    if not arguments(model).keys() - {*_OWN_KEYS, 'data_preprocessor'}:
+        return dict(model)
+    models = (base.get('model') for base in base_configs(cfg))
+    plain = next((x for x in models if x and type_name(x) != 'OmniModel'), {})
+    inherited = {k: v for k, v in arguments(plain).items() if k not in _OWN_KEYS}
+    if not inherited.keys() <= model.keys():  # so it has `_delete_`
+        return dict(model)
+    if not any(
+        setting(x, 'data_preprocessor') or setting(x, 'like') for x in _mains(model)
+    ):
+        inherited.pop('data_preprocessor', None)  # the main task needs it
+    return _difference(model, inherited)
+
+
+def _mains(model: Settings) -> list[Any]:
+    tasks = model.get('tasks')
+    tasks = arguments(tasks) if isinstance(tasks, Mapping) else {}
+    name = model.get('main_task') or 'main'
+    return [tasks[name]] if name in tasks else list(tasks.values())[:1]
+
+
+def _difference(settings: Settings, base: Settings) -> dict[str, Any]:
+    result = {}
+    for key, value in settings.items():
+        if key not in base:
+            result[key] = value
+        elif described(value) != described(old := base[key]):
+            are_dicts = isinstance(value, Mapping) and isinstance(old, Mapping)
+            result[key] = _difference(arguments(value), old) if are_dicts else value
+    return result

@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 from ..errors import is_number
 from ..evaluation.score import SCORE, read_score
 from ..settings import Settings
+from ..toolboxes.common.metrics import OUTPUT_FILES, OUTPUT_FOLDERS
 from .format import peek_state
 from .given import Change
 
-#: The keys of a dataloader that leave its scores as they are.
+#: The keys of a dataloader or a metric that leave the scores as they are.
 _PLUMBING = (
     *('batch_size', 'num_workers', 'persistent_workers', 'pin_memory'),
-    *('prefetch_factor', 'timeout'),
+    *('prefetch_factor', 'timeout', 'collect_device', *OUTPUT_FOLDERS, *OUTPUT_FILES),
 )
 
 
@@ -39,7 +40,8 @@ def changed_sets(changes: Sequence[Change], other_data: Collection[str]) -> set[
         keys = change.path.split('.')
         if change.moves_data or keys[-1] in _PLUMBING:
             continue
-        if change.is_under('val_dataloader', 'val_evaluator', 'model.test_cfg'):
+        is_of_model = keys[0] == 'model' and 'test_cfg' in keys
+        if is_of_model or change.is_under('val_dataloader', 'val_evaluator'):
             names.add('')
         for section in ('val_cfg.sources', 'model.routes'):
             if change.is_under(section):
@@ -95,14 +97,15 @@ def forget_best_files(checkpoint: Settings) -> None:
 
 def _rescore_history(checkpoint: Settings, weights: Settings) -> dict[float, float]:
     """Put the new score into each record, and return it by the old one."""
-    new_by_old = {}
+    new_by_old: dict[float, float] = {}
     for record in peek_state(checkpoint, 'evaluation').get('records', ()):
         metrics = record['metrics']
         if (old := metrics.pop(SCORE, None)) is None or not weights:
             continue
         if all(is_number(metrics.get(key)) for key in weights):
             new = sum(factor * metrics[key] for key, factor in weights.items())
-            metrics[SCORE] = new_by_old[old] = new
+            metrics[SCORE] = new
+            new_by_old.setdefault(old, new)  # of equal scores, the first was the best
     return new_by_old
 
 

@@ -32,8 +32,9 @@ def set_aside(folders: Folders, stamp: str, in_use: Iterable[str]) -> None:
     if not marker.exists():
         with replacing(marker) as draft:
             draft.write_text(_free_name(folders, stamp))
-    name, names = marker.read_text(), {file.name for file in files}
-    kept = {Path(path).resolve() for path in in_use if os.path.basename(path) in names}
+    name, paths = marker.read_text(), map(os.path.expanduser, in_use)
+    kept = {Path(path).resolve() for path in paths if os.path.exists(path)}
+    kept &= {file.resolve() for file in files}
     for file in filter(Path.exists, [*files, folders.work_dir / HISTORY, pointer]):
         (home := file.parent / name).mkdir(exist_ok=True)
         if file.resolve() not in kept:

@@ -42,7 +42,9 @@ class FiniteWeights:
             if not tensor.isfinite().all():
                 yield name, tensor
         for name, tensor in _readable(model.named_buffers()):
-            if tensor.isnan().any():  # masks and running extremes may be infinite
+            # Masks and running extremes may be infinite, and a norm's statistics not.
+            is_statistic = name.endswith(('running_mean', 'running_var'))
+            if (~tensor.isfinite() if is_statistic else tensor.isnan()).any():
                 yield name, tensor
 
 

@@ -12,7 +12,7 @@ from mmengine.logging import MessageHub
 from ..errors import ConfigError, log
 from ..files import commit, replacing
 from ..settings import setting
-from .placing import NEXT_POINTER, POINTER, drafts_in, is_in_place, remove
+from .placing import NEXT_POINTER, POINTER, drafts_in, is_in_place, is_latest, remove
 
 #: Stands in the work dir while an earlier run's files are moved, and says where to.
 MOVING = '.setting_aside'
@@ -82,7 +82,12 @@ class Folders:
 
     def is_own(self, path: str) -> bool:
         """Whether ``path`` is right in one of these folders."""
-        return Path(path).parent.resolve() in (folder.resolve() for folder in self)
+        parents = Path(path).parent.resolve(), Path(path).resolve().parent
+        return any(folder.resolve() in parents for folder in self)
+
+    def points_at(self, path: str) -> bool:
+        """Whether a restart would go on from ``path``."""
+        return self.has_latest_checkpoint() and is_latest(self.work_dir, path)
 
     def point_at(self, path: str) -> None:
         """Make ``path`` the checkpoint from which a restart goes on."""

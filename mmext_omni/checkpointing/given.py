@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import filecmp
 import math
 import os
 import zlib
@@ -15,7 +16,7 @@ from mmengine.runner import Runner
 from torch import Tensor
 from torch.optim import Optimizer
 
-from ..compat.config import read_dump
+from ..compat.config import UNREADABLE, merged, read_dump
 from ..compat.runner import given_settings
 from ..settings import Settings, arguments, plain, type_name
 from .format import peek_state
@@ -40,6 +41,8 @@ _NO_CHANGE = {
     ),
     *('val_cfg.source_order', 'val_cfg.type', 'model.main_task'),
 }
+#: Any other key of an ``OmniModel`` changes its main task.
+OMNI_MODEL_KEYS = ('type', 'tasks', 'main_task', 'shared', 'routes', 'separate_norm')
 _MOST_LETTERS, _MOST_VALUES = 80, 1000
 
 
@@ -60,6 +63,8 @@ class Change(NamedTuple):
         """Whether it may only give the same files another folder."""
         if not (isinstance(self.old, str) and isinstance(self.new, str)):
             return False
+        if os.path.isfile(self.old) and os.path.isfile(self.new):
+            return filecmp.cmp(self.old, self.new, shallow=False)
         names = {os.path.basename(one.rstrip('/')) for one in (self.old, self.new)}
         is_path = self.path.endswith(('root', '_dir')) or '.data_prefix' in self.path
         return is_path or len(names) == 1
@@ -87,7 +92,7 @@ def given_config(runner: Runner) -> dict[str, Any]:
 def described_config(cfg: Config) -> dict[str, Any]:
     """Describe the ``SECTIONS`` of a config."""
     settings = cfg.to_dict()
-    return described({key: settings.get(key) for key in SECTIONS})
+    return _described_sections(settings)
 
 
 def stored_config(checkpoint: Settings) -> dict[str, Any]:
@@ -95,7 +100,28 @@ def stored_config(checkpoint: Settings) -> dict[str, Any]:
     if stored := peek_state(checkpoint, 'config'):
         return dict(stored['given'])
     cfg = read_dump((checkpoint.get('meta') or {}).get('cfg'))
-    return described({key: cfg.get(key) for key in SECTIONS}) if 'model' in cfg else {}
+    return _described_sections(cfg) if 'model' in cfg else {}
+
+
+def _described_sections(cfg: Settings) -> dict[str, Any]:
+    known = [key for key in SECTIONS if cfg.get(key) is not UNREADABLE]
+    sections = described({key: cfg.get(key) for key in known})
+    if type_name(model := sections.get('model')) == 'OmniModel':
+        sections['model'] = _with_changes_in_main(model)
+    return sections
+
+
+def _with_changes_in_main(model: Settings) -> Settings:
+    """Spell an ``OmniModel`` in one way, wherever its main task's keys were written."""
+    tasks = model.get('tasks')
+    if not isinstance(tasks, dict) or not tasks:
+        return model
+    main = model.get('main_task') or ('main' if 'main' in tasks else next(iter(tasks)))
+    if not isinstance(tasks.get(main), dict):
+        return model
+    changes = {k: v for k, v in model.items() if k not in OMNI_MODEL_KEYS}
+    own = {k: v for k, v in model.items() if k in OMNI_MODEL_KEYS}
+    return dict(own, tasks={**tasks, main: described(merged(changes, tasks[main]))})
 
 
 def described(value: Any) -> Any:

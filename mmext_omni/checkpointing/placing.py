@@ -26,6 +26,13 @@ def drafts_in(folder: Path) -> list[Path]:
     return list(folder.glob('.checkpoint*.partial'))
 
 
+def is_latest(work_dir: Path, path: str) -> bool:
+    """Whether ``last_checkpoint`` names ``path``."""
+    pointer = work_dir / POINTER
+    named = pointer.read_text().strip() if pointer.exists() else None
+    return bool(named) and Path(str(named)).resolve() == Path(path).resolve()
+
+
 def is_in_place(path: Path) -> bool:
     """Whether a file stands at ``path``, or a folder that is a checkpoint."""
     return path.is_file() or (path / REST).exists()

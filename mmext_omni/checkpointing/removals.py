@@ -7,14 +7,14 @@ from pathlib import Path
 from mmengine.fileio import HardDiskBackend, LocalBackend
 
 from ..errors import log
-from .placing import remove
+from .placing import is_latest, remove
 
 
 class DeferredRemovals:
     """What ``CheckpointHook`` uses of a file backend. Removals await ``carry_out``."""
 
-    def __init__(self, backend: LocalBackend) -> None:
-        self._backend = backend
+    def __init__(self, backend: LocalBackend, work_dir: str) -> None:
+        self._backend, self._work_dir = backend, Path(work_dir)
         self.join_path = backend.join_path
         self.isfile, self.isdir = backend.isfile, backend.isdir
         kind = type(getattr(backend, 'client', backend))
@@ -37,7 +37,9 @@ class DeferredRemovals:
         doomed, self._doomed = self._doomed, []
         for path in doomed:
             try:
-                if self._backend.isfile(path):
+                if is_latest(self._work_dir, path):  # a best file that was resumed from
+                    self._doomed.append(path)
+                elif self._backend.isfile(path):
                     self._backend.remove(path)
                 elif self.are_local and Path(path).is_dir():
                     remove(Path(path))

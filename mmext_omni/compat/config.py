@@ -21,6 +21,9 @@ from ..errors import ConfigError
 from ..settings import Settings
 from .patching import overriding
 
+#: Stands in ``read_dump`` for a value that held an object.
+UNREADABLE = object()
+
 
 def merged(override: Settings, base: Settings) -> dict[str, Any]:
     """``base`` as a config file that inherits it would leave it. Neither is changed."""
@@ -75,6 +78,9 @@ def read_dump(text: object) -> dict[str, Any]:
     """
 
     class DictCalls(ast.NodeTransformer):
+        def visit_Name(self, node: ast.Name) -> ast.AST:
+            return ast.Constant(float(node.id)) if node.id in ('inf', 'nan') else node
+
         def visit_Call(self, node: ast.Call) -> ast.AST:
             self.generic_visit(node)
             if getattr(node.func, 'id', None) != 'dict' or node.args:
@@ -86,11 +92,12 @@ def read_dump(text: object) -> dict[str, Any]:
         lines = ast.parse(text).body if isinstance(text, str) else []
     except (SyntaxError, ValueError):  # it held an object, which a dump cannot spell
         return {}
-    settings = {}
+    settings: dict[str, Any] = {}
     for line in lines:
         if isinstance(line, ast.Assign) and isinstance(
             key := line.targets[0], ast.Name
         ):
+            settings[key.id] = UNREADABLE
             with suppress(ValueError):
                 settings[key.id] = ast.literal_eval(DictCalls().visit(line.value))
     return settings

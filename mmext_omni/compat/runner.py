@@ -94,6 +94,14 @@ def runner_calling(method: Callable[..., object]) -> Runner | None:
     return frame and frame.f_locals['self']
 
 
+def is_training(runner: Runner) -> bool:
+    """Whether it trains. A test that reads ``max_iters`` builds the train loop too."""
+    if runner_calling(Runner.train) is runner:
+        return True
+    scores = runner in map(runner_calling, (Runner.val, Runner.test))
+    return built_train_loop(runner) is not None and not scores
+
+
 def checkpoint_of(runner: Runner, **options: object) -> dict[str, Any] | None:
     """What ``save_checkpoint`` would write, on rank 0. It shares the run's tensors."""
     made = []

@@ -40,7 +40,8 @@ class AtomicCheckpointHook(CheckpointHook):
         hub = runner.message_hub
         if (last := hub.get_info('last_ckpt')) and not hub.get_info('interim_ckpt'):
             self.last_ckpt = last if self.file_backend.exists(last) else None
-        self._runner, self._files = runner, DeferredRemovals(self.file_backend)
+        self._runner = runner
+        self._files = DeferredRemovals(self.file_backend, runner.work_dir)
         self._chores, self._weights = Chores(self.background), FiniteWeights(runner)
         self._snapshots = Snapshots(runner, self.background, self._files.are_local)
         check_writable(self.out_dir, self._files.are_local, self._snapshots.are_folders)

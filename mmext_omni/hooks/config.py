@@ -12,7 +12,7 @@ from ..checkpointing.best_scores import changed_sets, forget_best_files, rescore
 from ..checkpointing.format import peek_state, store_state
 from ..checkpointing.given import Change, changes_between, given_config, stored_config
 from ..checkpointing.samples import digest_of_files
-from ..compat.runner import built_train_loop, runner_calling
+from ..compat.runner import built_train_loop, is_training, runner_calling
 from ..evaluation.observed import validation_datasets
 from ..settings import Settings, setting
 from .single import single_hook
@@ -59,7 +59,7 @@ class ConfigHook(Hook):
         changes = changes_between(stored, self._given)
         if runner_calling(Runner.resume) is None:
             of_model = [x for x in changes if x.alters_model]
-            if built_train_loop(runner) is None and of_model:
+            if of_model and not is_training(runner):
                 runner.logger.warning(
                     f'The checkpoint was trained with another model:{_listed(of_model)}'
                 )
@@ -103,7 +103,10 @@ class ConfigHook(Hook):
         if self._digests is None:
             sets = {k or '': v for k, v in validation_datasets(runner).items()}
             self._digests = {
-                stage: {name: digest_of_files(one) for name, one in datasets.items()}
+                stage: {
+                    name: digest_of_files(one, stage == 'val')
+                    for name, one in datasets.items()
+                }
                 for stage, datasets in dict(
                     train=runner.train_loop.datasets, val=sets
                 ).items()

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
-from ..compat.runner import built_train_loop, given_loop
+from ..compat.runner import given_loop, is_training
 from ..errors import CheckpointError, listed
 from ..evaluation.classes import STAGES
 from ..evaluation.sets import SetsLoop
@@ -51,7 +51,7 @@ class TasksHook(Hook):
         self._check_loaded(runner, runner.val_loop)
 
     def _check_loaded(self, runner: Runner, loop: object) -> None:
-        if built_train_loop(runner) is not None:  # which trains what was not loaded
+        if is_training(runner):  # which trains what was not loaded
             return
         model = unwrapped(runner.model)
         names = (

@@ -19,6 +19,7 @@ from ..compat.runner import (
     built_train_loop,
     checkpoint_to_load,
     is_to_resume,
+    is_training,
     resumes_from_latest,
 )
 from ..errors import ConfigError
@@ -55,7 +56,7 @@ class WorkDirHook(Hook):
 
     def before_run(self, runner: Runner) -> None:
         # A test may run beside the training that it scores.
-        if built_train_loop(runner) is None or self._undo is not None:
+        if not is_training(runner) or self._undo is not None:
             return
         with ExitStack() as undo:
             undo.enter_context(formatting_once())
@@ -74,18 +75,27 @@ class WorkDirHook(Hook):
         start = self._start(runner)
         _check_one_start(_describe(start))
         is_resumed_by_hand = getattr(built_train_loop(runner), 'iter', 0) > 0
-        if start is None and not is_resumed_by_hand:
-            if is_to_resume(runner):
-                check_none_lost_its_pointer(folders)
-            barrier()  # no rank looks while the files move
-            if is_main_process():
-                self._set_aside(runner)
-            barrier()
+        is_new = start is None and not is_resumed_by_hand
+        if is_new and is_to_resume(runner):
+            check_none_lost_its_pointer(folders)
+        barrier()  # no rank looks while the files move
+        if is_main_process() and (is_new or self._is_another_runs(runner, start)):
+            self._set_aside(runner)
+            if start is not None:
+                folders.point_at(start)
+        barrier()
+
+    def _is_another_runs(self, runner: Runner, start: str | None) -> bool:
+        """Whether it is to resume from a file in another folder, for the first time."""
+        if start is None or resumes_from_latest(runner) or not os.path.exists(start):
+            return False
+        return not (self.folders.is_own(start) or self.folders.points_at(start))
 
     def _start(self, runner: Runner) -> str | None:
         """Return the checkpoint that the Runner is going to resume from."""
         if not resumes_from_latest(runner):
-            return str(checkpoint_to_load(runner)) if is_to_resume(runner) else None
+            named = os.path.expanduser(checkpoint_to_load(runner) or '')
+            return named if is_to_resume(runner) else None
         has_one = self.folders.has_latest_checkpoint()
         return find_latest_checkpoint(runner.work_dir) if has_one else None
 
@@ -101,17 +111,14 @@ class WorkDirHook(Hook):
 
     def before_train(self, runner: Runner) -> None:
         _check_one_start(self._loaded)
-        if is_to_resume(runner) and (named := checkpoint_to_load(runner)):
-            if is_main_process():
-                self._go_on_from(runner, str(named))
-            barrier()
+        # Only now, so that going back by mistake costs nothing if it is refused.
+        if (
+            is_to_resume(runner)
+            and not resumes_from_latest(runner)
+            and is_main_process()
+        ):
+            self.folders.point_at(str(self._start(runner)))
         self.folders.disown_other_files(runner.message_hub)
-
-    def _go_on_from(self, runner: Runner, path: str) -> None:
-        """Let a restart find this checkpoint, now that the resume has been accepted."""
-        if '://' not in path and not self.folders.is_own(path):
-            self._set_aside(runner)
-        self.folders.point_at(path)
 
     def after_run(self, runner: Runner) -> None:
         self._leave()

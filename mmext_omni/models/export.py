@@ -17,7 +17,7 @@ from mmengine.utils import import_modules_from_strings
 
 from ..checkpointing.given import changes_between, described_config, stored_config
 from ..checkpointing.shard_loading import read_checkpoint
-from ..compat.config import read_dump
+from ..compat.config import UNREADABLE, read_dump
 from ..errors import CheckpointError, ConfigError, blame, check_choice
 from ..files import replacing
 from ..labels.checkpoints import LoadedCheckpoint
@@ -89,7 +89,7 @@ def export(
 def config_in(checkpoint: str) -> Config:
     """Return the config in a checkpoint, and run its ``custom_imports``."""
     text = (read_checkpoint(checkpoint).get('meta') or {}).get('cfg')
-    cfg = Config(read_dump(text))
+    cfg = Config({k: v for k, v in read_dump(text).items() if v is not UNREADABLE})
     if not cfg.get('model'):
         raise CheckpointError(
             f"{checkpoint} holds no config. Name the run's before it."
@@ -99,6 +99,8 @@ def config_in(checkpoint: str) -> Config:
 
 
 def _check_same_model(stored: Settings, cfg: Config, meant: Collection[str]) -> None:
+    of_tasks = (f'model.tasks.{task}.' for task in cfg.model.get('tasks') or ())
+    meant = [*meant, *(key.replace('model.', x, 1) for x in of_tasks for key in meant)]
     changes = changes_between(stored_config(stored), described_config(cfg))
     if found := [str(x) for x in changes if x.alters_model and not x.is_under(*meant)]:
         raise CheckpointError(

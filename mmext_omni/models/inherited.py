@@ -11,20 +11,18 @@ from typing import Any
 
 from mmengine.config import Config
 
-from ..checkpointing.given import described
+from ..checkpointing.given import OMNI_MODEL_KEYS, described
 from ..compat.config import base_configs
 from ..settings import Settings, arguments, setting, type_name
-
-_OWN_KEYS = ('type', 'tasks', 'main_task', 'shared', 'routes', 'separate_norm')
 
 
 def without_inherited(model: Settings, cfg: Config) -> dict[str, Any]:
     """Return the settings of ``cfg``'s model with only what differs from the base's."""
-    if not arguments(model).keys() - {*_OWN_KEYS, 'data_preprocessor'}:
+    if not arguments(model).keys() - {*OMNI_MODEL_KEYS, 'data_preprocessor'}:
         return dict(model)
     models = (base.get('model') for base in base_configs(cfg))
-    plain = next((x for x in models if x and type_name(x) != 'OmniModel'), {})
-    inherited = {k: v for k, v in arguments(plain).items() if k not in _OWN_KEYS}
+    plain: Settings = next((x for x in models if x and type_name(x) != 'OmniModel'), {})
+    inherited = {k: v for k, v in arguments(plain).items() if k not in OMNI_MODEL_KEYS}
     if not inherited.keys() <= model.keys():  # so it has `_delete_`
         return dict(model)
     if not any(

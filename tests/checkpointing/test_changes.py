@@ -11,7 +11,13 @@ from mmengine.hooks import EarlyStoppingHook
 from mmengine.registry import DATASETS
 
 from mmext_omni import CheckpointError, eval_history
-from mmext_omni.checkpointing.given import changes_between, described
+from mmext_omni.checkpointing.best_scores import changed_sets
+from mmext_omni.checkpointing.given import (
+    Change,
+    changes_between,
+    described,
+    stored_config,
+)
 
 from ..toys import by_epoch, loader, log_of, sample, sgd, source, train, validation
 
@@ -58,6 +64,42 @@ def test_other_factors_recompute_the_scores_so_far(factor):
     assert runner.message_hub.get_info('best_score') == best
     (stopper,) = (one for one in runner.hooks if isinstance(one, EarlyStoppingHook))
     assert stopper.best_score <= best and stopper.best_score in scores(runner)
+
+
+def test_of_equal_scores_the_best_file_has_the_first():
+    first = run(3, score=dict(count=1))
+    worth = -scores(first, 'error')[0]
+    assert f'The best score so far is {worth:.6g}' in log_of(run(3))
+
+
+def test_which_changes_are_of_what_a_set_measures():
+    for folder, text in dict(a='1', moved='1', other='2').items():
+        Path(folder).mkdir()
+        Path(folder, 'val.json').write_text(text)
+    for path, old, new, sets in [
+        ('val_evaluator.ann_file', 'a/val.json', 'moved/val.json', set()),
+        ('val_evaluator.ann_file', 'a/val.json', 'other/val.json', {''}),
+        ('val_evaluator.outfile_prefix', 'job1', 'job2', set()),
+        ('val_cfg.sources.web.dataloader.batch_size', 1, 2, set()),
+        ('val_cfg.sources.web.labels', None, 'own', {'web'}),
+        ('model.tasks.web.test_cfg.nms', 0.5, 0.6, {''}),
+    ]:
+        assert changed_sets([Change(path, old, new)], ()) == sets, path
+
+
+def test_a_dump_is_read_as_far_as_it_can_be():
+    text = 'model = dict(most=-inf)\nval_evaluator = dict(call=print)'
+    stored = stored_config(dict(meta=dict(cfg=text)))
+    assert stored['model'] == dict(most=float('-inf')) and 'val_evaluator' not in stored
+
+
+def test_keys_beside_the_tasks_are_the_main_tasks():
+    texts = (
+        "model = dict(type='OmniModel', tasks=dict(main=dict(a=1, b=2)), b=3)",
+        "model = dict(type='OmniModel', tasks=dict(main=dict(a=1, b=3)))",
+    )
+    old, new = (stored_config(dict(meta=dict(cfg=text))) for text in texts)
+    assert changes_between(old, new) == []
 
 
 def test_another_set_starts_the_best_anew_and_keeps_the_old_file():

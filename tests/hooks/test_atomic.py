@@ -30,10 +30,14 @@ def spoil(name, value=float('nan')):
 
 
 @pytest.mark.parametrize('kind', KINDS)
-@pytest.mark.parametrize('name', ['trunk.0.weight', 'trunk.1.running_var'])
-def test_weights_that_are_not_finite_stop_the_run_and_replace_nothing(kind, name):
+@pytest.mark.parametrize(
+    ('name', 'value'), [('trunk.0.weight', 'nan'), ('trunk.1.running_var', 'inf')]
+)
+def test_weights_that_are_not_finite_stop_the_run_and_replace_nothing(
+    kind, name, value
+):
     with pytest.raises(FloatingPointError, match=f'iteration 6: {name} holds NaN'):
-        run(kind, [spoil(name)], model=Net(norm=True))
+        run(kind, [spoil(name, float(value))], model=Net(norm=True))
     assert saved('run') == ['iter_4.pth']
     last = CheckpointLoader.load_checkpoint(Path('run/last_checkpoint').read_text())
     assert all(tensor.isfinite().all() for tensor in last['state_dict'].values())

@@ -15,7 +15,18 @@ from mmext_omni.cli.train import main
 
 from ..cli.test_train import CONFIG
 from ..processes import Ranks, on_ranks
-from ..toys import Rows, at_iter, loader, net, weights
+from ..toys import (
+    Do,
+    Rows,
+    at_iter,
+    by_epoch,
+    loader,
+    make_runner,
+    net,
+    train,
+    validation,
+    weights,
+)
 from .test_work_dir import run
 
 
@@ -129,3 +140,52 @@ def resume_on_two_disks():
 @pytest.mark.slow
 def test_ranks_start_from_one_checkpoint_or_are_all_refused():
     on_ranks(resume_on_two_disks)
+
+
+def test_a_test_that_has_looked_at_the_train_loop_moves_nothing():
+    run('a', 1)
+    runner = make_runner(
+        by_epoch(), work_dir='a', load_from='a/epoch_1.pth', **validation()
+    )
+    assert runner.max_epochs == 2 and runner.val()
+    assert set_aside('a') == []
+
+
+def test_a_resume_from_another_folder_that_is_killed_in_start_up():
+    run('a', 3)
+    run('b', 1, seed=1)
+    with pytest.raises(ConfigError):
+        dying = dict(loader(), dataset=DyingRows(4))
+        run('a', 3, resume=True, load_from='b/epoch_1.pth', main=dying)
+    assert weights(run('a', 3, resume=True)) == weights(run('whole', 3, seed=1))
+    assert len(set_aside('a')) == 1
+
+
+def test_a_best_file_stays_while_a_restart_would_go_on_from_it():
+    def rarely_saving(**options):
+        saver = dict(
+            type='CheckpointHook', interval=9, save_best='count', rule='greater'
+        )
+        better = Do(
+            with_args=True,
+            after_val_epoch=lambda r, metrics: metrics.update(count=r.iter),
+        )
+        hooks = [better, *options.pop('hooks', ())]
+        train(by_epoch(3), None, hooks, saver, work_dir='a', **validation(), **options)
+
+    with pytest.raises(KilledError):
+        rarely_saving(hooks=[at_iter(6, die)])
+    with pytest.raises(KilledError):
+        start = dict(resume=True, load_from='a/best_count_epoch_1.pth')
+        rarely_saving(hooks=[at_iter(11, die)], **start)
+    rarely_saving(resume=True)
+    assert Path('a/epoch_3.pth').exists()
+
+
+def test_own_files_are_known_through_a_tilde_and_a_link(monkeypatch):
+    monkeypatch.setenv('HOME', os.getcwd())
+    run('a', 2)
+    run('a', 2, resume=True, load_from='~/a/epoch_2.pth')
+    assert set_aside('a') == [] and run('a', 2, resume=True).iter == 10
+    Path('latest.pth').symlink_to('a/epoch_2.pth')
+    assert run('a', 1, load_from='latest.pth').iter == 5

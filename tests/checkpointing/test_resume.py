@@ -176,17 +176,18 @@ def test_changed_weights_and_sources_go_on_with_one_line():
         (2, 0.9, 'param_scheduler went from'),
     ],
 )
-def test_the_checkpoints_schedulers_win_with_a_warning(epochs, gamma, message):
+def test_the_checkpoints_schedulers_win_if_they_are_chosen(epochs, gamma, message):
     def decay(gamma):
         return dict(type='ExponentialLR', gamma=gamma, by_epoch=False)
 
     whole = first_run(by_epoch(2), param_scheduler=decay(0.5))
-    resumed = train(by_epoch(epochs), param_scheduler=decay(gamma), **after(whole, 4))
+    chosen = by_epoch(epochs, resume_schedule='checkpoint')
+    resumed = train(chosen, param_scheduler=decay(gamma), **after(whole, 4))
     assert message in log_of(resumed)
     assert logged(resumed, 'lr')[:10] == logged(whole, 'lr')
     assert resumed.epoch == epochs
     same = train(by_epoch(2), param_scheduler=decay(0.5), **after(whole, 4))
-    assert 'Since the checkpoint' not in log_of(same)
+    assert 'since the checkpoint' not in log_of(same)
 
 
 @pytest.mark.parametrize(

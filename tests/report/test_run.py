@@ -122,7 +122,8 @@ def test_each_loss_is_its_sources_and_only_where_it_was_drawn(mix, keys, flat, l
 
 def test_a_key_that_an_earlier_mix_left_in_the_log_is_not_a_loss():
     job(by_iter(10, sources=WEB, mix=dict(type='WeightedMix')))
-    job(by_iter(15, sources=WEB), start='iter_10', hooks=[note_losses(losses := {})])
+    longer = by_iter(15, sources=WEB, resume_schedule='config')
+    job(longer, start='iter_10', hooks=[note_losses(losses := {})])
     assert {k: v for k, v in read().losses['main'].items() if k > 10} == losses['loss']
 
 
@@ -157,8 +158,8 @@ def test_a_branch_that_was_given_up_is_left_out():
     job(loop, 'whole')
     job(loop, killed_at=17)
     job(loop, start='iter_5', killed_at=9, lr=1e-9)
-    job(loop, killed_at=3, lr=1e-9)
-    job(loop, start='iter_15')
+    fresh = job(loop, killed_at=3, lr=1e-9)
+    job(loop, start=f'before_{fresh.timestamp}/iter_15')
     assert curves(read()) == curves(read('whole'))
 
 
@@ -222,7 +223,7 @@ def test_a_stock_run_with_a_resume(loop, options, start):
 
 def test_a_stock_run_that_went_on_under_an_omni_loop():
     job(dict(STOCK_EPOCHS, max_epochs=2))
-    job(by_epoch(4, sources=WEB), start='epoch_2')
+    job(by_epoch(4, sources=WEB, resume_schedule='config'), start='epoch_2')
     assert list(read().scores['error']) == [5, 10, 15, 20]
 
 

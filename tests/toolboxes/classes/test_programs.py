@@ -253,8 +253,9 @@ def test_the_export_of_a_union_serves_an_inferencer_and_no_test(capsys):
 
 def test_an_export_under_other_classes_than_were_trained_is_refused(capsys):
     cfg = only_main(with_oracle('retinanet'))
+    cfg.model.colours = data.WEB
     cfg.dump('small.py')
-    cfg.train_cfg.classes = cfg.model.colours = data.WEB
+    cfg.train_cfg.classes = data.WEB
     trained(cfg)
     with pytest.raises(SystemExit):
         export_to('out')

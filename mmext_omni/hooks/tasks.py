@@ -35,6 +35,7 @@ class TasksHook(Hook):
     def before_train(self, runner: Runner) -> None:
         routes, sets = routes_of(runner.model), _set_names(runner)
         routes.check_names({*routes.sources, *sets})
+        unwrapped(runner.model).note_training()
         for task, facts in routes.tasks.items():
             fed = [name for name in routes.sources if routes.task_of(name) == task]
             kind = type_name(model_for(runner.model, routes.lead(task, fed)))

@@ -251,6 +251,9 @@ class OmniModel(Outline, Routed, BaseModel):
         ]
         return [*lacking.get(task, ()), *of_shared]
 
+    def note_training(self) -> None:
+        self._weights.lacking.clear()
+
     def before_loading(self, state: State, prefix: str) -> None:
         self._weights.complete(state, prefix)
 

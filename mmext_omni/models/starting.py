@@ -15,7 +15,7 @@ from ..sources.routes import Task
 from .norms import OwnNorms
 from .sharing import Sharing
 from .tasks import own_generators
-from .weights import State, check_some_match, matching, weights_in
+from .weights import State, check_some_match, lacking, matching, weights_in
 
 
 class StartingWeights:
@@ -76,11 +76,7 @@ class StartingWeights:
                 self._load_own_file(task)
             state.update(self._own_part(task).state_dict(prefix=absent[task]))
         for task, place in {self._main: prefix, **places}.items():
-            part = self._own_part(task)
-            found = set(matching(state, part, place))
-            self.lacking[task] = [
-                k for k, _ in part.named_parameters() if k not in found
-            ]
+            self.lacking[task] = lacking(state, self._own_part(task), place)
         keys = {id(buffer): prefix + key for key, buffer in self._whole.named_buffers()}
         for source, norms in self._norms.items():
             for key, value in norms.starting_from(state, keys).items():

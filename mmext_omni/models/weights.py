@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from torch import nn
+from torch.nn.parameter import is_lazy
 
 from ..errors import CheckpointError
 
@@ -30,6 +31,20 @@ def matching(state: State, module: nn.Module, prefix: str = '') -> list[str]:
         for key, value in module.state_dict().items()
         if getattr(state.get(prefix + key), 'shape', ()) == getattr(value, 'shape', ())
         and prefix + key in state
+    ]
+
+
+def lacking(state: State, module: nn.Module, prefix: str) -> list[str]:
+    """The parameters of ``module`` that loading ``state`` would leave as they are."""
+
+    def shape(tensor: Any) -> tuple[int, ...]:
+        return tuple(tensor.shape) or (1,)  # as FSDP keeps a scalar
+
+    return [
+        key
+        for key, value in module.named_parameters()
+        if prefix + key not in state
+        or not (is_lazy(value) or shape(state[prefix + key]) == shape(value))
     ]
 
 

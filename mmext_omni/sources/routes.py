@@ -156,6 +156,10 @@ class Routed(nn.Module):
         """The parameters of a task that the checkpoint loaded last did not have."""
         raise NotImplementedError
 
+    def note_training(self) -> None:
+        """Say that it is trained, after which it lacks no weights."""
+        raise NotImplementedError
+
     def adapt_own_files(self, adapt: Callable[[str, dict[str, Any]], None]) -> None:
         """Call ``adapt`` with a task and its own checkpoint, before that is loaded."""
         raise NotImplementedError

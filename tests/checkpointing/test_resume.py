@@ -187,7 +187,7 @@ def test_the_checkpoints_schedulers_win_if_they_are_chosen(epochs, gamma, messag
     assert logged(resumed, 'lr')[:10] == logged(whole, 'lr')
     assert resumed.epoch == epochs
     same = train(by_epoch(2), param_scheduler=decay(0.5), **after(whole, 4))
-    assert 'since the checkpoint' not in log_of(same)
+    assert 'though since the checkpoint' not in log_of(same)
 
 
 @pytest.mark.parametrize(

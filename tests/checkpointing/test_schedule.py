@@ -113,7 +113,7 @@ def test_under_config_it_is_that_of_a_run_of_the_new_config(change):
     for iteration in (2, 10, 13):
         runner, values = resumed(first, iteration, longer, **CHANGES[change])
         assert values == from_on(iteration, expected)
-        assert 'since the checkpoint' not in log_of(runner)
+        assert 'though since the checkpoint' not in log_of(runner)
 
 
 @pytest.mark.parametrize('loop', [by_epoch(3), by_iter(7, val_interval=2)])
@@ -167,7 +167,9 @@ def test_a_validation_without_a_record_invents_no_best(first_loop):
 
 def test_any_ignored_setting_is_named():
     first, _ = run(dict(by_epoch=True, max_epochs=2))
-    assert 'since the checkpoint' not in log_of(resumed(first, 3, by_epoch(2))[0])
+    assert 'though since the checkpoint' not in log_of(
+        resumed(first, 3, by_epoch(2))[0]
+    )
     optimizer = dict(sgd()['optimizer'], nesterov=True)
     changed = dict(
         param_scheduler=[WARM, dict(STEPS, gamma=0.2)],

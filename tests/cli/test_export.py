@@ -147,3 +147,6 @@ def test_a_test_refuses_a_checkpoint_that_lacks_a_scored_task(capsys):
     without = '--cfg-options', 'val_cfg.sources.web=None'
     test_command.main(['mine.py', 'part.pth', '--val', *without])
     assert 'error: ' in capsys.readouterr().out
+    (cfg := Config.fromfile('mine.py')).update(load_from='part.pth', work_dir='tuned')
+    (runner := Runner.from_cfg(cfg)).train()
+    assert 'web/error' in runner.val()

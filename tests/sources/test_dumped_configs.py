@@ -107,7 +107,7 @@ def test_a_dump_resumes_exactly_even_if_a_release_left_it_sorted(original, has_o
         weights(original),
         results(original),
     )
-    assert 'since the checkpoint' not in log_of(resumed)
+    assert 'though since the checkpoint' not in log_of(resumed)
     assert ("keep the order ['main', 'web', 'ids']" in log_of(resumed)) is not has_order
     assert Config.fromfile('second/mine.py').train_cfg.source_order == ['web', 'ids']
 

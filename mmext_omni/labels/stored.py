@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..compat.config import dataset_class, read_dump
-from ..errors import CheckpointError, listed, log
+from ..errors import CheckpointError, listed
 from ..settings import Settings, setting
 from ..toolboxes import CLASSES, format_of, kind_of, names_in
 from ..toolboxes.common.datasets import annotation_paths, leaves
@@ -95,13 +95,6 @@ def _loaded_by_its_run(
     is_same_list = sorted({*in_files} - {*found.placeholders}) == sorted(names)
     if resumes or not newer or is_same_list or loaded == names[: len(loaded)]:
         return loaded
-    if not {*names} <= {*in_files}:
-        log(
-            f'{newer[0]} is newer than the checkpoint and lacks some of its classes, '
-            'so it is taken for other data. Its rows are taken to be those of '
-            f'{listed(names)}.'
-        )
-        return names
     raise CheckpointError(
         f'the checkpoint lists the classes {listed(names)}, but its rows are in the '
         f'order of {newer[0]}, which has been written since and now has '

@@ -225,6 +225,10 @@ def stock_checkpoint_and_then(names):
 
 def test_other_data_at_a_stock_checkpoints_path_does_not_rename_its_rows():
     cfg, rows = stock_checkpoint_and_then(['blue'])
+    with pytest.raises(CheckpointError, match='written since.*under another name'):
+        runner_of(cfg).train()
+    os.rename(TRAIN, 'data/coco/blue.json')
+    cfg.train_dataloader.dataset.ann_file = 'blue.json'
     assert (
         runner_of(cfg).train().bbox_head.retina_cls.weight.view(9, -1).equal(rows[:, 2])
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import uuid
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
@@ -81,6 +82,31 @@ class Volunteer:
             with suppress(RuntimeError):  # the store may end with the first rank
                 store.wait([f'{self._key}/done'], _SAVE_PATIENCE)
             yield False
+
+
+class RollCall:
+    """Tells each rank that comes whether all have, so that a collective cannot hang."""
+
+    def __init__(self) -> None:
+        self._rank, self._world_size = get_dist_info()
+        self._prefix = _new_key('roll_call')
+        self._calls = Counter[str]()
+        # Rank 0 is sure to come, but may be writing an earlier checkpoint.
+        self._patience = _SAVE_PATIENCE if self._rank else _MAIL_PATIENCE
+
+    def all_came(self, label: str) -> bool:
+        """Wait a while for the other ranks. All that come get the same answer."""
+        self._calls[label] += 1
+        store, key = default_store(), f'{self._prefix}/{label}/{self._calls[label]}'
+        store.set(f'{key}/{self._rank}', '')
+        try:
+            store.wait([f'{key}/{r}' for r in range(self._world_size)], self._patience)
+            answer = 'yes'
+        except RuntimeError:
+            answer, self._patience = 'no', _PATIENCE
+        if store.add(f'{key}/answers', 1) == 1:
+            store.set(key, answer)
+        return store.get(key) == b'yes'
 
 
 class Mailbox:

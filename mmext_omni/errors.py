@@ -96,10 +96,16 @@ def check_keys(kind: str, given: Iterable[object], known: Collection[str]) -> No
             raise ConfigError(f'unknown {kind} {key!r}.{_advice(key, known)}')
 
 
-def _advice(value: object, choices: Collection[object]) -> str:
+def did_you_mean(value: object, choices: Collection[object]) -> str:
+    """Suggest the nearest of ``choices``, after a space; or return ``''``."""
     close = difflib.get_close_matches(str(value), [str(c) for c in choices], n=1)
-    guess = f' Did you mean {close[0]!r}?' if close else ''
-    return f'{guess} Choose from: {", ".join(map(repr, choices))}.'
+    return f' Did you mean {close[0]!r}?' if close else ''
+
+
+def _advice(value: object, choices: Collection[object]) -> str:
+    return (
+        f'{did_you_mean(value, choices)} Choose from: {", ".join(map(repr, choices))}.'
+    )
 
 
 def listed(names: Sequence[object], most: int = 12) -> str:

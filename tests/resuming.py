@@ -82,7 +82,6 @@ def keep_every_checkpoint(runner):
                         Path(copy),
                         len(seen(runner)),
                         len(runner.validations),
-                        runner.train_loop.steps,
                     )
                 )
 
@@ -102,11 +101,9 @@ def assert_resumes_exactly(train_cfg, *args, resumed_with=None, **options):
     whole.train()
     shared = [kept]
     broadcast_object_list(shared)
-    window = options.get('accumulate', 1)
-    exact = [entry for entry in shared[0] if entry[-1] % window == 0]
-    assert len(exact) >= 3
+    assert len(shared[0]) >= 3
 
-    for path, batches, validations, _ in exact:
+    for path, batches, validations in shared[0]:
         changes = dict(load_from=str(path), resume=True, **(resumed_with or {}))
         resumed = demanding_run(
             train_cfg, *args, hooks=make_hooks(), **{**options, **changes}

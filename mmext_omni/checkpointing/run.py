@@ -6,9 +6,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from mmengine.logging import HistoryBuffer
+from mmengine.optim import OptimWrapperDict
 from mmengine.runner import Runner
 
-from ..compat.optim import accumulation
+from ..compat.optim import set_backward_passes
 from ..compat.runner import awaits_resume
 from ..loading.training import TrainingFeed
 from ..settings import Settings
@@ -47,7 +48,7 @@ class RunState:
         self.validated_at = 0
 
     def state_dict(self) -> dict[str, Any]:
-        state = dict(
+        return dict(
             self._feed.state_dict(),
             epoch=self.epochs_done,
             epoch_length=self._epoch_length,
@@ -56,9 +57,6 @@ class RunState:
             validated_at=self.validated_at,
             **{key: part.state_dict() for key, part in self._parts.items()},
         )
-        if state['iter'] < self._runner.max_iters:
-            self._warn_inside_window('This checkpoint is')
-        return state
 
     def load_state_dict(self, state: Settings) -> None:
         self._feed.load_state_dict(state)
@@ -66,10 +64,10 @@ class RunState:
         _forget_begun_rates(self._runner)
         if changes := '; '.join(self._feed.state.changes):
             self._runner.logger.info(f'Changed since the checkpoint: {changes}.')
-        self._warn_inside_window('The resumed checkpoint was')
+        self._count_steps()
         must_replay = self._schedule.choose(state['max_iters'], state['schedulers'])
         for key, part in self._parts.items():
-            part.load_state_dict(state[key])
+            part.load_state_dict(state.get(key))
         if must_replay:  # last, since it covers any turn that the schedulers are owed
             self._replay()
 
@@ -92,6 +90,8 @@ class RunState:
         state = stock_progress(self._runner)
         self._feed.assume_stock_loop(state['iter'])
         self._set_progress(state)
+        self._count_steps()
+        self._parts['gradients'].load_state_dict(None)
         if self._schedule.choose(state['max_iters'], None):
             self._replay()
         self._runner.logger.info(
@@ -103,17 +103,13 @@ class RunState:
         resume_progress(self._runner, state, self._epoch_length)
         self.epochs_done, self.validated_at = self._runner.epoch, state['validated_at']
 
+    def _count_steps(self) -> None:
+        """The Runner has told the optimizer the iterations, and not the steps."""
+        if not isinstance(wrapper := self._runner.optim_wrapper, OptimWrapperDict):
+            set_backward_passes(wrapper, self._feed.steps_trained)
+
     def _replay(self) -> None:
         self._schedule.replay(is_validated=self.validated_at == self._runner.iter)
-
-    def _warn_inside_window(self, subject: str) -> None:
-        window = accumulation(self._runner.optim_wrapper)
-        if made := self._feed.steps_trained % window:
-            self._runner.logger.warning(
-                f'{subject} saved inside an accumulation window, after {made} of its '
-                f'{window} steps. Their gradients are not in it, so a resume from it '
-                'cannot be exact.'
-            )
 
 
 def _forget_begun_rates(runner: Runner) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
@@ -29,6 +29,15 @@ def reducing_every_head(model: object) -> AbstractContextManager[None]:
     if NO_SYNC_FORGETS_HEADS and getattr(model, 'find_unused_parameters', False):
         return overriding(model, 'no_sync', nullcontext)
     return nullcontext()
+
+
+def mark_as_used(model: object, parameters: Sequence[torch.Tensor]) -> None:
+    """Make DDP reduce ``parameters`` at its next synchronisation, even if idle then.
+
+    It notes which ones a backward pass has reached, and offers no other way to say so.
+    """
+    if parameters and getattr(model, 'find_unused_parameters', False):
+        torch.autograd.backward(parameters, list(map(torch.zeros_like, parameters)))
 
 
 def expect_unused_parameters(cfg: Config) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+import torch
 from torch import nn
 
 #: Where a module keeps what is its own, and not its children's.
@@ -138,6 +139,27 @@ def put_module(root: nn.Module, path: str, module: nn.Module) -> None:
 
 
 def exchange_buffer(first: nn.Module, second: nn.Module, name: str) -> None:
-    """Give each the other's. ``setattr`` inspects a signature at every call."""
-    here, there = first._buffers, second._buffers
-    here[name], there[name] = there[name], here[name]
+    """Give each the other's values. A compiled graph would not see another tensor."""
+    here, there = first.get_buffer(name), second.get_buffer(name)
+    here.data, there.data = there.data, here.data
+
+
+def norm_layers(model: nn.Module) -> dict[str, Any]:
+    """Return the layers that keep running statistics, by their paths."""
+    return {
+        path: module
+        for path, module in model.named_modules()
+        if {'running_mean', 'num_batches_tracked'}
+        <= {name for name, _ in module.named_buffers(recurse=False)}
+    }
+
+
+def copies_of(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
+    """Clone ``tensors``, with a few kernels for all of them."""
+    return list(torch._foreach_mul(tensors, 1)) if tensors else []
+
+
+def copy_all(targets: list[torch.Tensor], values: list[torch.Tensor]) -> None:
+    """Copy each of ``values`` into its target, with a few kernels for all of them."""
+    if targets:
+        torch._foreach_copy_(targets, values)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -24,6 +25,26 @@ def accumulation(wrapper: OptimWrapper) -> int:
     if isinstance(wrapper, OptimWrapperDict):
         return math.lcm(*map(accumulation, wrapper.values()))
     return getattr(wrapper, '_accumulative_counts', 1)
+
+
+def backward_passes(wrapper: OptimWrapper) -> int:
+    """Return the backward passes that a single wrapper has counted."""
+    return getattr(wrapper, '_inner_count', 0)
+
+
+def set_backward_passes(wrapper: OptimWrapper, count: int) -> None:
+    """Set what ``backward_passes`` returns."""
+    wrapper._inner_count = count
+
+
+def has_unapplied_gradients(wrapper: OptimWrapper) -> bool:
+    """Return whether a single wrapper is inside an accumulation window."""
+    return accumulation(wrapper) > 1 and not wrapper.should_update()
+
+
+def is_about_lost_gradients(record: logging.LogRecord) -> bool:
+    """Recognise the wrapper's warning that a resume loses a window's gradients."""
+    return str(record.msg).startswith('Resumed iteration number is not divisible')
 
 
 def backward_without_counting(wrapper: OptimWrapper, loss: Tensor) -> None:

@@ -1,9 +1,13 @@
-"""Refuses to watch a key under a set that the validation loop does not have."""
+"""Refuses, before training, to watch a key that validation will not report."""
 
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Sequence
+import io
+import itertools
+import logging
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, redirect_stdout
 
 import torch
 from mmengine.evaluator import Evaluator
@@ -12,39 +16,72 @@ from mmengine.runner import Runner, ValLoop
 
 from ..compat.optim import schedulers_of
 from ..context import using_source
-from ..errors import ConfigError
+from ..errors import ConfigError, did_you_mean, listed
 from ..ranks import across_ranks
 from ..seeding import preserve_generators
 from ..sharded import whole
 from ..sources.routes import model_for
+from ..toolboxes.common.metrics import is_per_class, known_keys
 from ..toolboxes.common.models import branches_of
-from .model_state import eval_mode
+from .model_state import eval_mode, precision
 from .observed import validation_sets
 from .outputs import split_off_losses
+from .score import SCORE
 from .sets import EvalSet, SetsLoop
 
 
-def check_monitors(runner: Runner) -> None:
-    """Look at ``score``, ``save_best``, early stopping and schedulers. A collective."""
+def check_monitors(runner: Runner, reported: Collection[str]) -> None:
+    """Check the keys of ``score``, ``save_best``, early stopping and schedulers.
+
+    It is a collective.
+
+    Args:
+        runner: The Runner, as training starts.
+        reported: The keys that a resumed run has reported so far.
+    """
     loop = runner.val_loop
     if not isinstance(loop, SetsLoop) and type(loop) is not ValLoop:
         return  # it may report anything
-    named = {one.name: one for one in loop.sets} if isinstance(loop, SetsLoop) else {}
-    names = [name for name in named if name is not None]
-    for watcher, key in _watched(runner):
-        prefixes = [name for name in names if key.startswith(f'{name}/')]
-        readings = [
-            *((named[name], key[len(name) + 1 :]) for name in prefixes),
-            (named.get(None), key.removeprefix('mean/') if names else key),
-        ]
-        if not any(_may_report(runner, *reading) for reading in readings):
-            listed = ', '.join(map(repr, [*names, 'mean'])) if names else 'none'
-            raise ConfigError(
-                f'{watcher} watches {key!r}, but validation reports nothing under '
-                f'{key.rpartition("/")[0]!r}. Its sets besides the main one: {listed}. '
-                "Mend the key, or add the set to val_cfg with type='OmniValLoop'; an "
-                'OmniEvalHook only observes.'
-            )
+    given = {'auto', *reported, *([SCORE] if getattr(loop, 'score', None) else [])}
+    if not (watched := [pair for pair in _watched(runner) if pair[1] not in given]):
+        return
+    sets = validation_sets(runner)
+    trials = {one.name: _Trial(runner, one) for one in sets}
+    names = [name for name in trials if name is not None]
+    for watcher, key in watched:
+        if not _may_report(trials, key):
+            seen = [
+                one.prefix + own
+                for one, trial in zip(sets, trials.values())
+                for own in trial.keys
+            ]
+            raise ConfigError(_explanation(watcher, key, seen, names))
+
+
+def _may_report(trials: dict[str | None, _Trial], key: str) -> bool:
+    for name, trial in trials.items():
+        if (
+            name
+            and key.startswith(f'{name}/')
+            and trial.may_report(key[len(name) + 1 :])
+        ):
+            return True
+    if len(trials) > 1 and key.startswith('mean/'):
+        key = key.removeprefix('mean/')
+        answers = [trial.may_report(key) for trial in trials.values()]
+        return any(answers) if is_per_class(key) else all(answers)
+    return trials[None].may_report(key)
+
+
+def _explanation(watcher: str, key: str, known: list[str], sets: list[str]) -> str:
+    instead = f'{did_you_mean(key, known)} It reports {listed(known)}.' if known else ''
+    return (
+        f'{watcher} watches {key!r}, but validation reports no such key.{instead} Its '
+        f'sets besides the main one: {listed([*sets, "mean"]) if sets else "none"}. '
+        "Mend the key, or add the set to val_cfg with type='OmniValLoop'; an "
+        'OmniEvalHook only observes. A metric must report the key for an untrained '
+        'model too, if only as NaN.'
+    )
 
 
 def _watched(runner: Runner) -> Iterator[tuple[str, str]]:
@@ -53,51 +90,88 @@ def _watched(runner: Runner) -> Iterator[tuple[str, str]]:
     for hook in runner.hooks:
         if isinstance(hook, CheckpointHook) and hook.save_best:
             yield from (('save_best', key) for key in hook.key_indicators)
-        elif isinstance(hook, EarlyStoppingHook) and hook.strict:
+        elif isinstance(hook, EarlyStoppingHook):
             yield 'EarlyStoppingHook', hook.monitor
     for scheduler in schedulers_of(runner):
         if key := getattr(scheduler, 'monitor', None):
             yield type(scheduler).__name__, key
 
 
-def _may_report(runner: Runner, eval_set: EvalSet | None, key: str) -> bool:
-    """Whether a set, or else the stock loop's, can give a result under ``key``."""
-    for branch in branches_of(model_for(runner.model, getattr(eval_set, 'name', None))):
-        key = key.removeprefix(f'{branch}/')
-    evaluator: Evaluator = (eval_set or runner.val_loop).evaluator
-    if '/' not in key or type(evaluator) is not Evaluator:
-        return True
-    prefixes = [getattr(metric, 'prefix', None) for metric in evaluator.metrics]
-    if any(prefix and key.startswith(f'{prefix}/') for prefix in prefixes):
-        return True
-    # A metric without a prefix may have slashes in its own keys, so it is asked.
-    bare = [metric for metric, prefix in zip(evaluator.metrics, prefixes) if not prefix]
-    with whole(runner.model):
-        keys = _trial_keys(runner, eval_set or validation_sets(runner)[0], bare)
-    folder = key.rpartition('/')[0]
-    possible = keys is None or any(one.startswith(f'{folder}/') for one in keys)
-    return bool(across_ranks(possible, 'max'))
+class _Trial:
+    """Learns a set's keys by scoring the untrained model with copies of its metrics.
 
+    Attributes:
+        keys: Those that have been seen so far.
+    """
 
-def _trial_keys(
-    runner: Runner, eval_set: EvalSet, metrics: Sequence[object]
-) -> list[str] | None:
-    """The keys that ``metrics`` give for one batch; ``None`` if that does not tell."""
-    if not metrics:
-        return []
-    try:
+    def __init__(self, runner: Runner, eval_set: EvalSet) -> None:
+        self._runner, self._set = runner, eval_set
+        self.keys: dict[str, None] = {}
+
+    def may_report(self, key: str) -> bool:
+        """Return ``False`` only if it is certain that the set will not report it."""
+        runner, evaluator = self._runner, self._set.evaluator
+        for branch in branches_of(model_for(runner.model, self._set.name)):
+            key = key.removeprefix(f'{branch}/')
+        is_loss = '/' not in key and getattr(runner.val_loop, 'compute_loss', False)
+        if type(evaluator) is not Evaluator or is_loss or key in self.keys:
+            return True
+        metrics = [one for one in evaluator.metrics if key.startswith(_prefix(one))]
+        tabled = {id(one): keys for one in metrics if (keys := known_keys(one))}
+        for metric in metrics:
+            self._note(metric, tabled.get(id(metric), ()))
+        untabled = [one for one in metrics if id(one) not in tabled]
+        if key in self.keys or (not untabled and '/' in key):
+            return key in self.keys
+        # One batch finds nearly every key. That of a rare class needs the whole set.
+        return any(self._finds(key, untabled, batches) for batches in (1, None))
+
+    def _finds(self, key: str, metrics: list[object], batches: int | None) -> bool:
+        with whole(self._runner.model), self._set.being_scored():
+            try:
+                is_telling = self._score(copy.deepcopy(metrics), batches)
+            except Exception:  # many need the whole set, so the real validation decides
+                is_telling = False
+            finally:
+                self._set.portion.close()
+        return bool(across_ranks(key in self.keys or not is_telling, 'max'))
+
+    def _score(self, metrics: list[object], batches: int | None) -> bool:
+        """Note the keys, and return whether every metric has reported something."""
+        runner, eval_set, trial = self._runner, self._set, Evaluator(metrics)
         with (
             preserve_generators(devices=True),
             eval_mode(runner.model),
             torch.no_grad(),
             using_source(eval_set.name),
+            _silenced(runner.logger),
         ):
-            trial = Evaluator(copy.deepcopy(metrics))
-            batch = next(iter(eval_set.portion))
-            trial.process(split_off_losses(runner.model.val_step(batch))[0], batch)
+            for batch in itertools.islice(eval_set.portion, batches):
+                with precision(runner.model, runner.val_loop.fp16):
+                    outputs = runner.model.val_step(batch := eval_set.for_model(batch))
+                outputs, losses = split_off_losses(outputs)
+                self.keys.update(dict.fromkeys([*losses, 'val_loss'] if losses else ()))
+                trial.process(eval_set.for_metric(outputs), batch)
             results = [one.compute_metrics(one.results) for one in trial.metrics]
-    except Exception:  # many metrics need the whole set, so the real validation decides
-        return None
+        for metric, keys in zip(trial.metrics, results):
+            self._note(metric, keys)
+        return all(results)
+
+    def _note(self, metric: object, keys: Collection[str]) -> None:
+        self.keys.update(dict.fromkeys(_prefix(metric) + key for key in keys))
+
+
+def _prefix(metric: object) -> str:
+    prefix = getattr(metric, 'prefix', None)
+    return f'{prefix}/' if prefix else ''
+
+
+@contextmanager
+def _silenced(logger: logging.Logger) -> Iterator[None]:
+    """Keep the tables that metrics print for the trial out of the log."""
+    was_disabled, logger.disabled = logger.disabled, True
+    try:
+        with redirect_stdout(io.StringIO()):
+            yield
     finally:
-        eval_set.portion.close()
-    return [key for result in results for key in result] or None
+        logger.disabled = was_disabled

@@ -21,7 +21,7 @@ from ..ranks import across_ranks
 from ..settings import plain
 from ..sources.sizes import is_presharded, length_of
 from ..sources.source import IndexedSource, IterableSource, Source
-from .streams import EMPTY, check_stream, warn_of_overlap
+from .streams import EMPTY, check_sized_stream, check_stream
 
 
 class Portion:
@@ -61,7 +61,7 @@ class Portion:
         elif across_ranks(length, 'sum') == 0:
             raise ConfigError(EMPTY)
         elif isinstance(source, IterableSource):
-            warn_of_overlap(source)
+            check_sized_stream(source)
 
     def __len__(self) -> int:
         """For a stream with no length, the most batches that it has given so far."""

@@ -9,9 +9,10 @@ from dataclasses import replace
 from mmengine.dist import all_gather_object
 
 from ..compat.dataloader import stop_iterator
-from ..errors import ConfigError, log
-from ..loading.digests import field_digests
+from ..errors import ConfigError
+from ..loading.digests import row_digests
 from ..loading.passes import Passes
+from ..ranks import failing_together
 from ..seeding import preserve_generators, seed_host
 from ..sources.source import IterableSource, Source
 
@@ -28,15 +29,13 @@ def check_stream(source: Source) -> None:
     starts = _starts(source)
     if not any(starts):
         raise ConfigError(EMPTY)
-    if overlap := _overlap(starts):
-        raise ConfigError(overlap)
+    _check_slices(starts)
 
 
-def warn_of_overlap(source: Source) -> None:
-    """For one with a length, which is scored all the same. A collective."""
-    has_several_readers = source.loader.num_workers > 1 or source.ranks[1] > 1
-    if has_several_readers and (overlap := _overlap(_starts(source))):
-        log(f'Evaluation set {source.name!r}: {overlap}')
+def check_sized_stream(source: Source) -> None:
+    """Refuse one with a length that is not sliced. A collective."""
+    if source.loader.num_workers > 1 or source.ranks[1] > 1:
+        _check_slices(_starts(source))
 
 
 def _starts(source: Source) -> list[list[bytes]]:
@@ -45,28 +44,36 @@ def _starts(source: Source) -> list[list[bytes]]:
     if isinstance(source, IterableSource):  # or shuffling would hide the same rows
         source = replace(source, shards_differ=False)
     own = _first_batches(source, workers or 1)
-    if not workers and own != _first_batches(source, 1):
-        log(
-            f'Evaluation set {source.name!r} starts with other rows at each iter(). '
-            'Unless it only shuffles them, it is scored on a part of its rows.'
-        )
+    with failing_together():
+        if not workers and own != _first_batches(source, 1):
+            _check_only_shuffles(source)
     return all_gather_object(own)
 
 
-def _overlap(starts: list[list[bytes]]) -> str | None:
+def _check_only_shuffles(source: Source) -> None:
+    """Tell a stream that shuffles from one that goes on where it was left."""
+    first, second = (len(_first_batches(source, None)) for _ in range(2))
+    if first != second or not first:
+        raise ConfigError(
+            'it goes on where it was left, and so would be scored on a part of its '
+            'rows. It must start again at each iter().'
+        )
+
+
+def _check_slices(starts: list[list[bytes]]) -> None:
     if any(len(set(digests)) == 1 < len(digests) for digests in starts):
         readers = 'workers'
     elif len(starts) > 1 and all(digests == starts[0] for digests in starts):
         readers = 'ranks'
     else:
-        return None
-    return (
-        f'its {readers} all start with the same batch, so each row counts more than '
-        'once. Give each its own slice, as mmext_omni.worker_shard() does.'
+        return
+    raise ConfigError(
+        f'its {readers} all start with the same batch, so each row would count more '
+        'than once. Give each its own slice, as mmext_omni.worker_shard() does.'
     )
 
 
-def _first_batches(source: Source, count: int) -> list[bytes]:
+def _first_batches(source: Source, count: int | None) -> list[bytes]:
     """A digest of each. A DataLoader's first batches come one from each worker."""
     passes = Passes()
     with preserve_generators():
@@ -81,4 +88,4 @@ def _first_batches(source: Source, count: int) -> list[bytes]:
 
 
 def _digest(batch: object) -> bytes:
-    return b''.join(field_digests(batch).values())
+    return b''.join(itertools.chain(*row_digests(batch).values()))

@@ -11,6 +11,7 @@ from ..evaluation.observed import validation_datasets
 from ..evaluation.presence import check_images_are_there
 from ..evaluation.sets import title_of
 from ..ranks import failing_together
+from .history import EvalHistoryHook
 from .single import single_hook
 
 
@@ -29,4 +30,5 @@ class MonitorCheckHook(Hook):
             for name, dataset in validation_datasets(runner).items():
                 with blame(title_of(name)):
                     check_images_are_there(dataset)
-        check_monitors(runner)
+        records = EvalHistoryHook.of(runner).history.records
+        check_monitors(runner, {key for one in records for key in one['metrics']})

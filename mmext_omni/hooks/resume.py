@@ -9,11 +9,13 @@ from mmengine.runner import Runner
 
 from ..checkpointing.early_stopping import EarlyStoppingState
 from ..checkpointing.format import store_state
+from ..checkpointing.gradients import AccumulatedGradients
 from ..checkpointing.hook_states import Stateful
 from ..checkpointing.rank_states import RankStates
 from ..checkpointing.run import RunState
 from ..checkpointing.schedule import ResumedSchedule
 from ..compat.ancestry import is_stock
+from ..compat.optim import is_about_lost_gradients
 from ..loading.training import TrainingFeed
 from ..settings import Settings, type_name
 from ..toolboxes.common.models import InputSizes
@@ -33,6 +35,7 @@ class ResumeHook(Hook):
     Args:
         runner, feed, epoch_length: As for ``RunState``.
         schedule: The loop's ``resume_schedule``.
+        norms: Which source each BatchNorm layer follows.
     """
 
     priority = 'HIGHEST'
@@ -43,16 +46,21 @@ class ResumeHook(Hook):
         feed: TrainingFeed,
         epoch_length: int | None,
         schedule: str | None,
+        norms: Stateful,
     ) -> None:
         self._has_epochs = epoch_length is not None
         self._owed = OwedTurns(runner)
         self._stopping = EarlyStoppingState(runner)
         self.ranks = RankStates(runner, feed)
+        self.gradients = AccumulatedGradients(runner)
+        runner.logger.addFilter(lambda record: not is_about_lost_gradients(record))
         parts: dict[str, Stateful] = dict(
             ranks=self.ranks,
             owed=self._owed,
             early_stopping=self._stopping,
             input_sizes=InputSizes(runner),
+            gradients=self.gradients,
+            norm_owners=norms,
         )
         resumed = ResumedSchedule(runner, schedule)
         runner.register_hook(ScheduleHook(resumed))

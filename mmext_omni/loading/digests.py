@@ -14,12 +14,12 @@ from mmengine.structures import BaseDataElement
 from torch import Tensor
 
 
-def field_digests(batch: object) -> dict[str, bytes]:
-    """One for each field, by its dotted path, over all samples that have it."""
-    digests = defaultdict[str, hashlib.blake2b](hashlib.blake2b)
+def row_digests(batch: object) -> dict[str, tuple[bytes, ...]]:
+    """Return a digest of each row of each field, by the field's dotted path."""
+    digests = defaultdict[str, list[bytes]](list)
     for path, value in _values(batch, ()):
-        digests['.'.join(path)].update(value + b'\0')
-    return {path: digest.digest() for path, digest in digests.items()}
+        digests['.'.join(path)].append(hashlib.blake2b(value, digest_size=8).digest())
+    return {path: tuple(rows) for path, rows in digests.items()}
 
 
 def _values(
@@ -30,8 +30,11 @@ def _values(
     if is_dataclass(data):
         data = {field.name: getattr(data, field.name) for field in fields(data)}
     if isinstance(data, Tensor):
-        dense = data.detach().to_dense().cpu().flatten().contiguous()
-        data = dense.view(torch.uint8).numpy()
+        dense = torch.atleast_1d(data.detach().to_dense().cpu())
+        data = (
+            dense.clone(memory_format=torch.contiguous_format).view(torch.uint8).numpy()
+        )
+        data = data.reshape(len(dense), data.size // (len(dense) or 1))
     if isinstance(data, Mapping):
         for key, item in data.items():
             yield from _values(item, (*path, str(key)))
@@ -41,7 +44,7 @@ def _values(
         for number, item in enumerate(data):
             yield from _values(item, path if is_samples else (*path, str(number)))
     elif isinstance(data, np.ndarray) and not data.dtype.hasobject:
-        yield path, data.tobytes()
+        yield from ((path, row.tobytes()) for row in np.atleast_1d(data))
     else:
         yield path, pickle.dumps(data)
 

@@ -1,49 +1,93 @@
-"""Says when all ranks read the same rows of a stream, as many do unless split."""
+"""Notices ranks or workers that all read the same rows of a stream."""
 
 from __future__ import annotations
 
 import pickle
+from collections.abc import Sequence
 from contextlib import suppress
 
 from mmengine.dist import all_gather_object
+from torch.utils.data import IterableDataset
 
-from ..errors import log
-from .digests import field_digests
+from ..errors import ConfigError, log
+from ..sources.source import Source
+from .digests import row_digests
 
+#: How many batches of each reader are compared.
 _BATCHES = 4
+#: Of each field by its dotted path, a digest for each row.
+Batch = dict[str, tuple[bytes, ...]]
 
 
 class OverlapCheck:
-    """Compares the first batches that the ranks train on, so it takes no row away.
+    """Compares the first batches that are trained on, so it takes no row away.
 
-    Each rank augments in its own way, so one field is enough: an id, a path or a label
-    that changes from batch to batch, and is the same on all ranks.
+    Each reader augments in its own way, so one field is enough: an id, a path or a
+    label that changes from row to row, and is the same for all readers.
+
+    Attributes:
+        is_resumed: Whether the stream has been read before. Then it only warns, as a
+            restart must never be refused.
     """
 
-    def __init__(self, source: str) -> None:
-        self._source = source
-        self._digests: list[dict[str, bytes]] = []
+    def __init__(self, source: Source) -> None:
+        self._name, self.is_resumed = source.name, False
+        is_iterable = isinstance(source.dataset, IterableDataset)
+        self._workers = getattr(source.loader, 'num_workers', 0) if is_iterable else 0
+        owners = source.dataset, source.loader
+        is_split = any(getattr(one, 'presharded', False) for one in owners)
+        self._has_ranks = source.ranks[1] > 1
+        self._wanted = 0
+        if not is_split and (self._has_ranks or self._workers > 1):
+            self._wanted = _BATCHES * max(self._workers, 1)
+        self._batches: list[Batch] = []
 
     def look_at(self, batch: object) -> None:
         """Every rank calls this at the same steps. Once, it is a collective."""
-        if len(self._digests) == _BATCHES:
+        if not self._wanted:
             return
-        self._digests.append({})
+        self._batches.append({})
         with suppress(pickle.PicklingError, TypeError, AttributeError, RuntimeError):
-            self._digests[-1] = field_digests(batch)  # a batch may hold anything
-        if len(self._digests) == _BATCHES and (same := self._same_fields()):
-            log(
-                f'All ranks seem to read the same rows of source {self._source!r}: '
-                f'their first {_BATCHES} batches have the same {same[0] or "values"}. '
-                'Give each its own slice, with mmext_omni.worker_shard(), or with '
-                'split_dataset_by_node in datasets, or nodesplitter in WebDataset.'
-            )
+            self._batches[-1] = row_digests(batch)  # a batch may hold anything
+        if len(self._batches) == self._wanted:
+            batches, self._batches, self._wanted = self._batches, [], 0
+            self._compare(batches)
 
-    def _same_fields(self) -> list[str]:
-        own = {key: [one.get(key) for one in self._digests] for key in self._digests[0]}
-        ranks = all_gather_object(own)
-        return [
-            key
-            for key, values in own.items()
-            if len(set(values)) > 2 and all(one.get(key) == values for one in ranks)
-        ]
+    def _compare(self, batches: list[Batch]) -> None:
+        # A DataLoader takes a batch from each of its workers in turn.
+        by_worker = [batches[n :: self._workers] for n in range(self._workers)]
+        findings = [(batches[:_BATCHES], _common_field(by_worker))]
+        by_rank, of_workers = zip(
+            *(all_gather_object(*findings) if self._has_ranks else findings)
+        )
+        if (field := _common_field(by_rank)) is not None:
+            self._report('ranks', field)
+        elif None not in of_workers:
+            self._report('workers', of_workers[0])
+
+    def _report(self, readers: str, field: str) -> None:
+        message = (
+            f'all {readers} read the same rows of source {self._name!r}: their first '
+            f'{_BATCHES} batches have the same {field or "values"}. Give each its own '
+            'slice, with mmext_omni.worker_shard(), or with split_dataset_by_node in '
+            'datasets, or nodesplitter in WebDataset. If each has its own already, '
+            'give the dataset the attribute presharded = True.'
+        )
+        if not self.is_resumed:
+            raise ConfigError(message)
+        log(f'It seems that {message}')
+
+
+def _common_field(readers: Sequence[Sequence[Batch]]) -> str | None:
+    """Name a field that tells rows apart, and is the same for all ``readers``."""
+    if len(readers) < 2:
+        return None
+    for field in readers[0][0]:
+        first, *others = ([one.get(field, ()) for one in own] for own in readers)
+        rows = [row for batch in first for row in batch]
+        # Labels that come sorted are the same for readers that take turns.
+        changes = sum(a != b for a, b in zip(rows, rows[1:]))
+        is_telling = len(set(first)) > 2 and 2 * changes >= len(rows)
+        if is_telling and all(other == first for other in others):
+            return field
+    return None

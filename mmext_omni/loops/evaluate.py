@@ -55,7 +55,7 @@ class _OmniEvalLoop(SetsLoop, Watcher):
         collect_device: str | None = None,
         score: Mapping[str, float] | None = None,
     ) -> None:
-        self.score = read_score(score)
+        self.score, self.compute_loss = read_score(score), compute_loss
         options = fp16, compute_loss, broadcast_bn_buffer, collect_device
         self._routine = Routine(self._stage, 'predict', *options)
         self.entries = entries = name_entries(sources, RESERVED_NAMES, source_order)

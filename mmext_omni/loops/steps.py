@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -13,23 +13,45 @@ from torch import Tensor
 from ..compat.optim import optimizers_of
 from ..compat.patching import overriding
 from ..context import current_source
-from ..errors import ConfigError
+from ..errors import ConfigError, check_choice
 from ..planning.plan import Plan
-from ..sources.routes import Routed, serving
+from ..sources.routes import Routed, routes_of, serving
 from ..toolboxes.common.models import unwrapped
+from .norms import NormStatistics
 
 
 class SourceSteps:
     """Stands for the model before a ``Combination``."""
 
-    def __init__(self, runner: Runner, plan: Plan) -> None:
-        self._runner = runner
+    def __init__(self, runner: Runner, plan: Plan, norm_statistics: str | None) -> None:
+        self._runner, self._plan = runner, plan
+        self.norms = NormStatistics(
+            unwrapped(runner.model), self._precedence(norm_statistics)
+        )
         sources = plan.sources.values()
         self._weights = {s.name: s.loss_weight for s in sources if s.loss_weight != 1}
         #: Those whose weight has not reached a backward pass yet.
         self._unused = set(self._weights)
         if not plan.combination.keeps_sources_apart:
             self._refuse(plan.mix.combine)
+
+    def _precedence(self, first: str | None) -> list[str]:
+        """Order the sources by their right to BatchNorm's running statistics."""
+        plan, routes = self._plan, routes_of(self._runner.model)
+        names = list(plan.sources)
+        check_choice('norm_statistics', first, [None, 'all', *names])
+        if first in names and not plan.combination.keeps_sources_apart:
+            raise ConfigError(
+                f'norm_statistics={first!r} needs each forward pass to have one '
+                f'source, but combine={plan.mix.combine!r} gives it several. Remove it.'
+            )
+        if first not in (None, *names) or not plan.combination.keeps_sources_apart:
+            return []
+        first = first or getattr(plan.mix, 'target', None)
+        leads = [routes.lead(task, names) for task in routes.tasks]
+        return [
+            name for name in dict.fromkeys([first, *leads, *names]) if name in names
+        ]
 
     def _refuse(self, combine: str | None) -> None:
         model = unwrapped(self._runner.model)
@@ -46,7 +68,12 @@ class SourceSteps:
     def train_step(self, batch: object, optim_wrapper: object) -> Any:
         """The model's. It is served for the backward pass too, which may recompute."""
         model, source = self._runner.model, current_source()
-        with serving(model, source), self._weighting(source):
+        guard = (
+            nullcontext()
+            if source is None or not self.norms.has_layers
+            else self.norms.guarding(source, self._plan.cursor.steps)
+        )
+        with guard, serving(model, source), self._weighting(source):
             return model.train_step(batch, optim_wrapper=optim_wrapper)
 
     @contextmanager

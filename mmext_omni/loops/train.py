@@ -20,6 +20,7 @@ from ..checkpointing.signals import exiting_on_signal
 from ..compat.dataloader import stop_persistent_workers
 from ..compat.distributed import reducing_every_head
 from ..compat.loops import draw_as_stock_loop
+from ..compat.modules import norm_layers
 from ..compat.optim import accumulation
 from ..compat.runner import runner_calling, seeds_differ_by_rank, shared_seed
 from ..context import using_source
@@ -90,6 +91,7 @@ class _OmniTrainLoop(BaseTrainLoop):
         device_prefetch: bool = False,
         flat_log_keys: bool = False,
         resume_schedule: str | None = None,
+        norm_statistics: str | None = None,
         **stock_args: Any,
     ) -> None:
         self._check_stock_args(stock_args)
@@ -111,7 +113,14 @@ class _OmniTrainLoop(BaseTrainLoop):
             self._classes = keeper = ClassesHook.of(runner)
             open_classes = partial(keeper.start_training, entries, classes)
             seed, routes = shared_seed(runner), routes_of(model)
-            built = build_sources(entries, seed, routes, open_classes)
+            built = build_sources(
+                entries,
+                seed,
+                routes,
+                open_classes,
+                are_joint=built_mix.combine is not None,
+                has_norms=bool(norm_layers(model)),
+            )
             map_stock_loops(runner, 'val')
         self._plan = plan = Plan(built, built_mix, epoch_length)
         state = PlanState(plan, mix, strict_resume, source_order is not None)
@@ -125,10 +134,12 @@ class _OmniTrainLoop(BaseTrainLoop):
         self._view = MainView(self._feed, length)
         super().__init__(runner, self._view, **stock_args)
         plan.bind(self.max_iters, shared_seed(runner))
-        self._learner = SourceSteps(runner, plan)
+        self._learner = SourceSteps(runner, plan, norm_statistics)
         keep_order_in_dumps(runner, 'train_cfg', list(plan.sources)[1:])
         per_epoch = length if self.by_epoch else None
-        self._resume = ResumeHook(runner, self._feed, per_epoch, resume_schedule)
+        self._resume = ResumeHook(
+            runner, self._feed, per_epoch, resume_schedule, self._learner.norms
+        )
         self._stock_waits = StockWaitsHook()
         self._weights_check = SameOnAllRanks('set_weights')
         self._weight_lines = WeightLines(runner.logger)
@@ -195,6 +206,7 @@ class _OmniTrainLoop(BaseTrainLoop):
             self.cleanup.callback(self._stop_workers)
             self._start()
             self.cleanup.enter_context(self._resume.ranks.joining_saves())
+            self.cleanup.enter_context(self._resume.gradients.joining_saves())
             self._call_hooks('before_train')
             self._classes.report(self.runner)  # with the sets of hooks
             self._resume.ranks.hooks.hand_over()
@@ -337,6 +349,9 @@ class OmniEpochTrainLoop(_OmniTrainLoop, EpochBasedTrainLoop):
             changed. If ``False``, it starts a new pass.
         resume_schedule: Whose learning rate a resume follows: ``'checkpoint'`` or
             ``'config'``. By default, a resume under another schedule is refused.
+        norm_statistics: The source whose running statistics BatchNorm keeps, or
+            ``'all'`` to average over the sources. Defaults to main, or to the target
+            of an ``AutoMix``.
         device_prefetch: Copy the next batch to the GPU while this one trains.
         flat_log_keys: Send this package's keys to the vis backends without a slash.
         val_begin, val_interval, dynamic_intervals: As for the stock loop.

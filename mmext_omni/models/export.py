@@ -79,7 +79,7 @@ def export(
         config_draft.write_text(text := config.pretty_text, encoding='utf-8')
         torch.save(dict(meta=dict(meta, cfg=text), state_dict=weights), model_draft)
     if owner := model.statistics_of(source):
-        notes.append(f'Its BatchNorm statistics are those of source {owner!r}.')
+        notes.append(f'Its BatchNorm statistics are those of {owner!r}.')
     if imports := config.get('custom_imports'):
         notes.append(f'It still imports {", ".join(imports["imports"])}.')
     kind = 'EMA weights' if 'ema_state_dict' in stored else 'weights'

@@ -17,7 +17,7 @@ from mmengine.runner import Runner
 
 from ..checkpointing.given import described
 from ..compat.distributed import expect_unused_parameters
-from ..compat.modules import Outline, module_dict
+from ..compat.modules import Outline, module_dict, norm_layers
 from ..compat.runner import runner_calling
 from ..context import current_source
 from ..errors import USE_OMNI_LOOP, ConfigError, blame, check_choice, check_keys
@@ -52,7 +52,7 @@ class OmniModel(Outline, Routed, BaseModel):
         shared: Attribute paths. The main task's module serves every task that has one.
         routes: The task of each source or set that does not go to the task of its own
             name, or else to the main one.
-        separate_norm: Sources that keep their own BatchNorm statistics.
+        separate_norm: Sources that keep their own BatchNorm statistics, as each task does.
         main_task: By default the task named ``'main'``, or else the first.
         data_preprocessor: For the tasks of the main one's toolbox that are written out
             without one. The Runner passes the config's.
@@ -62,6 +62,7 @@ class OmniModel(Outline, Routed, BaseModel):
     _models: Mapping[str, BaseModel]
     _sharing: Sharing
     _norms: dict[str, OwnNorms]
+    _separate_sources: Sequence[str]
     _is_serving: bool
     _weights: StartingWeights
 
@@ -124,8 +125,14 @@ class OmniModel(Outline, Routed, BaseModel):
             within = self._sharing.borrowed[task] if is_alone else ['']
             with blame(f'separate_norm names {source!r}'):
                 self._norms[source] = OwnNorms(self._models[task], within)
+        self.keep(_separate_sources=sources)
         self.routes = replace(self.routes, sources=[*self.routes.sources, *sources])
-        self._attach('norms', {n: self._norms[n].layers for n in sorted(sources)})
+        for task, model in self._models.items():
+            shared = self._sharing.borrowed[task]
+            has_norms = any(norm_layers(model.get_submodule(path)) for path in shared)
+            if has_norms and task not in sources:
+                self._norms[task] = OwnNorms(model, shared)
+        self._attach('norms', {n: self._norms[n].layers for n in sorted(self._norms)})
 
     def _attach(self, name: str, modules: Settings) -> None:
         if modules and hasattr(self.origin, name):
@@ -167,7 +174,7 @@ class OmniModel(Outline, Routed, BaseModel):
                     f'{task!r}). The sources are {", ".join(map(repr, names))}.'
                 )
         with blame('separate_norm'):
-            check_keys('source', self._norms, names)
+            check_keys('source', self._separate_sources, names)
 
     @property
     def tells_sources_apart(self) -> bool:
@@ -178,9 +185,12 @@ class OmniModel(Outline, Routed, BaseModel):
         return self._sharing.borrowed[task]
 
     def statistics_of(self, name: str | None) -> str | None:
-        """The source in ``separate_norm`` that serves a source or a set, if any."""
-        source = self.routes.source_of(name)
-        return source if source in self._norms else None
+        """Name the source or the task whose own statistics serve ``name``, if any."""
+        if (source := self.routes.source_of(name)) in self._separate_sources:
+            return source
+        task = self.routes.task_of(name)
+        is_of_task = task in self._norms and self.routes.task_of(task) == task
+        return task if is_of_task and task != self.routes.main else None
 
     def model_for(self, name: str | None) -> Any:
         return self._models[self.routes.task_of(name)]

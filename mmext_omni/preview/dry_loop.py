@@ -38,6 +38,7 @@ _LOADING_KEYS = (
     'resume_schedule',
     'device_prefetch',
     'flat_log_keys',
+    'norm_statistics',
 )
 _PROGRESS_EVERY = 1024
 #: Each takes 8 bytes for each group, and may take a step of every scheduler.

@@ -89,7 +89,12 @@ def build_dry_plan(
                 entries[name] = _for_planning(
                     name, entry, dataloader, size, real, notes
                 )
-        built = build_sources(entries, shared_seed(runner), Routes())
+        built = build_sources(
+            entries,
+            shared_seed(runner),
+            Routes(),
+            are_joint=built_mix.combine is not None,
+        )
     notes += datasets.notes()
     unsized = {s.name: replace(s, rows=None, pass_length=None) for s in built}
     built = [s if s.name in known else unsized[s.name] for s in built]

@@ -74,6 +74,8 @@ def build_sources(
     run_seed: int,
     routes: Routes,
     open_classes: Callable[[Mapping[str, object]], RunClasses] | None = None,
+    are_joint: bool = False,
+    has_norms: bool = False,
 ) -> list[Source]:
     """Build the sources of ``entries``, of which the first is main.
 
@@ -83,6 +85,8 @@ def build_sources(
         routes: The model's.
         open_classes: Gives the run's classes, once it is given the dataset of each
             ready loader. Without it, datasets are built as they are.
+        are_joint: Whether all sources feed each step, so that each has a quota.
+        has_norms: Whether the model has BatchNorm, which a batch of one may crash.
     """
     main_name, main_entry = next(iter(entries.items()))
 
@@ -113,8 +117,13 @@ def build_sources(
             with_dataset = {**settings, 'dataset': built.dataset} if built else entry
             source = ready.get(name) or parse(name, with_dataset)
             source = replace(source, labels=built.for_model if built else None)
-            if sources and isinstance(source, IndexedSource):
-                source = replace(source, fills=_must_fill(settings, source, sources[0]))
+            if isinstance(source, IndexedSource) and name not in ready:
+                if sources:
+                    wanted = are_joint or has_norms
+                    wanted = wanted or _inherits_full_batches(entry, source, sources[0])
+                else:  # alone, main is loaded as the stock loop loads it
+                    wanted = are_joint and len(entries) > 1
+                source = replace(source, fills=wanted and _may_fill(entry))
             sources.append(measure(source))
     _warn_of_worker_keys(entries, sources[1:])
     return sources
@@ -159,19 +168,24 @@ def _warn_of_worker_keys(entries: Mapping[str, Any], others: Sequence[Source]) -
         log(f'Unused, as train_dataloader sets up the one pool: {", ".join(keys)}.')
 
 
-def _must_fill(entry: Settings, source: Source, main: Source) -> bool:
-    """Whether a source does not ask for short batches, where they are to be full."""
+def _may_fill(entry: Settings) -> bool:
+    """Return whether a source leaves it open what becomes of a pass's last rows."""
     wrote = entry[LIKE]['wrote'] if LIKE in entry else entry
-    own = entry.get('batch_sampler') if 'batch_sampler' in wrote else None
+    sampler = entry.get('batch_sampler')
     # Any other batch sampler may vary its sizes on purpose.
-    is_plain = own is None or (isinstance(own, Mapping) and has_fixed_size(own))
-    if 'drop_last' in wrote or not is_plain:
-        return False
-    # A copy is as its original, unless it has replaced what made that one's full.
-    is_copy = LIKE in entry and not {'sampler', 'batch_sampler'} & set(wrote)
-    return 'drop_last' not in (own or {}) and _has_full_batches(
-        source if is_copy else main
+    is_plain = sampler is None or (
+        isinstance(sampler, Mapping) and has_fixed_size(sampler)
     )
+    return is_plain and not (
+        'drop_last' in wrote
+        or ('batch_sampler' in wrote and 'drop_last' in (sampler or {}))
+    )
+
+
+def _inherits_full_batches(entry: Settings, source: Source, main: Source) -> bool:
+    # A copy is as its original, unless it has replaced what made that one's full.
+    wrote = set(entry[LIKE]['wrote']) if LIKE in entry else {'sampler'}
+    return _has_full_batches(main if wrote & {'sampler', 'batch_sampler'} else source)
 
 
 def _has_full_batches(source: Source) -> bool:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 import re
+from typing import Any
 
-from ...compat.ancestry import is_a
+from ...compat.ancestry import is_a, owner_of
 
 #: The attributes in which a metric has the folder, or the file, that it writes.
 OUTPUT_FOLDERS = ('output_dir', 'csv_dir', 'save_dir')
@@ -13,6 +14,8 @@ OUTPUT_FILES = ('outfile_prefix', 'out_file_path', 'outfile_path', 'file_path')
 #: The one that mmseg's test script sets for ``--out``.
 SET_BY_SCRIPT = 'output_dir'
 _HELD_TRUTH = ('ann_file', '_coco_api', '_lvis_api', 'coco')
+_PRECISIONS = ('mAP', 'mAP_50', 'mAP_75', 'mAP_s', 'mAP_m', 'mAP_l')
+_RECALLS = ('AR@100', 'AR@300', 'AR@1000', 'AR_s@1000', 'AR_m@1000', 'AR_l@1000')
 _PICTURE_FOLDERS = {
     'mmdet.DetVisualizationHook': 'test_out_dir',
     'mmdet.TrackVisualizationHook': 'test_out_dir',
@@ -30,6 +33,26 @@ def names_annotations(key: str) -> bool:
 def holds_annotations(metric: object) -> bool:
     """Whether a built metric has been given the truth."""
     return any(getattr(metric, key, None) for key in _HELD_TRUTH)
+
+
+def known_keys(metric: Any) -> list[str]:
+    """List the keys of mmdet's ``CocoMetric``, and none of any other metric.
+
+    It reports nothing for a model that detects nothing, so it cannot be tried.
+    """
+    if owner_of(type(metric), 'compute_metrics') != 'mmdet.CocoMetric':
+        return []
+    keys = []
+    for kind in metric.metrics:
+        if kind == 'proposal_fast':
+            keys += [f'AR@{count}' for count in metric.proposal_nums]
+        elif kind == 'proposal':
+            keys += metric.metric_items or _RECALLS
+        else:
+            keys += [f'{kind}_{item}' for item in metric.metric_items or _PRECISIONS]
+            if metric.classwise:
+                keys += [f'{name}_precision' for name in metric.dataset_meta['classes']]
+    return keys
 
 
 def scores_detections(key: str) -> bool:

@@ -1,4 +1,4 @@
-"""Measure `separate_norm` on the demo's digits, with the method of compare_mixes.py.
+"""Measure whose BatchNorm statistics to keep, with the method of compare_mixes.py.
 
 The demo's MNIST is made to look like its digits. Faint or inverted, it does not.
 """
@@ -25,12 +25,23 @@ class Relight:
         return dict(results, img=results['img'] * self.factor + self.offset)
 
 
-def options(look, separate):
+#: The model and the loop's `norm_statistics` of each way.
+WAYS = {
+    "`norm_statistics='all'`": (MODEL, 'all'),
+    'the default': (MODEL, None),
+    '`separate_norm`': (
+        dict(type='OmniModel', tasks=dict(main=MODEL), separate_norm=['mnist']),
+        None,
+    ),
+}
+
+
+def options(look, model, norm_statistics):
     *steps, pack = Config.fromfile(ROOT / 'configs/demo/weighted.py').train_pipeline
-    model = dict(_delete_=True, type='OmniModel', tasks=dict(main=MODEL))
     pipeline = [*steps, dict(type='Relight', look=look), pack]
     return {
-        'model': dict(model, separate_norm=['mnist'] * separate),
+        'model': dict(model, _delete_=True),
+        'train_cfg.norm_statistics': norm_statistics,
         'train_cfg.mix.weights': dict(main=1, mnist=1),
         'train_cfg.sources.mnist.dataset.pipeline': pipeline,
     }
@@ -43,9 +54,9 @@ def main():
     args = parser.parse_args()
     ways, baselines = {}, {}
     for data in LOOKS:
-        for separate, kind in enumerate(['shared statistics', '`separate_norm`']):
-            ways[f'{data}, {kind}'] = {'': options(data, separate)}
-            baselines[f'{data}, {kind}'] = f'{data}, shared statistics'
+        for kind, settings in WAYS.items():
+            ways[f'{data}, {kind}'] = {'': options(data, *settings)}
+            baselines[f'{data}, {kind}'] = f'{data}, {next(iter(WAYS))}'
     with multiprocessing.Pool(args.jobs) as pool:
         results = {
             (way, labels): study(pool, 'weighted', settings, labels, args.seeds)

@@ -19,6 +19,7 @@ from torch.optim import Optimizer
 from ..compat.config import UNREADABLE, merged, read_dump
 from ..compat.runner import given_settings
 from ..settings import Settings, arguments, plain, type_name
+from ..sources.routes import Routes, routes_of
 from .format import peek_state
 
 #: The keys of a config that bear on what a run trains, and on how it is scored.
@@ -43,6 +44,7 @@ _NO_CHANGE = {
 }
 #: Any other key of an ``OmniModel`` changes its main task.
 OMNI_MODEL_KEYS = ('type', 'tasks', 'main_task', 'shared', 'routes', 'separate_norm')
+_OF_MODEL = ('model', 'data_preprocessor')
 _MOST_LETTERS, _MOST_VALUES = 80, 1000
 
 
@@ -75,7 +77,7 @@ class Change(NamedTuple):
         keys = self.path.split('.')
         is_moved = keys[-1] == 'like' and self.moves_data
         is_start = bool({'init_cfg', 'pretrained', 'load_from'} & set(keys))
-        return keys[0] in ('model', 'data_preprocessor') and not (is_moved or is_start)
+        return keys[0] in (*_OF_MODEL, 'task_files') and not (is_moved or is_start)
 
     def __str__(self) -> str:
         old, new = (_short(repr(one)) for one in (self.old, self.new))
@@ -85,14 +87,20 @@ class Change(NamedTuple):
 def given_config(runner: Runner) -> dict[str, Any]:
     """Describe what a Runner was given. Call it before the optimizer is built."""
     if runner.cfg.get('model'):
-        return described_config(runner.cfg)
+        return described_config(runner.cfg, routes_of(runner.model))
     return described(given_settings(runner))
 
 
-def described_config(cfg: Config) -> dict[str, Any]:
-    """Describe the ``SECTIONS`` of a config."""
-    settings = cfg.to_dict()
-    return _described_sections(settings)
+def described_config(cfg: Config, routes: Routes | None = None) -> dict[str, Any]:
+    """Describe the ``SECTIONS`` of a config, and the files that its tasks are like."""
+    sections = _described_sections(cfg.to_dict())
+    tasks = routes.tasks if routes else {}
+    if files := {name: one.file for name, one in tasks.items() if one.file}:
+        sections['task_files'] = {
+            name: described({key: file.get(key) for key in _OF_MODEL})
+            for name, file in files.items()
+        }
+    return sections
 
 
 def stored_config(checkpoint: Settings) -> dict[str, Any]:

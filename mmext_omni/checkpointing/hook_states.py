@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import logging
 from collections import Counter
+from contextlib import suppress
 from typing import Any, Protocol, runtime_checkable
 
+from mmengine.hooks import CheckpointHook
 from mmengine.runner import Runner
 
 from ..errors import CheckpointError, describe, log
 from ..settings import Settings, type_name
-from .sealed import seal, unseal
+from .sealed import check_can_seal, seal, unseal
 
 
 @runtime_checkable
@@ -59,6 +61,7 @@ class HookStates:
         """Call after ``before_train``, in which a hook may build or reset its state."""
         held, self._held, self._hooks_are_ready = self._held, None, True
         if held is None:
+            self._check_can_be_saved()
             return
         hooks = self.hooks()
         if fresh := [key for key in hooks if key not in held]:
@@ -68,6 +71,16 @@ class HookStates:
         for key, hook in hooks.items():
             if (state := unseal(held.get(key), f'hook {key}')) is not None:
                 _restore(key, hook, state)
+
+    def _check_can_be_saved(self) -> None:
+        hooks = self._runner.hooks
+        if self._runner.iter or not any(isinstance(h, CheckpointHook) for h in hooks):
+            return
+        for key, hook in self.hooks().items():
+            state = None
+            with suppress(Exception):  # it may have none before its first iteration
+                state = hook.state_dict()
+            check_can_seal(state, f'hook {key}')
 
 
 def _restore(key: str, hook: Stateful, state: object) -> None:

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from ..compat.checkpoints import load_bytes
-from ..errors import CheckpointError, log
+from ..errors import CheckpointError, blame, log
 
 
 def seal(state: object, owner: str) -> Tensor | None:
@@ -24,6 +24,13 @@ def seal(state: object, owner: str) -> Tensor | None:
     sealed = torch.frombuffer(bytearray(file.getbuffer()), dtype=torch.uint8)
     _open(sealed, owner, 'cpu')
     return sealed
+
+
+def check_can_seal(state: object, owner: str) -> None:
+    """Refuse a state that cannot be pickled, or that a resume could not open."""
+    with blame(f'the state of {owner} would be lost in a resume'):
+        torch.save(state, file := io.BytesIO())
+        load_bytes(file.getvalue(), 'it', 'cpu')
 
 
 def unseal(sealed: Tensor | None, owner: str) -> Any:

@@ -50,6 +50,12 @@ def toolbox_config(name: str) -> str:
     return Config._get_cfg_path(name, '')[0]
 
 
+def has_lazy_imports(cfg: Config) -> bool:
+    """Return whether a config's file inherits by ``read_base``, and not ``_base_``."""
+    path = cfg.filename or ''
+    return os.path.isfile(path) and Config._is_lazy_import(path)
+
+
 def base_configs(cfg: Config) -> Iterator[Config]:
     """Yield the files that a config inherits from, each before its own bases."""
     # Its text is theirs and then its own, each under a line with its path.

@@ -114,7 +114,12 @@ class _Trial:
         for branch in branches_of(model_for(runner.model, self._set.name)):
             key = key.removeprefix(f'{branch}/')
         is_loss = '/' not in key and getattr(runner.val_loop, 'compute_loss', False)
-        if type(evaluator) is not Evaluator or is_loss or key in self.keys:
+        if (
+            evaluator is None
+            or type(evaluator) is not Evaluator
+            or is_loss
+            or key in self.keys
+        ):
             return True
         metrics = [one for one in evaluator.metrics if key.startswith(_prefix(one))]
         tabled = {id(one): keys for one in metrics if (keys := known_keys(one))}

@@ -9,7 +9,7 @@ from typing import Any
 
 from mmengine.dist import barrier, is_main_process
 from mmengine.registry import HOOKS
-from mmengine.runner import EpochBasedTrainLoop, Runner
+from mmengine.runner import Runner
 
 from ..agreement import Volunteer, Vote
 from ..checkpointing.chances import Chances
@@ -20,6 +20,7 @@ from ..checkpointing.signals import (
     exiting_on_signal,
 )
 from ..compat.distributed import acting_alone
+from ..compat.loops import skipping_trained_batches
 from ..compat.optim import accumulation, is_spread_over_ranks
 from ..compat.runner import built_train_loop
 from ..errors import check_positive
@@ -78,6 +79,8 @@ class OmniCheckpointHook(AtomicCheckpointHook):
         self._handlers.enter_context(self._stop.listening())
         if is_planned:
             loop.cleanup.push(self._exit_if_stuck)
+        elif runner.message_hub.get_info('interim_ckpt') or not self.by_epoch:
+            self._handlers.enter_context(skipping_trained_batches(loop))
 
     def after_train_iter(
         self,
@@ -144,12 +147,7 @@ class OmniCheckpointHook(AtomicCheckpointHook):
 
     def _save_interim(self, iteration: int) -> None:
         """Save off the schedule, to a file that the next save of any kind replaces."""
-        runner, loop = self._runner, self._runner.train_loop
-        if isinstance(loop, EpochBasedTrainLoop) and not isinstance(loop, PlannedLoop):
-            runner.logger.warning(
-                'The stock epoch loop repeats the epoch when it resumes from inside '
-                "one. Use type='OmniEpochTrainLoop' to resume exactly."
-            )
+        runner = self._runner
         runner.logger.info(f'Saving checkpoint at {iteration} iterations')
         meta = dict(epoch=runner.epoch, iter=iteration)
         self._save(f'iter_{iteration}.pth', meta, interim=True)

@@ -11,7 +11,7 @@ from ..settings import arguments, plain
 from ..toolboxes import kind_of
 from ..toolboxes.common.metainfo import clean_name
 from .class_list import ClassList
-from .entry import Renames
+from .entry import Renames, spell_renames
 from .naming import Naming
 
 UNION = 'union'
@@ -96,12 +96,26 @@ def choose_classes(
         for naming, renames, _ in alike[1:] if choice == UNION else ():
             own = (n for n in naming.names or () if n not in naming.placeholders)
             new = dict.fromkeys(renames.get(name, name) for name in own)
-            names += [name for name in new if name and name not in known]
+            added = [name for name in new if name and name not in known]
+            _refuse_other_case(added, names)
+            names += added
             known.update(new)
         names = kind.in_head_order(names, traits)
     if tuple(names) != main.names:  # main's own are as good as in the stock loop
         kind.check_complete(names, traits)
     return ClassList(tuple(names), main, traits, main_renames, choice is not None, void)
+
+
+def _refuse_other_case(added: Sequence[str], names: Sequence[str]) -> None:
+    by_letters = {name.casefold(): name for name in names}
+    for name in added:
+        if known := by_letters.get(name.casefold()):
+            raise ConfigError(
+                f"classes='union' would make two classes of {known!r} and {name!r}. To "
+                f'merge them, give the source of the second labels='
+                f'{spell_renames({name: known})}. To keep both, list them in '
+                'classes=[...].'
+            )
 
 
 def _renamed(main: Naming, renames: Renames) -> list[str]:

@@ -30,11 +30,12 @@ def _values(
     if is_dataclass(data):
         data = {field.name: getattr(data, field.name) for field in fields(data)}
     if isinstance(data, Tensor):
-        dense = torch.atleast_1d(data.detach().to_dense().cpu())
+        dense = torch.atleast_2d(data.detach().to_dense().cpu().unsqueeze(-1))
         data = (
-            dense.clone(memory_format=torch.contiguous_format).view(torch.uint8).numpy()
+            dense.flatten().clone().view(torch.uint8).numpy().reshape(len(dense), -1)
+            if dense.numel()
+            else b''
         )
-        data = data.reshape(len(dense), data.size // (len(dense) or 1))
     if isinstance(data, Mapping):
         for key, item in data.items():
             yield from _values(item, (*path, str(key)))

@@ -66,7 +66,7 @@ def export(
         sets = PlainSets(cfg, model.routes, meta)
         task, source = _choose(model.routes, sets, task, source)
         weights = _weights_of(model, source, weights_in(stored), checkpoint)
-        _check_same_model(stored, cfg, meant)
+        _check_same_model(stored, cfg, model.routes, meant)
         with blame(f'task {task!r}'):
             plain = _plain_model(model, entries, task, source)
             loaders, notes = sets.settings_for(task, source)
@@ -98,15 +98,17 @@ def config_in(checkpoint: str) -> Config:
     return cfg
 
 
-def _check_same_model(stored: Settings, cfg: Config, meant: Collection[str]) -> None:
+def _check_same_model(
+    stored: Settings, cfg: Config, routes: Routes, meant: Collection[str]
+) -> None:
     of_tasks = (f'model.tasks.{task}.' for task in cfg.model.get('tasks') or ())
     meant = [*meant, *(key.replace('model.', x, 1) for x in of_tasks for key in meant)]
-    changes = changes_between(stored_config(stored), described_config(cfg))
+    changes = changes_between(stored_config(stored), described_config(cfg, routes))
     if found := [str(x) for x in changes if x.alters_model and not x.is_under(*meant)]:
         raise CheckpointError(
             f'the checkpoint was trained with another model: {listed(found)}. Leave '
             "the config out, to take the checkpoint's own. To export with a change, "
-            'give it in --cfg-options.'
+            "give it in --cfg-options. Undo one in a task's own file."
         )
 
 

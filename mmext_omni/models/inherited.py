@@ -12,7 +12,8 @@ from typing import Any
 from mmengine.config import Config
 
 from ..checkpointing.given import OMNI_MODEL_KEYS, described
-from ..compat.config import base_configs
+from ..compat.config import base_configs, has_lazy_imports
+from ..errors import ConfigError
 from ..settings import Settings, arguments, setting, type_name
 
 
@@ -20,6 +21,8 @@ def without_inherited(model: Settings, cfg: Config) -> dict[str, Any]:
     """Return the settings of ``cfg``'s model with only what differs from the base's."""
     if not arguments(model).keys() - {*OMNI_MODEL_KEYS, 'data_preprocessor'}:
         return dict(model)
+    if has_lazy_imports(cfg):
+        _refuse_restated_types(model)
     models = (base.get('model') for base in base_configs(cfg))
     plain: Settings = next((x for x in models if x and type_name(x) != 'OmniModel'), {})
     inherited = {k: v for k, v in arguments(plain).items() if k not in OMNI_MODEL_KEYS}
@@ -30,6 +33,20 @@ def without_inherited(model: Settings, cfg: Config) -> dict[str, Any]:
     ):
         inherited.pop('data_preprocessor', None)  # the main task needs it
     return _difference(model, inherited)
+
+
+def _refuse_restated_types(model: Settings) -> None:
+    """A lazy-import config does not tell its bases, but no change restates a type."""
+    main = next(iter(_mains(model)), None)
+    for key, value in arguments(model).items():
+        own = setting(main, key)
+        is_restated = setting(value, 'type') and type_name(value) == type_name(own)
+        if is_restated and described(value) != described(own):
+            raise ConfigError(
+                f"model.{key} would override the main task's {key}. If model.update "
+                'has left it there, assign a new model instead: model = dict(type='
+                'OmniModel, ...). If it is meant, write it in the main task.'
+            )
 
 
 def _mains(model: Settings) -> list[Any]:

@@ -52,7 +52,7 @@ class OmniModel(Outline, Routed, BaseModel):
         shared: Attribute paths. The main task's module serves every task that has one.
         routes: The task of each source or set that does not go to the task of its own
             name, or else to the main one.
-        separate_norm: Sources that keep their own BatchNorm statistics, as each task does.
+        separate_norm: Sources with BatchNorm statistics of their own, as tasks have.
         main_task: By default the task named ``'main'``, or else the first.
         data_preprocessor: For the tasks of the main one's toolbox that are written out
             without one. The Runner passes the config's.

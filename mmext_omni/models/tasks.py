@@ -13,10 +13,10 @@ from mmengine.model import BaseModel
 from mmengine.registry import MODELS, DefaultScope
 
 from ..compat.config import check_installed, merged
-from ..errors import ConfigError, blame, check_choice, log
+from ..errors import ConfigError, blame, check_choice
 from ..hashing import derive_key
 from ..seeding import seeded_apart
-from ..settings import Settings, arguments, setting, type_name
+from ..settings import Settings, arguments, type_name
 from ..sources.like import LIKE, Likes
 from ..sources.names import check_name
 from ..sources.routes import Task
@@ -42,7 +42,7 @@ class _TaskLikes(Likes):
         if not cfg.get('model'):
             raise ConfigError('it has no model to copy. Name a config that has.')
         model = _with_preprocessor(cfg.model, cfg.get('data_preprocessor'))
-        return {**model, _FILE: cfg}
+        return {**model, _FILE: cfg, 'load_from': cfg.get('load_from')}
 
     def _to_copy(self, entry: object) -> Settings:
         if not isinstance(entry, Mapping):
@@ -101,19 +101,7 @@ def read_tasks(
 def _changed(main: object, changes: Settings) -> Settings:
     if not isinstance(main, Mapping):
         raise ConfigError(f'{", ".join(changes)} cannot change a built main task.')
-    result = merged(changes, main)
-    # A change has no need to restate a type, as what comes from a `_base_` does.
-    restates = any(_has_same_type(new, main.get(key)) for key, new in changes.items())
-    if restates and (undone := [k for k in changes if result[k] != main.get(k)]):
-        log(
-            f"The keys {', '.join(undone)} of model override the main task's. If they "
-            'only come from a _base_, give the model _delete_=True.'
-        )
-    return result
-
-
-def _has_same_type(first: object, second: object) -> bool:
-    return bool(kind := setting(first, 'type')) and kind == setting(second, 'type')
+    return merged(changes, main)
 
 
 def spelled_out(
@@ -164,11 +152,6 @@ def describe_task(entry: object) -> Task:
 def build_task(name: str, entry: object, is_main: bool) -> tuple[Task, BaseModel]:
     """A task and its model. Only the main one draws from the global generators."""
     settings, task = entry if isinstance(entry, Mapping) else {}, describe_task(entry)
-    if task.file and task.file.get('load_from') and 'load_from' not in settings:
-        log(
-            f'Task {name!r} takes only the model of its config, and not its load_from='
-            f'{task.file.load_from!r}. Give the task that load_from, or None.'
-        )
     with blame(f'task {name!r}'), nullcontext() if is_main else own_generators(name):
         if is_omni_model(entry):
             raise ConfigError("it is an OmniModel itself. List that one's tasks here.")

@@ -9,7 +9,7 @@ import torch
 from mmengine.dist import barrier, get_rank, get_world_size
 from mmengine.hooks import Hook
 
-from mmext_omni import CheckpointError, agreement
+from mmext_omni import CheckpointError, ConfigError, agreement
 from mmext_omni.compat.checkpoints import stock_loading_is_broken
 
 from ..processes import on_ranks
@@ -100,15 +100,28 @@ def test_a_state_that_does_not_fit_is_refused():
         run(changed, **RESUME)
 
 
-def test_a_state_that_cannot_be_saved_costs_no_checkpoint():
-    _, log = run(Diary(lambda: 0), checkpoint=STOCK, work_dir='run')
+def with_a_late_note(note):
+    diary = Diary()
+    return diary, at_iter(0, lambda _: diary.notes.insert(0, note))
+
+
+@pytest.mark.parametrize(
+    'note', [lambda: 0, Fraction(1, 2)][: 1 + stock_loading_is_broken()]
+)
+def test_a_state_that_a_resume_would_lose_is_refused_at_the_start(note):
+    with pytest.raises(ConfigError, match='hook Diary 1 would be lost in a resume'):
+        run(Diary(note), checkpoint=STOCK)
+
+
+def test_a_state_that_cannot_be_saved_later_costs_no_checkpoint():
+    _, log = run(*with_a_late_note(lambda: 0), checkpoint=STOCK, work_dir='run')
     assert 'Hook Diary 1 is not saved' in log
     assert len(run(Diary(), **RESUME)[0][0]) == 1 + 8
 
 
 @pytest.mark.skipif(not stock_loading_is_broken(), reason='loading is unrestricted')
 def test_a_state_that_loading_would_refuse_is_told_at_the_save():
-    _, log = run(Diary(Fraction(1, 2)), checkpoint=STOCK, work_dir='run')
+    _, log = run(*with_a_late_note(Fraction(1, 2)), checkpoint=STOCK, work_dir='run')
     assert 'the state of hook Diary 1 names fractions.Fraction' in log
     assert 'goes on without it' in run(Diary(), **RESUME)[1]
     with torch.serialization.safe_globals([Fraction]):

@@ -18,7 +18,6 @@ from ..toys import (
     order,
     rows,
     seen,
-    sgd,
     source,
     train,
     weights,
@@ -143,15 +142,6 @@ def test_load_from_ignores_the_cursor():
     whole = first_run()
     fresh = train(by_epoch(2, sources=WEB), load_from=after(whole, 7)['load_from'])
     assert seen(fresh) == seen(whole)
-
-
-def test_a_checkpoint_inside_a_window_warns():
-    options = dict(optim_wrapper=sgd(accumulative_counts=4))
-    whole = first_run(**options)
-    assert 'This checkpoint is saved inside an accumulation window' in log_of(whole)
-    for iteration, warns in [(1, True), (2, False)]:
-        resumed = train(by_epoch(2, sources=WEB), **options, **after(whole, iteration))
-        assert ('cannot be exact' in log_of(resumed)) is warns
 
 
 def test_changed_weights_and_sources_go_on_with_one_line():

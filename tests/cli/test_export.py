@@ -47,7 +47,7 @@ def test_a_task_scores_what_it_scored_in_the_run(flags, key, hooks, capsys):
     assert exported_score(*flags) == metrics[key]
     printed = capsys.readouterr().out
     assert ('the EMA weights of task' in printed) == bool(hooks)
-    assert ("statistics are those of source 'web'" in printed) == bool(flags)
+    assert ("statistics are those of 'web'" in printed) == bool(flags)
 
 
 def test_a_task_with_no_set_says_what_it_lacks(capsys):
@@ -92,7 +92,7 @@ def test_the_script_runs_from_a_checkout():
             ['--cfg-options', 'model.shared=backbone.norm', '--task', 'web'],
             'lacks tasks.web.back',
         ),
-        (['--cfg-options', 'model.separate_norm=[]'], 'the model lacks norms.web'),
+        (['--cfg-options', 'model.tasks.web=None'], 'the model lacks tasks.web'),
         (['--out', 'taken'], 'config.py exists'),
     ],
 )
@@ -134,6 +134,15 @@ def test_a_model_that_was_trained_with_an_override(capsys):
     cfg.update(work_dir='test', load_from='out/model.pth')
     score = eval_history(runner)[-1]['metrics']['error']
     assert Runner.from_cfg(cfg).test()['error'] == score
+
+
+def test_a_change_in_a_tasks_own_file_is_refused(capsys):
+    Config(dict(model=headed(3))).dump('web.py')
+    trained(omni(web=dict(like='web.py')))
+    Config(dict(model=headed(3, gain=2))).dump('web.py')
+    with pytest.raises(SystemExit):
+        main(['mine.py', 'run/iter_4.pth', '--out', 'out', '--task', 'web'])
+    assert 'task_files.web.model.backbone.gain went from' in capsys.readouterr().err
 
 
 def test_a_test_refuses_a_checkpoint_that_lacks_a_scored_task(capsys):

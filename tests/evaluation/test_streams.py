@@ -23,7 +23,6 @@ from ..toys import (
     Rows,
     by_epoch,
     loader,
-    log_of,
     make_runner,
     net,
     train,
@@ -166,8 +165,25 @@ class ReadOnce(IterableDataset):
             yield ROWS[self.row - 1]
 
 
-def test_one_that_does_not_start_again_is_not_scored_silently():
-    runner = make_runner(by_epoch(2), **settings(ReadOnce()))
-    with pytest.raises(ConfigError, match='must start again at each iter'):
-        runner.train()
-    assert 'starts with other rows at each iter()' in log_of(runner)
+def test_one_that_does_not_start_again_is_refused():
+    assert 'must start again at each iter' in refusal(ReadOnce())
+
+
+class ShufflesItself(Unsliced):
+    def __iter__(self):
+        rows = list(super().__iter__())
+        return iter(random.SystemRandom().sample(rows, len(rows)))
+
+
+def test_one_that_only_shuffles_is_scored_whole():
+    runner = make_runner(None, **settings(ShufflesItself()))
+    assert runner.val()['web/count'] == len(ROWS)
+
+
+class Sized(Unsliced):
+    def __len__(self):
+        return len(ROWS)
+
+
+def test_a_length_does_not_excuse_workers_that_read_everything():
+    assert 'its workers all start with the same' in refusal(Sized(), num_workers=2)

@@ -189,6 +189,20 @@ def test_every_minutes_saves_at_window_ends_to_one_interim_file():
     assert 'Saving checkpoint at 2 iterations' not in log_of(slow)
 
 
+@pytest.mark.parametrize('stop', [6, 9])
+def test_a_stock_epoch_loop_does_not_repeat_the_epoch_that_it_resumes(stop):
+    def run(*hooks, **options):
+        saver = dict(type='OmniCheckpointHook', every_minutes=1e-9)
+        cfg = dict(by_epoch=True, max_epochs=3)
+        return train(cfg, loader(noisy=False), hooks, saver, **options)
+
+    with pytest.raises(ZeroDivisionError):
+        fault = Do('LOWEST', after_train_iter=lambda runner: 1 / (runner.iter - stop))
+        run(fault, work_dir='run')
+    resumed = run(work_dir='run', resume=True)
+    assert resumed.iter == 15 and weights(resumed) == weights(run())
+
+
 def test_every_minutes_must_be_positive():
     with pytest.raises(ConfigError, match='every_minutes must be a number above 0'):
         OmniCheckpointHook(every_minutes=0)

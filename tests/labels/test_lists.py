@@ -36,6 +36,12 @@ def test_a_union_is_mains_classes_and_then_each_new_name(lists):
     assert union.names == tuple(dict.fromkeys(name for one in lists for name in one))
 
 
+def test_a_union_refuses_names_that_differ_only_by_case():
+    with pytest.raises(ConfigError, match="labels={'rbc': 'RBC'}"):
+        choose_classes('union', [named(['RBC']), named(['rbc'])], 255)
+    assert choose_classes('union', [named('x'), named('aA')], 255).names == tuple('xaA')
+
+
 @given(NAMES, NAMES, st.data())
 def test_every_label_keeps_its_name(main, own, data):
     targets = {name: data.draw(st.sampled_from([None, *main])) for name in own}

@@ -8,6 +8,8 @@ import pytest
 from mmengine.dataset import default_collate
 from mmengine.dist import get_dist_info
 
+from mmext_omni import ConfigError
+
 from ..processes import on_ranks
 from ..resuming import assert_resumes_exactly
 from ..toys import by_iter, log_of, rows, sample, train
@@ -89,14 +91,14 @@ def test_it_resumes_exactly_and_a_pass_has_each_row_once(name, ranks):
     assert sorted(row for own in drawn for row in own[: 20 // ranks]) == list(ROWS)
 
 
-def log_of_unsplit(make):
-    return log_of(train(by_iter(4, sources=dict(web=in_a_dict(make, split=False)))))
+def train_on_unsplit(make):
+    train(by_iter(4, sources=dict(web=in_a_dict(make, split=False))))
 
 
 @pytest.mark.parametrize('make', [hugging_face, tars])
-def test_it_says_when_all_ranks_read_the_same_rows_though_augmented_apart(make):
-    log, _ = on_ranks(log_of_unsplit, make)
-    assert log.count("read the same rows of source 'web'") == 1
+def test_ranks_that_read_the_same_rows_are_refused_though_augmented_apart(make):
+    with pytest.raises(ConfigError, match="read the same rows of source 'web'"):
+        on_ranks(train_on_unsplit, make)
 
 
 def test_a_shuffled_dataset_has_an_order_for_each_pass_and_its_loss_is_told():

@@ -92,17 +92,30 @@ def test_without_delete_the_changes_to_the_main_task_hold(options):
     whole = run_file('configs/child.py', **options)
     assert net(whole).head.out_features == 5
     assert (net(whole).head.in_features == 6) == bool(options)
-    assert 'of model override' not in log_of(whole)
     resumed = run_file('run/child.py', resume=True, load_from='run/iter_2.pth')
     assert weights(resumed) == weights(whole)
     assert 'has changed' not in log_of(resumed)
 
 
-def test_such_keys_are_warned_of_where_no_base_tells():
-    inherited = {key: value for key, value in headed().items() if key != 'type'}
-    log = log_of(make_runner(None, model=omni(headed(5), **inherited)))
-    assert "The keys classes of model override the main task's" in log
-    assert 'of model override' not in log_of(make_runner(None, model=omni(**inherited)))
+def test_such_keys_are_refused_in_a_lazy_import_config():
+    Path('lazy.py').write_text(
+        'from mmext_omni import OmniModel\n'
+        f'model = {headed()!r}\n'
+        f'model.update(type=OmniModel, tasks=dict(main={headed(gain=2)!r}))\n'
+        "work_dir = 'run'"
+    )
+    with pytest.raises(ConfigError, match='model.backbone would override the main'):
+        Runner.from_cfg(Config.fromfile('lazy.py'))
+
+
+def test_a_task_starts_from_the_load_from_of_its_file():
+    state = {key: one + 1 for key, one in MODELS.build(headed(3)).state_dict().items()}
+    torch.save(state, 'web.pth')
+    Config(dict(model=headed(3), load_from='web.pth')).dump('web.py')
+    for own, is_loaded in [({}, True), (dict(load_from=None), False)]:
+        model = MODELS.build(omni(web=dict(like='web.py', **own)))
+        model.init_weights()
+        assert model.tasks.web.head.weight.equal(state['head.weight']) == is_loaded
 
 
 @pytest.mark.parametrize('main', [True, False])
@@ -324,7 +337,7 @@ def test_a_metric_that_reports_nothing_does_not_end_the_run(key, first):
         ({'wbe/error': 1}, "score watches 'wbe/error'.*Its sets.*'web'", 0),
         (['error'], 'Give a number for each metric', 0),
         ({'error': float('nan')}, 'Give a number for each metric', 0),
-        ({'web/eror': 1}, "score: unknown metric 'web/eror'.*mean 'web/error'", 4),
+        ({'web/eror': 1}, "score watches 'web/eror'.*mean 'web/error'", 0),
     ],
 )
 def test_a_bad_score(score, message, steps):

@@ -35,7 +35,7 @@ def resume_everywhere(background):
     saver = dict(interval=1, background=background)
     whole = trained(FSDP, 'whole', 'weighted', saver)
     barrier()
-    for iteration in (2, 4, 6):
+    for iteration in (2, 3, 5):  # the odd ones are inside a window
         start = resume_from(f'whole/iter_{iteration}.pth')
         runner = trained(FSDP, f'from{iteration}', 'weighted', **start)
         barrier()
@@ -61,6 +61,20 @@ def test_it_resumes_on_other_ranks_and_between_fsdp_ddp_and_one_process():
     global_batch_of_six(None, 'plain', 1)
     on_ranks(global_batch_of_six, FSDP, 'from_plain', 2, 'plain')
     for other in ('three', 'ddp', 'alone', 'from_plain'):
+        assert_same('two/iter_8.pth', f'{other}/iter_8.pth', atol=2e-6)
+
+
+def inside_a_window(wrapper, work_dir, ranks, start=None):
+    options = resume_from(f'{start}/iter_3.pth') if start else {}
+    trained(wrapper, work_dir, 'sum', dict(interval=3), batch=6 // ranks, **options)
+
+
+def test_a_windows_gradients_go_between_fsdp_and_one_process():
+    on_ranks(inside_a_window, FSDP, 'two', 2)
+    inside_a_window(None, 'alone', 1, 'two')
+    inside_a_window(None, 'plain', 1)
+    on_ranks(inside_a_window, FSDP, 'from_plain', 2, 'plain')
+    for other in ('alone', 'from_plain'):
         assert_same('two/iter_8.pth', f'{other}/iter_8.pth', atol=2e-6)
 
 

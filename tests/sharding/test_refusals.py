@@ -83,6 +83,12 @@ class ByNorm(torch.optim.SGD):
                 )
 
 
+@OPTIMIZERS.register_module()
+class Untriable(torch.optim.SGD):
+    def __init__(self, params, **settings):
+        super().__init__(params, lr=settings['lr'])
+
+
 class Odd(Net):
     def __init__(self, habit):
         super().__init__(heads=('main', 'other'))
@@ -112,6 +118,7 @@ def silent_faults():
     wrapper = dict(FSDP, shard=['Sequential'])
     for message, habit, optimizer in [
         ('ByNorm, which moves a sharded parameter otherwise', None, 'ByNorm'),
+        ('cannot try Untriable on shards', None, 'Untriable'),
         ('teacher.avg_parameters, of a Exponential.* holds on to', 'teacher', 'SGD'),
         ('writes to heads.main.weight in its forward', 'data', 'SGD'),
         ('writes to heads.main.weight in its forward', 'later', 'SGD'),

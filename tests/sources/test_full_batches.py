@@ -1,11 +1,11 @@
-"""If main's batches are always full, so are those of a source that says nothing."""
+"""A source that says nothing has full batches, wherever a short one would do harm."""
 
 import pytest
 from torch.utils.data import BatchSampler
 
 from ..checkpointing.test_formats import FIXTURES
 from ..processes import on_ranks
-from ..toys import by_iter, loader, seen, source, train
+from ..toys import by_epoch, by_iter, loader, seen, source, train
 
 FULL = [dict(drop_last=True), dict(sampler=dict(type='InfiniteSampler'))]
 
@@ -71,3 +71,28 @@ def test_a_resume_fills_the_same_rows(format_1):
     folder = FIXTURES / 'format_1_short_batch' if format_1 else whole.work_dir
     resumed = run(resume=True, load_from=f'{folder}/iter_4.pth')
     assert seen(resumed) == seen(whole)[8:]
+
+
+def test_beside_batch_norm_no_source_has_a_batch_of_one():
+    cfg = by_iter(6, sources=dict(web=source(5, 'web')))
+    runner = train(cfg, model=dict(type='Net', norm=True))
+    assert {len(step.rows) for step in seen(runner)} == {2}
+
+
+@pytest.mark.parametrize('sizes', [(4, 7), (7, 4)])
+def test_the_port_of_a_loop_over_several_loaders_has_full_batches(sizes):
+    """The longer source reaches its last row only in the second epoch."""
+    mix = dict(type='JointMix', combine='tuple', length='min')
+    cfg = by_epoch(3, sources=dict(web=source(sizes[1], 'web')), mix=mix)
+    runner = train(cfg, loader(sizes[0]), model=dict(type='ManyBatchNet', norm=True))
+    assert [len(step.rows) for step in seen(runner)] == [2] * 12
+
+
+def test_a_concatenated_batch_always_has_its_quota():
+    web = source(5, 'web', batch_size=3)
+    runner = train(
+        by_iter(8, sources=dict(web=web), mix=dict(type='JointMix')), loader(7)
+    )
+    assert {tuple(step.origins) for step in seen(runner)} == {
+        ('main',) * 2 + ('web',) * 3
+    }

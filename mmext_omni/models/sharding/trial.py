@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from ...errors import ConfigError, brief, log
+from ...errors import ConfigError, brief
 from ...ranks import on_any_rank
 from ...settings import type_name
 from .shares import fill_share
@@ -21,6 +21,8 @@ def check_steps_alike(optimizer: Optimizer, mesh: Any) -> None:
     """Refuse one that moves a sharded matrix otherwise than a whole. A collective."""
     from torch.distributed.tensor import DTensor, Shard, zeros
 
+    if getattr(optimizer, 'is_elementwise', False):
+        return
     name, rows = type_name(optimizer), 4 * mesh.size() + 1
     values = torch.randn(
         1 + _STEPS, rows, 6, generator=torch.Generator().manual_seed(0)
@@ -31,11 +33,11 @@ def check_steps_alike(optimizer: Optimizer, mesh: Any) -> None:
     try:
         expected, _ = _after_steps(optimizer, list(values))
     except Exception as error:
-        log(
-            f'OmniFSDP cannot try {name} on shards ({brief(error)}). Check that it '
-            'treats each element of a parameter by itself.'
-        )
-        return
+        raise ConfigError(
+            f'OmniFSDP cannot try {name} on shards ({brief(error)}). If it treats each '
+            'element of a parameter by itself, give its class is_elementwise = True. '
+            'Otherwise train with DDP.'
+        ) from error
     parts = (zeros(rows, 6, device_mesh=mesh, placements=[Shard(0)]) for _ in values)
     try:
         moved, state = _after_steps(optimizer, list(map(fill_share, parts, values)))

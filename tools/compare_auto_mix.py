@@ -39,6 +39,7 @@ def run(task, size, candidates, mix, seed, split):
         cfg = regression_config(size, seed, split)
     else:
         cfg = digits_config('auto', {'model.norm': task != 'digits'}, size, seed, split)
+        cfg.train_cfg.norm_statistics = 'all'
     sources = list(cfg.train_cfg.sources.items())
     cfg.train_cfg.sources, cfg.train_cfg.mix = dict(sources[candidates]), mix
     score, samples, runner = train_and_test(cfg)

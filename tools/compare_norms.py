@@ -4,10 +4,11 @@ The demo's MNIST is made to look like its digits. Faint or inverted, it does not
 """
 
 import argparse
+import itertools
 import multiprocessing
 import sys
 
-from compare_mixes import LABELS_PER_CLASS, ROOT, study, table
+from compare_mixes import LABELS_PER_CLASS, ROOT, spread, study
 from mmengine.config import Config
 from mmengine.registry import TRANSFORMS
 
@@ -27,9 +28,9 @@ class Relight:
 
 #: The model and the loop's `norm_statistics` of each way.
 WAYS = {
-    "`norm_statistics='all'`": (MODEL, 'all'),
-    'the default': (MODEL, None),
-    '`separate_norm`': (
+    'all': (MODEL, 'all'),
+    'default': (MODEL, None),
+    'separate_norm': (
         dict(type='OmniModel', tasks=dict(main=MODEL), separate_norm=['mnist']),
         None,
     ),
@@ -51,19 +52,17 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument('--seeds', type=int, default=10)
     parser.add_argument('--jobs', type=int, help='processes; one per core by default')
+    parser.add_argument('--ways', nargs='+', choices=WAYS, default=WAYS)
     args = parser.parse_args()
-    ways, baselines = {}, {}
-    for data in LOOKS:
-        for kind, settings in WAYS.items():
-            ways[f'{data}, {kind}'] = {'': options(data, *settings)}
-            baselines[f'{data}, {kind}'] = f'{data}, {next(iter(WAYS))}'
+    print(f'| other source | labels per class | {" | ".join(args.ways)} |')
     with multiprocessing.Pool(args.jobs) as pool:
-        results = {
-            (way, labels): study(pool, 'weighted', settings, labels, args.seeds)
-            for labels in LABELS_PER_CLASS
-            for way, settings in ways.items()
-        }
-    print(table(results, baselines))
+        for look, labels in itertools.product(LOOKS, LABELS_PER_CLASS):
+            cells = []
+            for way in args.ways:
+                settings = {'': options(look, *WAYS[way])}
+                rate, scores = study(pool, 'weighted', settings, labels, args.seeds)
+                cells.append(f'{spread(scores)} ({rate})')
+            print(f'| {look} | {labels} | {" | ".join(cells)} |', flush=True)
 
 
 if __name__ == '__main__':

@@ -18,19 +18,10 @@ from mmengine.runner import Runner
 
 import mmext_omni
 
-CLASSES = [
-    'sky',
-    'building',
-    'pole',
-    'road',
-    'pavement',
-    'tree',
-    'sign',
-    'fence',
-    'car',
-    'pedestrian',
-    'bicyclist',
-]
+CLASSES = (
+    *('sky', 'building', 'pole', 'road', 'pavement', 'tree', 'sign', 'fence'),
+    *('car', 'pedestrian', 'bicyclist'),
+)
 LOOKS = {'alike': 1, 'darkened': 0.25}
 WAYS = ("`norm_statistics='all'`", 'the default', '`separate_norm`')
 STEPS, TRAINING_IMAGES, SIZE = 400, 367, (128, 96)
@@ -91,7 +82,7 @@ def loader(folder, split, factor, indices=None):
         indices=indices,
         pipeline=[
             dict(type='LoadImageFromFile'),
-            dict(type=Darken, factor=factor),
+            dict(type='Darken', factor=factor),
             *steps,
             dict(type='PackSegInputs'),
         ],

@@ -1,7 +1,7 @@
 """Measure whose BatchNorm statistics to keep, with mmseg on CamVid's street scenes.
 
 Main is every second training image. The other source is the rest, as it is or darkened.
-The folder has `train` and `test`, each with `img/*.jpg` and `mask/*.png` at 256 by 192.
+The folder has `train` and `val`, each with `img/*.jpg` and `mask/*.png` at 256 by 192.
 """
 
 import argparse
@@ -24,7 +24,7 @@ CLASSES = (
 )
 LOOKS = {'alike': 1, 'darkened': 0.25}
 WAYS = ("`norm_statistics='all'`", 'the default', '`separate_norm`')
-STEPS, TRAINING_IMAGES, SIZE = 400, 367, (128, 96)
+STEPS, TRAINING_IMAGES, SIZE = 300, 367, (128, 96)
 NORM = dict(type='BN')
 MODEL = dict(
     type='EncoderDecoder',
@@ -40,8 +40,8 @@ MODEL = dict(
         depth=18,
         stem_channels=16,
         base_channels=16,
-        strides=(1, 2, 1, 1),
-        dilations=(1, 1, 2, 4),
+        strides=(1, 2, 2, 1),
+        dilations=(1, 1, 1, 2),
         norm_cfg=NORM,
     ),
     decode_head=dict(
@@ -89,12 +89,12 @@ def loader(folder, split, factor, indices=None):
     )
     kind = 'InfiniteSampler' if split == 'train' else 'DefaultSampler'
     return dict(
-        dataset=dataset, batch_size=8, sampler=dict(type=kind, shuffle=split == 'train')
+        dataset=dataset, batch_size=4, sampler=dict(type=kind, shuffle=split == 'train')
     )
 
 
 def run(folder, factor, way, seed):
-    """The mIoU on the test images as main has them, and as the other source has."""
+    """The mIoU on the validation images as main has them, and as the other source has."""
     torch.set_num_threads(1)
     halves = [list(range(first, TRAINING_IMAGES, 2)) for first in (0, 1)]
     separate = dict(type='OmniModel', tasks=dict(main=MODEL), separate_norm=['other'])
@@ -113,10 +113,10 @@ def run(folder, factor, way, seed):
             ),
             optim_wrapper=dict(optimizer=dict(type='AdamW', lr=3e-3)),
             param_scheduler=dict(type='CosineAnnealingLR', by_epoch=False),
-            val_dataloader=loader(folder, 'test', 1),
+            val_dataloader=loader(folder, 'val', 1),
             val_cfg=dict(
                 type='OmniValLoop',
-                sources=dict(other=dict(dataloader=loader(folder, 'test', factor))),
+                sources=dict(other=dict(dataloader=loader(folder, 'val', factor))),
             ),
             val_evaluator=dict(type='IoUMetric', ignore_index=11),
             default_hooks=dict(checkpoint=None),

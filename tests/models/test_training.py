@@ -59,7 +59,8 @@ def test_each_source_and_set_goes_to_its_task():
     assert [step.source for step in model.tasks.web.seen] == ['web', 'more']
     assert "Task 'web': Headed of mmengine, trained on web, more" in log_of(runner)
     batch = default_collate([Rows(7, 'webweb', noisy=False)[row] for row in range(7)])
-    errors = [one['error'] for one in model.tasks.web.origin.val_step(batch)]
+    with model.serving('web'):
+        errors = [one['error'] for one in model.tasks.web.origin.val_step(batch)]
     metrics = eval_history(runner)[-1]['metrics']
     assert metrics['web/error'] == pytest.approx(sum(errors) / 7)
 
@@ -76,6 +77,8 @@ def test_a_shared_parameter_exists_once_under_the_main_tasks_name():
     )
     stored = torch.load(f'{runner.work_dir}/iter_4.pth', weights_only=False)
     own = ['tasks.web.scale', 'tasks.web.head.weight', 'tasks.web.head.bias']
+    statistics = 'running_mean', 'running_var', 'num_batches_tracked'
+    own += [f'norms.web.backbone%2Enorm.{name}' for name in statistics]
     keys = [*MODELS.build(headed()).state_dict(), *own]
     assert list(stored['state_dict']) == list(ema.ema_model.module.state_dict()) == keys
     rates = [group['lr'] for group in runner.optim_wrapper.optimizer.param_groups]
@@ -113,7 +116,7 @@ def test_syncbn_is_reverted_in_every_task_even_if_it_is_itself_what_is_shared():
     web = model.tasks.web.backbone
     assert web.norm is model.backbone.norm and web.linear is not model.backbone.linear
     assert not isinstance(web.norm, nn.SyncBatchNorm)
-    assert web.norm.num_batches_tracked == 8
+    assert web.norm.num_batches_tracked == 4
 
 
 def heads_by_window():

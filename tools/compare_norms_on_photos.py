@@ -94,7 +94,7 @@ def loader(folder, split, factor, indices=None):
 
 
 def run(folder, factor, way, seed):
-    """The mIoU on the validation images as main has them, and as the other source has."""
+    """The mIoU on the validation images, in main's look and in the other source's."""
     torch.set_num_threads(1)
     halves = [list(range(first, TRAINING_IMAGES, 2)) for first in (0, 1)]
     separate = dict(type='OmniModel', tasks=dict(main=MODEL), separate_norm=['other'])

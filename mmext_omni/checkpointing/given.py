@@ -19,6 +19,7 @@ from torch.optim import Optimizer
 from ..compat.config import UNREADABLE, merged, read_dump
 from ..compat.runner import given_settings
 from ..settings import Settings, arguments, plain, type_name
+from ..sources.config_files import is_config_file
 from ..sources.routes import Routes, routes_of
 from .format import peek_state
 
@@ -101,6 +102,16 @@ def described_config(cfg: Config, routes: Routes | None = None) -> dict[str, Any
             for name, file in files.items()
         }
     return sections
+
+
+def task_files(routes: Routes) -> dict[str, str]:
+    """Dump each config that a task is like, under each name that it may have."""
+    dumps = {}
+    for task in routes.tasks.values():
+        if task.file and task.like and is_config_file(task.like):
+            text = Config(task.file.to_dict(), format_python_code=False).pretty_text
+            dumps[task.like] = dumps[os.path.relpath(task.file.filename)] = text
+    return dumps
 
 
 def stored_config(checkpoint: Settings) -> dict[str, Any]:

@@ -78,8 +78,9 @@ class RankStates:
             name: dict(
                 feed.plan.cursor.positions[name]._asdict(),
                 state=seal(feed.stream_state(name), f'source {name!r}'),
+                is_checked=stream.overlap.is_done,
             )
-            for name in feed.streams
+            for name, stream in feed.streams.items()
         }
         bad_rows = {name: list(bad.rows) for name, bad in feed.bad_rows.items()}
         return dict(bad_rows=bad_rows, streams=streams, hooks=self.hooks.state_dict())
@@ -104,6 +105,9 @@ class RankStates:
                 position = Position(*(stream[key] for key in Position._fields))
                 state = unseal(stream['state'], f'source {name!r}')
             feed.seek_stream(name, position, state)
+            if name in feed.streams and same_ranks:
+                first = next(filter(None, parts))['streams'].get(name, {})
+                feed.streams[name].overlap.resume(first.get('is_checked'))
 
         hooks = (own or next(filter(None, parts)))['hooks']
         if hooks and not (same_ranks and all(parts)):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 from collections.abc import Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from mmengine.config import Config
 
@@ -41,9 +42,13 @@ def make_parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> None:
     """Run the command."""
     args = make_parser().parse_intermixed_args(argv)
-    with short_errors(args.traceback), scratch_globals():
+    with (
+        short_errors(args.traceback),
+        scratch_globals(),
+        TemporaryDirectory() as folder,
+    ):
         if args.config is None:
-            cfg = config_in(args.checkpoint)
+            cfg = config_in(args.checkpoint, Path(folder))
         else:
             cfg = Config.fromfile(find_config(args.config))
         cfg.merge_from_dict(options := args.cfg_options or {})

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from contextlib import AbstractContextManager, nullcontext
 
 import torch
 from mmengine.registry import LOOPS
 from mmengine.runner import BaseLoop, EpochBasedTrainLoop
 
 from ..settings import type_name
-from .patching import overriding
 
 
 def set_progress(loop: BaseLoop, epoch: int, iteration: int) -> None:
@@ -36,22 +34,6 @@ def draw_as_stock_loop(loop: BaseLoop) -> None:
     """
     if loop.dataloader_iterator._iterator is not None:
         torch.empty((), dtype=torch.int64).random_()
-
-
-def skipping_trained_batches(loop: BaseLoop) -> AbstractContextManager[None]:
-    """Keep a stock epoch loop that was resumed inside an epoch from repeating it."""
-    if not isinstance(loop, EpochBasedTrainLoop):
-        return nullcontext()
-    epoch, run_iter = loop.epoch, loop.run_iter
-    trained = loop.iter - epoch * len(loop.dataloader)
-
-    def run_unless_trained(idx: int, data_batch: object) -> None:
-        if loop.epoch > epoch or idx >= trained:
-            run_iter(idx, data_batch)
-
-    return (
-        overriding(loop, 'run_iter', run_unless_trained) if trained else nullcontext()
-    )
 
 
 def loop_class(loop: object) -> type:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -35,6 +36,12 @@ def is_to_resume(runner: Runner) -> bool:
 def resumes_from_latest(runner: Runner) -> bool:
     """Whether it will read ``last_checkpoint``."""
     return runner._resume and runner._load_from is None
+
+
+def will_resume(runner: Runner) -> bool:
+    """Return whether it is to resume, and has a checkpoint to resume from."""
+    has_latest = os.path.exists(os.path.join(runner.work_dir, 'last_checkpoint'))
+    return runner._resume and (runner._load_from is not None or has_latest)
 
 
 def given_dataloader(runner: Runner, stage: str) -> Any:

@@ -10,14 +10,15 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager, redirect_stdout
 
 import torch
-from mmengine.evaluator import Evaluator
-from mmengine.hooks import CheckpointHook, EarlyStoppingHook
+from mmengine.dist import all_gather_object
+from mmengine.evaluator import BaseMetric, Evaluator
+from mmengine.hooks import CheckpointHook, EarlyStoppingHook, Hook
 from mmengine.runner import Runner, ValLoop
 
+from ..compat.ancestry import is_stock
 from ..compat.optim import schedulers_of
 from ..context import using_source
 from ..errors import ConfigError, did_you_mean, listed
-from ..ranks import across_ranks
 from ..seeding import preserve_generators
 from ..sharded import whole
 from ..sources.routes import model_for
@@ -43,7 +44,10 @@ def check_monitors(runner: Runner, reported: Collection[str]) -> None:
     if not isinstance(loop, SetsLoop) and type(loop) is not ValLoop:
         return  # it may report anything
     given = {'auto', *reported, *([SCORE] if getattr(loop, 'score', None) else [])}
-    if not (watched := [pair for pair in _watched(runner) if pair[1] not in given]):
+    watched = [pair for pair in _watched(runner) if pair[1] not in given]
+    if any(map(_may_add_keys, runner.hooks)):
+        watched = [pair for pair in watched if pair[0] == 'score']  # which comes first
+    if not watched:
         return
     sets = validation_sets(runner)
     trials = {one.name: _Trial(runner, one) for one in sets}
@@ -56,6 +60,13 @@ def check_monitors(runner: Runner, reported: Collection[str]) -> None:
                 for own in trial.keys
             ]
             raise ConfigError(_explanation(watcher, key, seen, names))
+
+
+def _may_add_keys(hook: Hook) -> bool:
+    """Return whether a user's hook is given the metrics, which it may change."""
+    method = hook.after_val_epoch
+    is_ours = getattr(method, '__module__', '').startswith('mmext_omni.')
+    return not (is_stock(method) or is_ours)
 
 
 def _may_report(trials: dict[str | None, _Trial], key: str) -> bool:
@@ -122,6 +133,8 @@ class _Trial:
         ):
             return True
         metrics = [one for one in evaluator.metrics if key.startswith(_prefix(one))]
+        if any(type(one).evaluate is not BaseMetric.evaluate for one in metrics):
+            return True  # it may add keys, and cannot be tried on one rank
         tabled = {id(one): keys for one in metrics if (keys := known_keys(one))}
         for metric in metrics:
             self._note(metric, tabled.get(id(metric), ()))
@@ -139,7 +152,9 @@ class _Trial:
                 is_telling = False
             finally:
                 self._set.portion.close()
-        return bool(across_ranks(key in self.keys or not is_telling, 'max'))
+        shared = all_gather_object((self.keys, is_telling))  # all ranks decide alike
+        self.keys = {key: None for keys, _ in shared for key in keys}
+        return key in self.keys or not all(tells for _, tells in shared)
 
     def _score(self, metrics: list[object], batches: int | None) -> bool:
         """Note the keys, and return whether every metric has reported something."""

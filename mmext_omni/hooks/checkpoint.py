@@ -9,7 +9,7 @@ from typing import Any
 
 from mmengine.dist import barrier, is_main_process
 from mmengine.registry import HOOKS
-from mmengine.runner import Runner
+from mmengine.runner import EpochBasedTrainLoop, Runner
 
 from ..agreement import Volunteer, Vote
 from ..checkpointing.chances import Chances
@@ -19,8 +19,8 @@ from ..checkpointing.signals import (
     Stuck,
     exiting_on_signal,
 )
+from ..checkpointing.stock_epoch import note_epoch_start, skipping_trained_batches
 from ..compat.distributed import acting_alone
-from ..compat.loops import skipping_trained_batches
 from ..compat.optim import accumulation, is_spread_over_ranks
 from ..compat.runner import built_train_loop
 from ..errors import check_positive
@@ -79,8 +79,13 @@ class OmniCheckpointHook(AtomicCheckpointHook):
         self._handlers.enter_context(self._stop.listening())
         if is_planned:
             loop.cleanup.push(self._exit_if_stuck)
-        elif runner.message_hub.get_info('interim_ckpt') or not self.by_epoch:
-            self._handlers.enter_context(skipping_trained_batches(loop))
+        elif isinstance(loop, EpochBasedTrainLoop):
+            self._handlers.enter_context(skipping_trained_batches(runner))
+
+    def before_train_epoch(self, runner: Runner) -> None:
+        loop = runner.train_loop
+        if isinstance(loop, EpochBasedTrainLoop) and not isinstance(loop, PlannedLoop):
+            note_epoch_start(runner)
 
     def after_train_iter(
         self,

@@ -10,11 +10,18 @@ from mmengine.runner import Runner
 
 from ..checkpointing.best_scores import changed_sets, forget_best_files, rescore
 from ..checkpointing.format import peek_state, store_state
-from ..checkpointing.given import Change, changes_between, given_config, stored_config
+from ..checkpointing.given import (
+    Change,
+    changes_between,
+    given_config,
+    stored_config,
+    task_files,
+)
 from ..checkpointing.samples import digest_of_files
 from ..compat.runner import built_train_loop, is_training, runner_calling
 from ..evaluation.observed import validation_datasets
 from ..settings import Settings, setting
+from ..sources.routes import routes_of
 from .single import single_hook
 
 _MOST_LISTED = 30
@@ -38,6 +45,7 @@ class ConfigHook(Hook):
         self._best_keys = [key for hook in savers for key in hook.key_indicators]
         rules = [rule for hook in savers for rule in hook.rules]
         self._given = dict(given_config(runner), save_best=[*self._best_keys, *rules])
+        self._files = task_files(routes_of(runner.model))
         self._digests: dict[str, Settings] | None = None
         self.changes: list[Change] | None = None
         self.other_data: set[str] = set()
@@ -51,7 +59,9 @@ class ConfigHook(Hook):
         self, runner: Runner, checkpoint: dict[str, Any]
     ) -> None:
         if hasattr(built_train_loop(runner), 'datasets'):
-            state = dict(given=self._given, digests=self._digests_of(runner))
+            state = dict(
+                given=self._given, files=self._files, digests=self._digests_of(runner)
+            )
             store_state(checkpoint, 'config', state)
 
     def after_load_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:

@@ -25,6 +25,7 @@ from ..compat.runner import (
 from ..errors import ConfigError
 from ..ranks import failing_together
 from ..settings import texts_in
+from ..sources.routes import routes_of
 from .planned_loop import when_training_ends
 from .single import single_hook
 
@@ -101,6 +102,7 @@ class WorkDirHook(Hook):
 
     def _set_aside(self, runner: Runner) -> None:
         starts = [getattr(one, 'init_cfg', None) for one in runner.model.modules()]
+        starts += [task.load_from for task in routes_of(runner.model).tasks.values()]
         in_use = texts_in([checkpoint_to_load(runner), starts, runner.cfg.to_dict()])
         set_aside(self.folders, runner.timestamp, in_use)
 

@@ -24,14 +24,10 @@ class OverlapCheck:
 
     Each reader augments in its own way, so one field is enough: an id, a path or a
     label that changes from row to row, and is the same for all readers.
-
-    Attributes:
-        is_resumed: Whether the stream has been read before. Then it only warns, as a
-            restart must never be refused.
     """
 
     def __init__(self, source: Source) -> None:
-        self._name, self.is_resumed = source.name, False
+        self._name, self._only_warns = source.name, False
         is_iterable = isinstance(source.dataset, IterableDataset)
         self._workers = getattr(source.loader, 'num_workers', 0) if is_iterable else 0
         owners = source.dataset, source.loader
@@ -41,6 +37,20 @@ class OverlapCheck:
         if not is_split and (self._has_ranks or self._workers > 1):
             self._wanted = _BATCHES * max(self._workers, 1)
         self._batches: list[Batch] = []
+
+    @property
+    def is_done(self) -> bool:
+        """Whether nothing is left to compare."""
+        return not self._wanted
+
+    def resume(self, is_done: bool | None) -> None:
+        """Go on from a checkpoint's ``is_done``, or from one of 0.2, which has none.
+
+        A run of 0.2 was not refused when it began, so its restart must not be.
+        """
+        self._only_warns = is_done is None
+        if is_done:
+            self._wanted = 0
 
     def look_at(self, batch: object) -> None:
         """Every rank calls this at the same steps. Once, it is a collective."""
@@ -73,7 +83,7 @@ class OverlapCheck:
             'datasets, or nodesplitter in WebDataset. If each has its own already, '
             'give the dataset the attribute presharded = True.'
         )
-        if not self.is_resumed:
+        if not self._only_warns:
             raise ConfigError(message)
         log(f'It seems that {message}')
 

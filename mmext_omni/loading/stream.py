@@ -42,7 +42,7 @@ class Stream:
             self._holder = None if source.loader.num_workers else source.dataset
         if not all(hasattr(self._holder, f'{x}state_dict') for x in ('', 'load_')):
             self._holder = None
-        self._overlap = OverlapCheck(source)
+        self.overlap = OverlapCheck(source)
         #: The open pass, as it is loaded and as it arrives on the device.
         self._batches: Iterator[object] | None = None
         self._arriving: Iterator[object] = iter(())
@@ -76,7 +76,7 @@ class Stream:
                 )
             self._batches, position = None, position.on_new_pass()
             may_be_empty = False
-        self._overlap.look_at(batch)
+        self.overlap.look_at(batch)
         batch = batch if source.labels is None else source.labels(batch)
         position = position.after(source.global_batch or 0)
         if self._has_run_out():
@@ -115,7 +115,6 @@ class Stream:
     def seek(self, position: Position, state: Any) -> Position:
         """Go on from ``state``, or else from a new pass. Returns where that is."""
         name, rank = self._source.name, self._source.ranks[0]
-        self._overlap.is_resumed = position != Position()
         if state is not None and self._holder is not None:
             # First, since a state is one of its epoch in Hugging Face's datasets.
             self._announce(position.passes)

@@ -6,7 +6,7 @@ A running average over unlike sources fits none of them, so evaluation would suf
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -39,6 +39,13 @@ class NormStatistics:
     def has_layers(self) -> bool:
         """Whether there is anything to keep apart."""
         return bool(self._layers)
+
+    def release(self, is_paused: Callable[[str], bool]) -> None:
+        """Take their layers from the sources that the mix has switched off."""
+        if paused := set(
+            filter(is_paused, {owner for owner, _ in self._owners.values()})
+        ):
+            self._owners = {k: v for k, v in self._owners.items() if v[0] not in paused}
 
     @contextmanager
     def guarding(self, source: str, step: int) -> Iterator[None]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -68,11 +68,11 @@ class SourceSteps:
     def train_step(self, batch: object, optim_wrapper: object) -> Any:
         """The model's. It is served for the backward pass too, which may recompute."""
         model, source = self._runner.model, current_source()
-        guard = (
-            nullcontext()
-            if source is None or not self.norms.has_layers
-            else self.norms.guarding(source, self._plan.cursor.steps)
-        )
+        guard: AbstractContextManager[None] = nullcontext()
+        if source is not None and self.norms.has_layers:
+            mix, cursor = self._plan.mix, self._plan.cursor
+            self.norms.release(lambda name: mix.is_paused(name, cursor.iteration))
+            guard = self.norms.guarding(source, cursor.steps)
         with guard, serving(model, source), self._weighting(source):
             return model.train_step(batch, optim_wrapper=optim_wrapper)
 

@@ -96,6 +96,10 @@ class Mix(ABC):
             The names, and the memory for the next call.
         """
 
+    def is_paused(self, name: str, iteration: int) -> bool:
+        """Return whether a source is known to be switched off at an iteration."""
+        return False
+
     def count_steps(self, start: int, stop: int, memory: Memory = None) -> int:
         """The exact steps in ``replay(start, stop, memory)``, at one a batch."""
         return sum(map(len, self.replay(start, stop, memory)))

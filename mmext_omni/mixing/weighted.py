@@ -103,6 +103,9 @@ class WeightedMix(Mix):
                 chosen = int(edges.searchsorted(point, side='right'))
         return (self._names[chosen],), (chosen, credit)
 
+    def is_paused(self, name: str, iteration: int) -> bool:
+        return not self._curve.at(iteration)[self._names.index(name)]
+
     def count_steps(self, start: int, stop: int, memory: Memory = None) -> int:
         return stop - start
 

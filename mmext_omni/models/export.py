@@ -15,6 +15,7 @@ from mmengine.config import Config
 from mmengine.registry import MODELS, DefaultScope
 from mmengine.utils import import_modules_from_strings
 
+from ..checkpointing.format import peek_state
 from ..checkpointing.given import changes_between, described_config, stored_config
 from ..checkpointing.shard_loading import read_checkpoint
 from ..compat.config import UNREADABLE, read_dump
@@ -24,7 +25,7 @@ from ..labels.checkpoints import LoadedCheckpoint
 from ..labels.run import RunClasses
 from ..labels.stored import BY_TASK, IN_TRUE_ORDER, has_names, stored_metainfo
 from ..settings import Settings
-from ..sources.config_files import read_beside
+from ..sources.config_files import read_beside, respell_like
 from ..sources.names import source_names
 from ..sources.routes import Routes
 from .differences import listed, setting_differences, shape_differences
@@ -86,10 +87,18 @@ def export(
     return [f'Wrote {files[0]} and {files[1]}: the {kind} of task {task!r}.', *notes]
 
 
-def config_in(checkpoint: str) -> Config:
-    """Return the config in a checkpoint, and run its ``custom_imports``."""
-    text = (read_checkpoint(checkpoint).get('meta') or {}).get('cfg')
-    cfg = Config({k: v for k, v in read_dump(text).items() if v is not UNREADABLE})
+def config_in(checkpoint: str, folder: Path) -> Config:
+    """Return the config in a checkpoint, and run its ``custom_imports``.
+
+    The files that its tasks are like are written to ``folder``, as the run read them.
+    """
+    stored = read_checkpoint(checkpoint)
+    cfg = _from_dump((stored.get('meta') or {}).get('cfg'))
+    files = peek_state(stored, 'config').get('files', {})
+    for number, (name, text) in enumerate(files.items()):
+        if (file := _from_dump(text)).get('model'):
+            file.dump(path := str(folder / f'task_{number}.py'))
+            respell_like(dict(cfg), name, path)
     if not cfg.get('model'):
         raise CheckpointError(
             f"{checkpoint} holds no config. Name the run's before it."
@@ -98,12 +107,20 @@ def config_in(checkpoint: str) -> Config:
     return cfg
 
 
+def _from_dump(text: object) -> Config:
+    return Config({k: v for k, v in read_dump(text).items() if v is not UNREADABLE})
+
+
 def _check_same_model(
     stored: Settings, cfg: Config, routes: Routes, meant: Collection[str]
 ) -> None:
     of_tasks = (f'model.tasks.{task}.' for task in cfg.model.get('tasks') or ())
     meant = [*meant, *(key.replace('model.', x, 1) for x in of_tasks for key in meant)]
     changes = changes_between(stored_config(stored), described_config(cfg, routes))
+    if 'task_files' in stored_config(stored):  # which tells more than their names do
+        meant += [
+            f'model.tasks.{name}.like' for name, t in routes.tasks.items() if t.file
+        ]
     if found := [str(x) for x in changes if x.alters_model and not x.is_under(*meant)]:
         raise CheckpointError(
             f'the checkpoint was trained with another model: {listed(found)}. Leave '

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 
 from mmengine.model import BaseModel
+from mmengine.runner import Runner
 from mmengine.runner.checkpoint import load_state_dict
 from torch import nn
 
 from ..checkpointing.shard_loading import read_checkpoint
 from ..compat.modules import key_of
+from ..compat.runner import runner_calling, will_resume
 from ..errors import blame
 from ..sources.routes import Task
 from .norms import OwnNorms
@@ -55,11 +57,13 @@ class StartingWeights:
         for task in self._others:
             with own_generators(task), self._sharing.protected_from(task):
                 self._models[task].init_weights()
-        for task in self._files:
+        # A resume loads only those that its checkpoint lacks, so the rest may be gone.
+        resumes = (runner := runner_calling(Runner.train)) and will_resume(runner)
+        for task in () if resumes else self._files:
             self._load_own_file(task)
         for norms in self._norms.values():
             norms.reset()
-        self._is_done = True
+        self._is_done = not resumes
 
     def complete(self, state: State, prefix: str) -> None:
         """Give a ``state`` that is being loaded, if it is a plain model's, our keys."""
@@ -107,6 +111,8 @@ class StartingWeights:
             if self.adapt is not None:
                 self.adapt(task, checkpoint)
         state = weights_in(checkpoint)
-        check_some_match(subject, state, self._own_part(task))
+        check_some_match(
+            f'{subject}, which load_from=None leaves out,', state, self._own_part(task)
+        )
         with self._sharing.protected_from(task):
             load_state_dict(self._models[task], state)

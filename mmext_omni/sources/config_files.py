@@ -52,7 +52,7 @@ def read_for(runner: Runner, name: str) -> Config:
     path = find_beside(runner.cfg, name)
     if '::' not in name and not (os.path.isfile(name) and os.path.samefile(name, path)):
         # A dump lies in another folder, so it needs the way from the working one.
-        _respell_like(dict(runner.cfg), name, os.path.relpath(path))
+        respell_like(dict(runner.cfg), name, os.path.relpath(path))
         dump_again(runner)
     return Config.fromfile(path)
 
@@ -76,9 +76,10 @@ def dump_again(runner: Runner) -> None:
     runner.visualizer.add_config(runner.cfg)
 
 
-def _respell_like(cfg: object, name: str, path: str) -> None:
+def respell_like(cfg: object, name: str, path: str) -> None:
+    """Replace each ``like=name``, at any depth of ``cfg``, by ``path``."""
     if isinstance(cfg, dict) and cfg.get('like') == name:
         cfg['like'] = path
     if isinstance(cfg, (Mapping, list, tuple)):
         for value in cfg.values() if isinstance(cfg, Mapping) else cfg:
-            _respell_like(value, name, path)
+            respell_like(value, name, path)

@@ -92,7 +92,7 @@ def test_the_script_runs_from_a_checkout():
             ['--cfg-options', 'model.shared=backbone.norm', '--task', 'web'],
             'lacks tasks.web.back',
         ),
-        (['--cfg-options', 'model.tasks.web=None'], 'the model lacks tasks.web'),
+        (['--cfg-options', 'model.tasks.web.backbone.norm=none'], 'other parameters'),
         (['--out', 'taken'], 'config.py exists'),
     ],
 )
@@ -138,11 +138,16 @@ def test_a_model_that_was_trained_with_an_override(capsys):
 
 def test_a_change_in_a_tasks_own_file_is_refused(capsys):
     Config(dict(model=headed(3))).dump('web.py')
-    trained(omni(web=dict(like='web.py')))
+    metrics = trained(omni(web=dict(like='web.py')))
     Config(dict(model=headed(3, gain=2))).dump('web.py')
     with pytest.raises(SystemExit):
         main(['mine.py', 'run/iter_4.pth', '--out', 'out', '--task', 'web'])
     assert 'task_files.web.model.backbone.gain went from' in capsys.readouterr().err
+    Path('web.py').unlink()
+    main(['run/iter_4.pth', '--out', 'out', '--task', 'web'])
+    cfg = Config.fromfile('out/config.py')
+    cfg.update(work_dir='test', load_from='out/model.pth')
+    assert Runner.from_cfg(cfg).test()['error'] == metrics['web/error']
 
 
 def test_a_test_refuses_a_checkpoint_that_lacks_a_scored_task(capsys):

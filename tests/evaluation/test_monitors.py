@@ -4,7 +4,8 @@ import pytest
 
 from mmext_omni import ConfigError
 
-from ..toys import MeanError, by_epoch, loader, make_runner, net, validation
+from ..processes import on_ranks
+from ..toys import Do, MeanError, by_epoch, loader, make_runner, net, validation
 
 
 class LastRow(MeanError):
@@ -74,3 +75,32 @@ def test_a_key_that_will_come_is_accepted(key, options):
         runner.hooks[-1].rules = ['less']
     runner.train()
     assert runner.message_hub.get_info('best_score') > 0
+
+
+class AddsRoot(MeanError):
+    def evaluate(self, size):
+        return dict(metrics := super().evaluate(size), root=metrics['error'] ** 0.5)
+
+
+def test_a_key_that_a_metrics_evaluate_or_a_hook_adds_is_accepted():
+    by_metric, by_hook = (
+        watching('root', evaluator=dict(type=AddsRoot)),
+        watching('fit'),
+    )
+    add = Do(with_args=True, after_val_epoch=lambda _, metrics: metrics.update(fit=1))
+    by_hook.register_hook(add)
+    for runner in (by_metric, by_hook):
+        runner.train()
+        assert runner.message_hub.get_info('best_score') > 0
+
+
+def watch_a_key_of_one_rank_twice():
+    runner = watching('error_0', evaluator=dict(type=LastRow))
+    runner.register_hook(dict(type='EarlyStoppingHook', monitor='error_0', rule='less'))
+    runner.train()
+    return runner.iter
+
+
+@pytest.mark.slow
+def test_ranks_that_see_other_keys_do_not_part_ways():
+    assert on_ranks(watch_a_key_of_one_rank_twice) == [3, 3]

@@ -21,6 +21,7 @@ from ..toys import (
     loader,
     log_of,
     make_runner,
+    rows,
     sgd,
     source,
     train,
@@ -199,8 +200,16 @@ def test_a_stock_epoch_loop_does_not_repeat_the_epoch_that_it_resumes(stop):
     with pytest.raises(ZeroDivisionError):
         fault = Do('LOWEST', after_train_iter=lambda runner: 1 / (runner.iter - stop))
         run(fault, work_dir='run')
-    resumed = run(work_dir='run', resume=True)
+    resumed = run(work_dir='run', resume=True, seed=None)
     assert resumed.iter == 15 and weights(resumed) == weights(run())
+
+
+def test_a_stock_epoch_loop_skips_nothing_of_an_epoch_of_another_length():
+    saver = dict(type='OmniCheckpointHook', by_epoch=False, interval=7)
+    train(dict(by_epoch=True, max_epochs=2), checkpoint=saver, work_dir='run')
+    start = dict(resume=True, load_from='run/iter_7.pth', checkpoint=saver)
+    resumed = train(dict(by_epoch=True, max_epochs=2), loader(batch_size=5), **start)
+    assert sorted(rows(resumed)) == list(range(10))
 
 
 def test_every_minutes_must_be_positive():

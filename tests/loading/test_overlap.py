@@ -6,7 +6,7 @@ from torch.utils.data import IterableDataset
 from mmext_omni import ConfigError, worker_shard
 
 from ..processes import on_ranks
-from ..toys import by_iter, log_of, sample, train
+from ..toys import by_iter, sample, train
 
 
 class Unsplit(IterableDataset):
@@ -49,12 +49,10 @@ def test_so_are_ranks_unless_only_their_labels_agree_or_the_user_vouches():
     assert on_ranks(on_each_rank) == [(8, 8)] * 2
 
 
-def test_a_restart_is_not_refused():
-    run(
-        Vouched(),
-        2,
-        checkpoint=dict(type='CheckpointHook', by_epoch=False),
-        work_dir='a',
-    )
-    resumed = run(Unsplit(), 2, length=16, resume=True, work_dir='a')
-    assert resumed.iter == 16 and 'all workers read the same rows' in log_of(resumed)
+def test_a_restart_is_checked_only_if_the_first_start_was_not():
+    saver = dict(type='CheckpointHook', by_epoch=False, interval=3)
+    for _ in range(2):
+        with pytest.raises(ConfigError, match='all workers read'):
+            run(Unsplit(), 2, length=20, checkpoint=saver, work_dir='a', resume=True)
+    run(Vouched(), 2, checkpoint=saver, work_dir='b')
+    assert run(Unsplit(), 2, length=20, resume=True, work_dir='b').iter == 20

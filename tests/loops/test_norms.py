@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from mmext_omni import ConfigError, current_source, eval_history
+from mmext_omni import ConfigError, Mix, current_source, eval_history
 from mmext_omni.loops import norms
 
 from ..models.toy_tasks import both_sets, headed, omni, two_sources
@@ -73,11 +73,19 @@ def test_a_layer_that_main_never_reaches_follows_the_source_that_does():
     assert net(runner).own_norm.num_batches_tracked == batches_counted(runner) == 6
 
 
-def test_statistics_do_not_stay_behind_once_main_is_switched_off(monkeypatch):
+def test_a_main_that_is_switched_off_gives_up_its_layers_at_once():
+    mix = dict(type='WeightedMix', schedule=dict(points=[(0, [1, 0]), (2, [0, 1])]))
+    assert batches_counted(run(iterations=10, mix=mix)) == 10
+
+
+class MainAtFirst(Mix):
+    def choose(self, iteration, memory):
+        return ['main' if iteration < 2 else 'web'], None
+
+
+def test_so_does_one_that_a_mix_has_long_left_out(monkeypatch):
     monkeypatch.setattr(norms, 'OWNERSHIP_STEPS', 3)
-    points = [(0, [1, 0]), (2, [0, 1])]
-    mix = dict(type='WeightedMix', schedule=dict(points=points))
-    assert batches_counted(run(iterations=10, mix=mix)) == 2 + (8 - 3)
+    assert batches_counted(run(iterations=10, mix=MainAtFirst())) == 2 + (8 - 3)
 
 
 def test_it_resumes_exactly():

@@ -118,6 +118,20 @@ def test_a_task_starts_from_the_load_from_of_its_file():
         assert model.tasks.web.head.weight.equal(state['head.weight']) == is_loaded
 
 
+def test_a_tasks_own_checkpoint_may_be_in_the_work_dir_and_gone_at_a_restart():
+    options = dict(
+        work_dir='run', checkpoint=dict(type='CheckpointHook', by_epoch=False)
+    )
+    train(by_iter(2), model=headed(3), **options)
+    Config(dict(model=headed(3), load_from='run/iter_2.pth')).dump('web.py')
+    whole = train(two_sources(), model=omni(web=dict(like='web.py')), **options)
+    Path('run/iter_2.pth').unlink()
+    resumed = train(
+        two_sources(), model=omni(web=dict(like='web.py')), resume=True, **options
+    )
+    assert weights(resumed) == weights(whole)
+
+
 @pytest.mark.parametrize('main', [True, False])
 def test_only_the_main_task_freezes_what_is_shared(main):
     tasks = dict(main=headed(frozen=main), web=headed(frozen=not main))

@@ -55,7 +55,7 @@ def test_a_resume_inside_an_accumulation_window_is_exact(name):
         return cfg
 
     trained(config())
-    shutil.move('run', 'whole')
+    shutil.copytree('run', 'whole')
     trained(config(), 'whole/iter_5.pth')
     torch.testing.assert_close(
         weights_at('run/iter_8.pth'), weights_at('whole/iter_8.pth'), rtol=0, atol=0

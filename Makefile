@@ -24,7 +24,7 @@ test-quick: $(VENV)/.dev
 	$(BIN)/python -m pytest -q $(PARALLEL) -m 'not slow'
 
 test-gpu: $(VENV)/.dev
-	$(BIN)/python tools/gpu_table.py
+	$(BIN)/python .ci/gpu_table.py
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -34,16 +34,16 @@ lint: $(VENV)/.dev
 
 INSTALLS ?= wheel sdist git
 check-install: $(VENV)/.dev
-	tools/check_install.sh $(BIN)/python $(INSTALLS)
+	.ci/check_install.sh $(BIN)/python $(INSTALLS)
 
 bench: $(VENV)/.dev $(TOOLBOXES)/.ready
 	$(PIP) $(PINS) -e '.[bench]'
-	$(BIN)/python tools/benchmarks/run.py
-	$(TOOLBOXES)/bin/python tools/benchmarks/run.py --only toolboxes start_up
-	$(TOOLBOXES)/bin/python tools/benchmarks/vis_lr_speed.py
+	$(BIN)/python benchmarks/run.py
+	$(TOOLBOXES)/bin/python benchmarks/run.py --only toolboxes start_up
+	$(TOOLBOXES)/bin/python benchmarks/vis_lr_speed.py
 
 soak: $(VENV)/.demo
-	$(BIN)/python tools/soak_resume.py
+	$(BIN)/python soaks/soak_resume.py
 
 # It starts a Slurm of its own. On Debian: apt install slurm-wlm munge.
 test-slurm: $(VENV)/.dev
@@ -67,7 +67,7 @@ $(TOOLBOXES)/.ready: tests/toolboxes/requirements.txt
 
 # The first torch whose FSDP2 runs on a CPU, with mmpretrain.
 test-sharding: $(SHARDING)/.ready
-	$(SHARDING)/bin/python -m pytest -q $(PARALLEL) tests/sharding
+	$(SHARDING)/bin/python -m pytest -q $(PARALLEL) tests/fsdp
 
 $(SHARDING)/.ready:
 	$(call conda_forge,$(SHARDING)) python=3.11 'pytorch=2.9=cpu*' torchvision pip

@@ -3,21 +3,24 @@
 Importing the package registers its loops, hooks, models, samplers and loaders.
 """
 
-from .checkpointing.shard_loading import register_folder_loader
+from .automix import AutoMix
+from .checkpointing.checkpoint_hook import OmniCheckpointHook
 from .compat.checkpoints import register_restricted_loaders
-from .context import current_source
-from .errors import CheckpointError, ConfigError, SampleError
-from .hooks import OmniCheckpointHook, OmniEvalHook
-from .hooks.history import eval_history
+from .evaluation.eval_hook import OmniEvalHook
+from .evaluation.history_hook import eval_history
+from .fsdp import OmniFSDP
 from .loading.builder import build_dataloader
 from .loading.prefetch import DevicePrefetcher
-from .loading.worker_ranks import worker_shard
+from .loading.worker_shard import worker_shard
 from .loops import OmniEpochTrainLoop, OmniIterTrainLoop, OmniTestLoop, OmniValLoop
 from .loops.stock_loops import watch_for_stock_loops
-from .mixing import MIXES, AutoMix, JointMix, Mix, RatioMix, WeightedMix
-from .models import OmniFSDP, OmniModel
+from .mixing import MIXES, JointMix, Mix, RatioMix, WeightedMix
 from .preview import DryLRLoop, preview_schedule
 from .samplers import MPerClassSampler, OmniSampler
+from .state.shards import register_folder_loader
+from .tasks import OmniModel
+from .utils.context import current_source
+from .utils.errors import CheckpointError, ConfigError, SampleError
 from .version import __version__
 
 __all__ = [

@@ -4,7 +4,7 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
-from . import toys
+from tests.support import toys
 
 settings.register_profile(
     'quick',

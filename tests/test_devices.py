@@ -10,11 +10,19 @@ from mmengine.dist import get_world_size
 from mmengine.structures import BaseDataElement, InstanceData
 
 from mmext_omni import build_dataloader, eval_history
-
-from .models.toy_tasks import headed, omni, two_sources
-from .processes import Ranks, on_ranks
-from .resuming import assert_resumes_exactly
-from .toys import Do, at_iter, loader, needs_gpu, net, train, validation, weights
+from tests.support.processes import Ranks, on_ranks
+from tests.support.resuming import assert_resumes_exactly
+from tests.support.toy_tasks import headed, omni, two_sources
+from tests.support.toys import (
+    Do,
+    at_iter,
+    loader,
+    needs_gpu,
+    net,
+    train,
+    validation,
+    weights,
+)
 
 pytestmark = pytest.mark.slow
 

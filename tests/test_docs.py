@@ -4,6 +4,7 @@ import inspect
 import re
 import shlex
 import shutil
+from dataclasses import fields
 from pathlib import Path
 
 import pytest
@@ -12,12 +13,14 @@ from mmengine.registry import DATASETS, METRICS
 from mmengine.structures import BaseDataElement
 
 import mmext_omni
+from mmext_omni import toolboxes
 from mmext_omni.cli import export, report, train, vis_lr
 from mmext_omni.cli import test as test_command
-
-from .cli.test_train import CONFIG
-from .models.toy_tasks import headed
-from .toys import ROOT, MeanError, Rows, sample
+from mmext_omni.sources.train_spec import TrainSpec
+from mmext_omni.toolboxes import Toolbox
+from tests.support.configs import CONFIG
+from tests.support.toy_tasks import headed
+from tests.support.toys import ROOT, MeanError, Rows, sample
 
 PAGES = [ROOT / 'README.md', *sorted(ROOT.glob('docs/*.md'))]
 MANUAL = '\n'.join(page.read_text() for page in PAGES)
@@ -118,9 +121,17 @@ def arguments_of(value):
     functions = [vars(c).get('__init__') for c in getattr(value, '__mro__', ())]
     for function in [value, *functions]:
         home = function.__module__ if inspect.isfunction(function) else ''
-        if 'mmext_omni' in home and '.compat.' not in home:
+        if 'mmext_omni' in home and '.module_view' not in home:
             parameters = inspect.signature(function).parameters.values()
             yield from (p.name for p in parameters if 'VAR' not in p.kind.name)
+
+
+@pytest.mark.parametrize('kind', [TrainSpec, Toolbox])
+def test_a_table_of_settings_has_each_in_its_docstring(kind):
+    described = re.findall(
+        r'^ +(\w+):', kind.__doc__.partition('Args:')[2], re.MULTILINE
+    )
+    assert set(described) == {field.name for field in fields(kind)}
 
 
 @pytest.mark.parametrize(
@@ -137,7 +148,7 @@ def test_a_public_name_has_its_arguments_in_its_docstring(name):
 
 
 def test_every_name_argument_and_flag_is_documented():
-    words = set(mmext_omni.__all__)
+    words = {*mmext_omni.__all__, *toolboxes.__all__, *TrainSpec.key_names()}
     for name in mmext_omni.__all__:
         words.update(arguments_of(getattr(mmext_omni, name)))
     for command in COMMANDS.values():

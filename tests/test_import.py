@@ -5,8 +5,7 @@ import pytest
 from mmengine.registry import DATA_SAMPLERS, HOOKS, LOOPS
 
 import mmext_omni
-
-from .processes import ENV
+from tests.support.processes import ENV
 
 PROBE = """
 import os, random, signal, sys, threading, warnings

@@ -3,9 +3,8 @@
 import pytest
 
 from mmext_omni import ConfigError, preview_schedule
-
-from .preview.comparing import config
-from .toys import by_iter, loader, source, train
+from tests.support.previews import config
+from tests.support.toys import by_iter, loader, source, train
 
 
 def test_the_steps_of_an_iteration():

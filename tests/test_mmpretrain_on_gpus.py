@@ -9,11 +9,10 @@ from mmengine.dist import barrier
 from mmengine.runner import Runner
 
 from mmext_omni import eval_history
-
-from .processes import on_ranks
-from .sharding.runs import assert_same, stored
-from .toolboxes.configs import narrowed
-from .toys import needs_gpu
+from tests.support.processes import on_ranks
+from tests.support.sharded_runs import assert_same, stored
+from tests.support.toolboxes.configs import narrowed
+from tests.support.toys import needs_gpu
 
 pytest.importorskip('mmpretrain')
 pytestmark = [needs_gpu, pytest.mark.slow]

@@ -1,1 +1,6 @@
-"""What a checkpoint holds, how it is written, and how a run comes back from it."""
+"""Saves checkpoints safely, keeps the work dir the run's own, and resumes exactly.
+
+Each of those has a hook: ``checkpoint_hook.py`` and ``atomic_hook.py`` save,
+``work_dir_hook.py`` guards the folder, ``resume_hook.py`` holds the loop's state, and
+``config_hook.py`` deals with a config that has changed since the checkpoint.
+"""

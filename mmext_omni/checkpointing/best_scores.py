@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ..errors import is_number
 from ..evaluation.score import SCORE, read_score
-from ..settings import Settings
+from ..state.format import peek_state
 from ..toolboxes.common.metrics import OUTPUT_FILES, OUTPUT_FOLDERS
-from .format import peek_state
-from .given import Change
+from ..utils.errors import is_number
+from ..utils.settings import Settings
+from .config_changes import Change
 
 #: The keys of a dataloader or a metric that leave the scores as they are.
 _PLUMBING = (

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -13,7 +12,6 @@ from mmengine.optim import OptimWrapper, OptimWrapperDict
 from mmengine.runner import Runner
 from torch import Tensor
 
-from ..agreement import RollCall
 from ..compat.distributed import mark_as_used
 from ..compat.optim import (
     accumulation,
@@ -22,9 +20,9 @@ from ..compat.optim import (
     optimizers_of,
     set_backward_passes,
 )
-from ..compat.patching import overriding
-from ..ranks import on_any_rank
-from ..settings import Settings
+from ..distributed.collectives import on_any_rank
+from ..distributed.store import RollCall
+from ..utils.settings import Settings
 
 #: By a parameter's place in its optimizer, as in the optimizer's own state.
 Gradients = dict[int, Tensor]
@@ -39,7 +37,7 @@ class AccumulatedGradients:
     """
 
     def __init__(self, runner: Runner) -> None:
-        self._runner = runner
+        self._runner, self._roll_call = runner, RollCall()
         #: By optimizer, during a save. ``None`` if they cannot be had.
         self._collected: dict[str, Gradients] | None = {}
         #: The backward passes so far, when the ranks last had equal gradients.
@@ -50,27 +48,15 @@ class AccumulatedGradients:
         return optimizers_of(self._runner.optim_wrapper)
 
     @contextmanager
-    def joining_saves(self) -> Iterator[None]:
-        """Collect the gradients in each ``save_checkpoint`` inside. A collective."""
-        runner, roll_call = self._runner, RollCall()
-        save, signature = (
-            runner.save_checkpoint,
-            inspect.signature(Runner.save_checkpoint),
-        )
-
-        def save_with_gradients(*args: object, **kwargs: object) -> None:
-            options = signature.bind(runner, *args, **kwargs).arguments
-            if options.get('save_optimizer', True):
-                self._collected = self._collect(roll_call)
-            try:
-                save(*args, **kwargs)
-            finally:
-                self._collected = {}
-
-        with overriding(runner, 'save_checkpoint', save_with_gradients):
+    def collecting(self) -> Iterator[None]:
+        """Let ``state_dict`` hold the gradients inside. A collective."""
+        self._collected = self._collect()
+        try:
             yield
+        finally:
+            self._collected = {}
 
-    def _collect(self, roll_call: RollCall) -> dict[str, Gradients] | None:
+    def _collect(self) -> dict[str, Gradients] | None:
         passes = {
             name: backward_passes(wrapper)
             for name, wrapper in self._wrappers.items()
@@ -78,7 +64,7 @@ class AccumulatedGradients:
         }
         if passes and self._runner.world_size > 1:
             is_stuck_alone = get_world_size() == 1
-            if is_stuck_alone or not roll_call.all_came(str(passes)):
+            if is_stuck_alone or not self._roll_call.all_came(str(passes)):
                 self._runner.logger.error(
                     'This checkpoint is inside an accumulation window, and lacks its '
                     'gradients, since not every rank takes part in the save.'

@@ -1,27 +1,24 @@
-"""The states of the hooks that have ``state_dict`` and ``load_state_dict``."""
+"""Saves the state of a run's hooks, mmengine's ``EarlyStoppingHook`` included."""
 
 from __future__ import annotations
 
 import logging
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, Protocol, runtime_checkable
+from typing import Any
 
-from mmengine.hooks import CheckpointHook
+from mmengine.hooks import CheckpointHook, EarlyStoppingHook
 from mmengine.runner import Runner
 
-from ..errors import CheckpointError, describe, log
-from ..settings import Settings, type_name
-from .sealed import check_can_seal, seal, unseal
-
-
-@runtime_checkable
-class Stateful(Protocol):
-    """A part of the run that saves itself."""
-
-    def state_dict(self) -> Any: ...
-
-    def load_state_dict(self, state: Any, /) -> None: ...
+from ..state.format import Stateful
+from ..state.serialization import (
+    check_can_serialize,
+    deserialize_state,
+    serialize_state,
+)
+from ..utils.errors import CheckpointError, describe, log
+from ..utils.settings import Settings, type_name
 
 
 class HookStates:
@@ -49,7 +46,7 @@ class HookStates:
         states = {}
         for key, hook in self.hooks().items():
             try:
-                states[key] = seal(hook.state_dict(), f'hook {key}')
+                states[key] = serialize_state(hook.state_dict(), f'hook {key}')
             except Exception as error:  # which must not cost the run its checkpoint
                 log(f'Hook {key} is not saved: {describe(error)}', logging.ERROR)
         return states
@@ -69,7 +66,7 @@ class HookStates:
         if gone := [key for key in held if key not in hooks]:
             log(f"The run has no hook {', '.join(gone)} for the checkpoint's state.")
         for key, hook in hooks.items():
-            if (state := unseal(held.get(key), f'hook {key}')) is not None:
+            if (state := deserialize_state(held.get(key), f'hook {key}')) is not None:
                 _restore(key, hook, state)
 
     def _check_can_be_saved(self) -> None:
@@ -80,7 +77,7 @@ class HookStates:
             state = None
             with suppress(Exception):  # it may have none before its first iteration
                 state = hook.state_dict()
-            check_can_seal(state, f'hook {key}')
+            check_can_serialize(state, f'hook {key}')
 
 
 def _restore(key: str, hook: Stateful, state: object) -> None:
@@ -91,3 +88,46 @@ def _restore(key: str, hook: Stateful, state: object) -> None:
             f'cannot resume: hook {key} does not take its state ({describe(error)}). '
             'Mend its load_state_dict, or rename its class to start it afresh.'
         ) from error
+
+
+class EarlyStoppingState:
+    """Each hook's count before the latest validation, and that one's result.
+
+    ``save_best`` saves before the hooks have counted a result. Counting it on resume
+    also ends a run that it had ended.
+    """
+
+    def __init__(self, runner: Runner) -> None:
+        self._runner = runner
+        self._noted: list[dict[str, Any]] | None = None
+
+    def note(self, metrics: Settings | None) -> None:
+        """Call before the hooks see ``metrics``; with ``None`` as training goes on."""
+        self._noted = None if metrics is None else self._counts(metrics)
+
+    def state_dict(self) -> list[dict[str, Any]]:
+        return self._noted or self._counts({})
+
+    def load_state_dict(self, states: Sequence[dict[str, Any]]) -> None:
+        self._noted = list(states)
+        for hook, state in zip(self._hooks(), states):
+            if state['monitor'] == hook.monitor:
+                hook.wait_count = state['wait_count']
+                if state['best_score'] is not None:  # or its measure has changed
+                    hook.best_score = state['best_score']
+                if (result := state['uncounted']) is not None:
+                    hook.after_val_epoch(self._runner, {hook.monitor: result})
+
+    def _hooks(self) -> list[EarlyStoppingHook]:
+        return [h for h in self._runner.hooks if isinstance(h, EarlyStoppingHook)]
+
+    def _counts(self, metrics: Settings) -> list[dict[str, Any]]:
+        return [
+            dict(
+                monitor=(key := hook.monitor),
+                wait_count=hook.wait_count,
+                best_score=float(hook.best_score),
+                uncounted=float(metrics[key]) if key in metrics else None,
+            )
+            for hook in self._hooks()
+        ]

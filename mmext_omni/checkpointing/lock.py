@@ -5,15 +5,14 @@ from __future__ import annotations
 import os
 import socket
 from contextlib import suppress
-from functools import cache
+from multiprocessing.util import register_after_fork
 from pathlib import Path
 from typing import TextIO
 
-from ..errors import ConfigError, log
+from ..utils.errors import ConfigError, log
 
 if os.name == 'posix':
     import fcntl
-
 _NAME = '.lock'
 #: The lock files that this process has open.
 _held: dict[Path, TextIO] = {}
@@ -26,7 +25,6 @@ class WorkDirLock:
     """
 
     def __init__(self, work_dir: str) -> None:
-        _keep_from_workers()
         self._path = path = Path(work_dir, _NAME).resolve()
         if former := _held.pop(path, None):  # of a stock loop that failed
             former.close()
@@ -36,6 +34,8 @@ class WorkDirLock:
         except OSError as error:
             log(f'Cannot lock {work_dir} ({error}). Start no second job in it.')
         _held[path] = file
+        # A worker that outlived a killed job would otherwise block its restart.
+        register_after_fork(file, type(file).close)
         file.truncate(0)
         file.write(f'process {os.getpid()} on {socket.gethostname()}')
         file.flush()
@@ -66,15 +66,3 @@ def _lock(file: TextIO, work_dir: str, shared: bool = False) -> None:
                 f'another job ({file.read()}) is training in {work_dir}. Wait until '
                 'it has ended, or choose another work dir.'
             ) from None
-
-
-@cache
-def _keep_from_workers() -> None:
-    """Or one that outlives a killed job would block its restart."""
-
-    def close_all() -> None:
-        while _held:
-            _held.popitem()[1].close()
-
-    if os.name == 'posix':
-        os.register_at_fork(after_in_child=close_all)

@@ -1,4 +1,4 @@
-"""How far a resumed run has come, by the checkpoint of an Omni loop or a stock one."""
+"""Reads how far a resumed run has come, from the checkpoint of an Omni or a stock loop."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ from typing import Any
 from mmengine.runner import Runner
 
 from ..compat.loops import set_progress
-from ..errors import CheckpointError
-from ..settings import Settings
+from ..utils.errors import CheckpointError
+from ..utils.settings import Settings
 
 
 def stock_progress(runner: Runner) -> dict[str, Any]:

@@ -11,15 +11,14 @@ from typing import Any
 from mmengine.dist import get_dist_info
 from mmengine.runner import Runner
 
-from ..agreement import Mailbox
-from ..compat.patching import overriding
-from ..errors import log
-from ..loading.training import TrainingFeed
+from ..distributed.collectives import on_any_rank
+from ..distributed.store import RankMailbox
+from ..loading.train_loader import TrainLoader
 from ..planning.cursor import Position
-from ..ranks import on_any_rank
-from ..settings import Settings
+from ..state.serialization import deserialize_state, serialize_state
+from ..utils.errors import log
+from ..utils.settings import Settings
 from .hook_states import HookStates
-from .sealed import seal, unseal
 
 
 class RankStates:
@@ -27,39 +26,33 @@ class RankStates:
 
     Args:
         runner: The Runner.
-        feed: That of its train loop.
+        loader: That of its train loop.
     """
 
-    def __init__(self, runner: Runner, feed: TrainingFeed) -> None:
-        self._runner, self._feed = runner, feed
+    def __init__(self, runner: Runner, loader: TrainLoader) -> None:
+        self._runner, self._loader = runner, loader
         self.hooks = HookStates(runner)
         self._others: dict[int, Settings] = {}
+        self._saves = Counter[str]()
+        budgets = (bad_rows.budget for bad_rows in loader.bad_rows.values())
+        has_any = any(budgets) or bool(loader.streams or self.hooks.hooks())
+        ranks_differ = runner.world_size > 1 and any(on_any_rank([has_any]))
+        self._mailbox = RankMailbox() if ranks_differ else None
 
     @contextmanager
-    def joining_saves(self) -> Iterator[None]:
-        """Inside, every rank's ``save_checkpoint`` adds its part. A collective."""
-        runner, feed = self._runner, self._feed
-        budgets = (bad_rows.budget for bad_rows in feed.bad_rows.values())
-        has_any = any(budgets) or bool(feed.streams or self.hooks.hooks())
-        if runner.world_size == 1 or not any(on_any_rank([has_any])):
-            yield
-            return
-        mailbox, saves, save = Mailbox(), Counter[str](), runner.save_checkpoint
-
-        def save_together(*args: object, **kwargs: object) -> None:
+    def collecting(self) -> Iterator[None]:
+        """Let rank 0's ``state_dict`` hold every rank's part inside."""
+        if self._mailbox is not None:
             # By the moment, so that one rank's extra call cannot shift all later ones.
-            moment = f'{runner.iter}/{feed.plan.cursor.iteration}'
-            saves[moment] += 1
-            self._exchange(mailbox, f'{moment}/{saves[moment]}')
-            try:
-                save(*args, **kwargs)
-            finally:
-                self._others = {}
-
-        with overriding(runner, 'save_checkpoint', save_together):
+            moment = f'{self._runner.iter}/{self._loader.plan.cursor.iteration}'
+            self._saves[moment] += 1
+            self._exchange(self._mailbox, f'{moment}/{self._saves[moment]}')
+        try:
             yield
+        finally:
+            self._others = {}
 
-    def _exchange(self, mailbox: Mailbox, label: str) -> None:
+    def _exchange(self, mailbox: RankMailbox, label: str) -> None:
         rank, world_size = get_dist_info()
         if rank:
             mailbox.post(label, pickle.dumps(self._own()))
@@ -73,16 +66,16 @@ class RankStates:
                 )
 
     def _own(self) -> dict[str, Any]:
-        feed = self._feed
+        loader = self._loader
         streams = {
             name: dict(
-                feed.plan.cursor.positions[name]._asdict(),
-                state=seal(feed.stream_state(name), f'source {name!r}'),
+                loader.plan.cursor.positions[name]._asdict(),
+                state=serialize_state(loader.stream_state(name), f'source {name!r}'),
                 is_checked=stream.overlap.is_done,
             )
-            for name, stream in feed.streams.items()
+            for name, stream in loader.streams.items()
         }
-        bad_rows = {name: list(bad.rows) for name, bad in feed.bad_rows.items()}
+        bad_rows = {name: list(bad.rows) for name, bad in loader.bad_rows.items()}
         return dict(bad_rows=bad_rows, streams=streams, hooks=self.hooks.state_dict())
 
     def state_dict(self) -> list[Settings | None]:
@@ -95,19 +88,21 @@ class RankStates:
         return [parts.get(rank) for rank in range(self._runner.world_size)]
 
     def load_state_dict(self, parts: Sequence[Settings | None]) -> None:
-        feed, rank = self._feed, self._runner.rank
+        loader, rank = self._loader, self._runner.rank
         own = parts[rank] if rank < len(parts) else None
         same_ranks = len(parts) == self._runner.world_size
-        for name in feed.state.carried_over:
-            feed.bad_rows[name].rows = set(own['bad_rows'].get(name, ()) if own else ())
-            position, state = feed.plan.cursor.positions[name], None
+        for name in loader.state.carried_over:
+            loader.bad_rows[name].rows = set(
+                own['bad_rows'].get(name, ()) if own else ()
+            )
+            position, state = loader.plan.cursor.positions[name], None
             if own and same_ranks and (stream := own['streams'].get(name)):
                 position = Position(*(stream[key] for key in Position._fields))
-                state = unseal(stream['state'], f'source {name!r}')
-            feed.seek_stream(name, position, state)
-            if name in feed.streams and same_ranks:
+                state = deserialize_state(stream['state'], f'source {name!r}')
+            loader.seek_stream(name, position, state)
+            if name in loader.streams and same_ranks:
                 first = next(filter(None, parts))['streams'].get(name, {})
-                feed.streams[name].overlap.resume(first.get('is_checked'))
+                loader.streams[name].overlap.resume(first.get('is_checked'))
 
         hooks = (own or next(filter(None, parts)))['hooks']
         if hooks and not (same_ranks and all(parts)):

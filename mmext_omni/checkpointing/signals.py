@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from ..agreement import Vote
+from ..distributed.store import Vote
 from ..loading import waits
 from ..loading.workers import STOP_SIGNALS
 
@@ -19,7 +19,7 @@ EXIT_PREEMPTED = 75
 GRACE_SECONDS = 10.0
 
 
-class Stuck(BaseException):
+class DataWaitInterrupted(BaseException):
     """Breaks off a wait for data. No dataset's ``except Exception`` can swallow it."""
 
 
@@ -59,7 +59,7 @@ class StopRequest:
     """A signal that is noted, and acted on when the run can be saved.
 
     Args:
-        breaks_waits: Raise ``Stuck`` in a wait for data that outlasts the grace.
+        breaks_waits: Raise ``DataWaitInterrupted`` in a wait for data that outlasts the grace.
     """
 
     def __init__(self, breaks_waits: bool) -> None:
@@ -87,7 +87,7 @@ class StopRequest:
         self._received_at = self._received_at or time.monotonic()
         if self._is_stuck():
             self._received_at = time.monotonic()  # for another try, if it is swallowed
-            raise Stuck
+            raise DataWaitInterrupted
 
     def _is_stuck(self) -> bool:
         if self._received_at is None or not self._breaks_waits:

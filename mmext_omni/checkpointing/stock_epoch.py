@@ -6,8 +6,8 @@ from contextlib import AbstractContextManager, nullcontext
 
 from mmengine.runner import Runner
 
-from ..compat.patching import overriding
 from ..sources.source import row_sampler
+from ..utils.patching import overriding
 
 _KEY = 'omni_stock_epoch'
 
@@ -38,4 +38,4 @@ def skipping_trained_batches(runner: Runner) -> AbstractContextManager[None]:
         if loop.epoch > start['epoch'] or idx >= trained:
             run_iter(idx, data_batch)
 
-    return overriding(loop, 'run_iter', run_unless_trained)
+    return overriding(loop, run_iter=run_unless_trained)

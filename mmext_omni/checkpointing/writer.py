@@ -1,94 +1,109 @@
-"""Writes a checkpoint and its pointer, in an order that a kill cannot spoil."""
+"""Takes a snapshot of the run, and writes it at once or in the background."""
 
 from __future__ import annotations
 
-from contextlib import suppress
+import copy
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
-from pathlib import Path
 from typing import Any
 
-from mmengine.dist import broadcast_object_list, is_main_process
-from mmengine.runner import Runner
+import torch
+from mmengine.runner import Runner, save_checkpoint
 
-from ..errors import CheckpointError
-from ..files import commit, flush
-from .background import Chores
-from .finite import FiniteWeights
-from .placing import NEXT_POINTER, POINTER, draft_name, put_in_place, remove
-from .removals import DeferredRemovals
-from .snapshots import Snapshots, Write
+from ..compat.optim import gathered_for_saving
+from ..compat.runner import checkpoint_of
+from ..extension import CheckpointWriter, ShardedModel, Write
+from ..utils.settings import Settings
 
 
-class AtomicSaver:
-    """Stands for the Runner before ``CheckpointHook``. A save is all or nothing.
+class FileWriter(CheckpointWriter):
+    """Writes a checkpoint as one file, from rank 0.
 
     Args:
         runner: The Runner.
-        backend: Is told of each file that is written.
-        weights: Are checked first.
-        snapshots: Takes what is saved.
-        chores: Writes it.
-        resumable: Save the optimizer and the schedulers, whatever the hook says.
+        copies: Whether training goes on before a snapshot is written.
+        is_local: Whether it goes to a file system, and not through a backend.
     """
 
-    def __init__(
-        self,
-        runner: Runner,
-        backend: DeferredRemovals,
-        weights: FiniteWeights,
-        snapshots: Snapshots,
-        chores: Chores,
-        resumable: bool,
-    ) -> None:
-        self._runner, self._backend, self._resumable = runner, backend, resumable
-        self._weights, self._snapshots, self._chores = weights, snapshots, chores
+    def __init__(self, runner: Runner, copies: bool, is_local: bool) -> None:
+        self._runner, self._copies, self._is_local = runner, copies, is_local
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._runner, name)
+    def snapshot(self, **options: Any) -> Write:
+        if not self._copies:
+            return partial(self._save_now, options)
+        with self._with_whole_optimizer(options):
+            checkpoint = checkpoint_of(self._runner, **options)
+        return partial(_save_copy, copy.deepcopy(checkpoint), options, self._is_local)
 
-    def save_checkpoint(
-        self, out_dir: str, filename: str, is_latest: bool = False, **options: object
-    ) -> None:
-        """Save as the Runner does. ``is_latest`` also moves ``last_checkpoint``."""
-        if self._resumable:
-            has_schedulers = bool(self._runner.param_schedulers)
-            options.update(save_optimizer=True, save_param_scheduler=has_schedulers)
-        path = str(self._backend.join_path(out_dir, filename))
-        self._chores.wait()  # so that there is never a second copy in memory
-        # Only a folder needs all ranks. A user's hook may save a file on rank 0 alone.
-        self._weights.check(together=self._snapshots.are_folders)
-        write, name = self._snapshots.take(**options), [draft_name()]
-        if self._snapshots.are_folders:
-            broadcast_object_list(name)
-        draft = Path(path).with_name(name[0])
-        self._chores.add(
-            partial(self._write, write, path, draft, is_latest, is_main_process())
-        )
-        self._backend.spare(path)
+    def _save_now(self, options: dict[str, Any], path: str) -> None:
+        folder, _, name = path.rpartition('/')
+        with self._with_whole_optimizer(options):
+            self._runner.save_checkpoint(folder, name, **options)
 
-    def _write(
-        self, write: Write, path: str, draft: Path, is_latest: bool, leads: bool
-    ) -> None:
-        pointer = Path(self._runner.work_dir, NEXT_POINTER)
-        is_remote = not self._backend.are_local
-        try:
-            # An object store shows an upload only once it is whole.
-            write(path if is_remote else str(draft))
-            if leads:
-                if is_latest:
-                    pointer.write_text(path)
-                    flush(pointer)
-                if not is_remote:
-                    put_in_place(draft, Path(path))
-                if is_latest:
-                    commit(pointer, pointer.with_name(POINTER))
-        except OSError as error:
-            raise CheckpointError(
-                f'cannot write {path} ({error}). The earlier checkpoints are intact: '
-                'make room, or mend the folder, and resume.'
-            ) from error
-        finally:
-            if leads:
-                with suppress(OSError):
-                    pointer.unlink(missing_ok=True)
-                    remove(draft)
+    def _with_whole_optimizer(self, options: Settings) -> AbstractContextManager[None]:
+        if options.get('save_optimizer', True):
+            return gathered_for_saving(self._runner.optim_wrapper)
+        return nullcontext()
+
+
+def checkpoint_writer(runner: Runner, copies: bool, is_local: bool) -> CheckpointWriter:
+    """Return the writer that the Runner's model needs. A collective."""
+    if isinstance(runner.model, ShardedModel):
+        return runner.model.checkpoint_writer(runner, copies)
+    return FileWriter(runner, copies, is_local)
+
+
+def _save_copy(
+    checkpoint: Any, options: dict[str, Any], is_local: bool, path: str
+) -> None:
+    if checkpoint is None:
+        return
+    if not is_local:
+        backend = {
+            key: options.get(key) for key in ('file_client_args', 'backend_args')
+        }
+        save_checkpoint(checkpoint, path, **backend)
+        return
+    # Straight to the file. mmengine would make two more copies, and hold the GIL.
+    with open(path, 'wb') as file:
+        torch.save(checkpoint, file)
+
+
+class BackgroundWriter:
+    """After one has failed, no later one runs until the failure has been raised.
+
+    Args:
+        background: Run them in a thread, for which Python waits before it exits.
+    """
+
+    def __init__(self, background: bool) -> None:
+        self._background = background
+        self._thread: ThreadPoolExecutor | None = None
+        self._last: Future[None] | None = None
+
+    def add(self, chore: Callable[[], None]) -> None:
+        """Do ``chore`` after the earlier ones."""
+        if not self._background:
+            return chore()
+
+        def in_turn(earlier: Future[None] | None) -> None:
+            if earlier is not None:
+                earlier.result()
+            chore()
+
+        self._thread = self._thread or ThreadPoolExecutor(1, 'checkpoint')
+        self._last = self._thread.submit(in_turn, self._last)
+
+    def check(self) -> None:
+        """Raise a failure, if there has been one."""
+        if self._last is not None and self._last.done():
+            self.wait()
+
+    def wait(self) -> None:
+        """Until all are done. It raises a failure."""
+        thread, last, self._thread, self._last = self._thread, self._last, None, None
+        if thread is not None and last is not None:
+            thread.shutdown()
+            last.result()

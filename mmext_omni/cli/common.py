@@ -12,8 +12,8 @@ from pathlib import Path
 
 from mmengine.config import Config, DictAction
 
-from ..errors import CheckpointError, ConfigError, describe
 from ..sources.config_files import find_config
+from ..utils.errors import CheckpointError, ConfigError, describe
 
 EXIT_MISTAKE = 2
 EXIT_INTERRUPTED = 130

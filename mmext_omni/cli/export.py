@@ -9,8 +9,8 @@ from tempfile import TemporaryDirectory
 
 from mmengine.config import Config
 
-from ..compat.scratch import scratch_globals
-from ..models.export import config_in, export
+from ..compat.runner import scratch_globals
+from ..export.exporter import config_in, export
 from ..sources.config_files import find_config
 from .common import add_config_flags, short_errors
 

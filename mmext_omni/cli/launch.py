@@ -16,8 +16,8 @@ from mmengine.registry import RUNNERS
 from mmengine.runner import Runner
 
 from ..compat.config import check_can_be_dumped
-from ..errors import ConfigError
-from ..settings import type_name
+from ..compat.distributed import is_data_parallel
+from ..utils.errors import ConfigError
 from .common import short_errors
 
 # The variables in which each launcher gives the rank, world size and local rank.
@@ -100,5 +100,5 @@ def _set_up_gloo(cfg: Config) -> None:
         broadcast_buffers=False,
         find_unused_parameters=cfg.get('find_unused_parameters', False),
     )
-    if type_name(wrapper) != 'OmniFSDP':
+    if is_data_parallel(wrapper):
         cfg.model_wrapper_cfg = {**wrapper, 'device_ids': None}

@@ -9,8 +9,8 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any, NoReturn
 
-from ..drawing.canvas import can_show, picture_suffixes
-from ..errors import ConfigError, check_choice
+from ..utils.errors import ConfigError, check_choice
+from ..utils.plotting import can_show, picture_suffixes
 from .common import EXIT_MISTAKE
 
 _STYLES = ('whitegrid', 'darkgrid', 'white', 'dark', 'ticks')

@@ -7,10 +7,10 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..files import safe_name
 from ..report import plot
 from ..report.run import read_run
 from ..report.scores import format_scores, keep_matching
+from ..utils.files import safe_name
 from .common import add_traceback_flag, short_errors
 from .pictures import (
     BriefParser,

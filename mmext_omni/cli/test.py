@@ -7,13 +7,12 @@ from collections.abc import Sequence
 
 from mmengine.config import Config
 
-from ..checkpointing.shard_loading import leaving_optimizer_unread
-from ..errors import ConfigError
-from ..hooks.classes import has_omni_training
-from ..hooks.config import ConfigHook
-from ..hooks.tasks import TasksHook
+from ..extension import has_omni_training
+from ..loops.hooks import add_model_hooks
 from ..loops.stock_loops import map_stock_loops
-from ..settings import type_name
+from ..state.shards import leaving_optimizer_unread
+from ..utils.errors import ConfigError
+from ..utils.settings import type_name
 from .common import add_run_arguments, load_run_config
 from .launch import launch
 
@@ -46,8 +45,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             )
         with leaving_optimizer_unread():
             runner = current.build_runner(cfg)
-            ConfigHook.of(runner)
-            TasksHook.join(runner)
+            add_model_hooks(runner)
             if has_omni_training(runner):
                 map_stock_loops(runner, 'test')
             runner.test()

@@ -9,17 +9,17 @@ from contextlib import ExitStack
 from mmengine.config import Config
 from mmengine.device import get_device
 
-from ..checkpointing.earlier_run import check_none_lost_its_pointer
-from ..checkpointing.folders import Folders
+from ..checkpointing.checkpoint_hook import OmniCheckpointHook
 from ..checkpointing.lock import check_not_in_use
-from ..checkpointing.schedule import CHOICES
+from ..checkpointing.lr_schedule import CHOICES
 from ..checkpointing.signals import exiting_on_signal
+from ..checkpointing.work_dir import Folders, check_none_lost_its_pointer
+from ..checkpointing.work_dir_hook import WorkDirHook
 from ..compat.loops import names_stock_loop
-from ..errors import USE_OMNI_LOOP, ConfigError
-from ..hooks.checkpoint import OmniCheckpointHook
-from ..hooks.work_dir import WorkDirHook
-from ..settings import setting, type_name
-from ..sources.names import name_entries, source_names
+from ..sources.set_entries import set_entries
+from ..sources.train_spec import TrainSpec
+from ..utils.errors import USE_OMNI_LOOP, ConfigError
+from ..utils.settings import setting, type_name
 from .common import add_run_arguments, load_run_config
 from .launch import launch
 
@@ -131,8 +131,8 @@ def _enable_lr_scaling(cfg: Config) -> None:
 def _disable_validation(cfg: Config) -> None:
     if routes := setting(cfg.get('model'), 'routes'):  # some may name sets that now go
         kept = {
-            *source_names(cfg.train_cfg),
-            *name_entries(setting(cfg.get('test_cfg'), 'sources'), {}),
+            *TrainSpec.parse(cfg.train_cfg).source_names,
+            *set_entries(cfg.get('test_cfg') or {}),
         }
         cfg.model.routes = {name: task for name, task in routes.items() if name in kept}
     cfg.val_cfg = cfg.val_dataloader = cfg.val_evaluator = None

@@ -10,12 +10,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ..checkpointing.schedule import CHOICES
-from ..errors import ConfigError, check_count
+from ..checkpointing.lr_schedule import CHOICES
 from ..preview import plot, preview_schedule
 from ..preview.dry_loop import PARAMETERS
 from ..preview.schedule import EXPORT_SUFFIXES
 from ..sources.config_files import find_config
+from ..utils.errors import ConfigError, check_count
 from .common import add_config_flags, short_errors
 from .pictures import (
     BriefParser,

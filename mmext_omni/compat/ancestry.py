@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-_STOCK = ('mmengine', 'mmcv', 'mmdet', 'mmseg', 'mmpose', 'mmpretrain', 'mmaction')
+#: The packages whose classes keep mmengine's conventions. Toolboxes add their own.
+STOCK_PACKAGES = {'mmengine', 'mmcv'}
 
 
 def is_stock(kind: object) -> bool:
     """Whether ``kind`` is mmengine's or a toolbox's own class, and not a user's."""
-    return _package_of(kind) in _STOCK
+    return _package_of(kind) in STOCK_PACKAGES
 
 
 def is_a(thing: object, *names: str) -> bool:
@@ -29,7 +30,7 @@ def owner_of(kind: type, method: str) -> str:
 def keeps_stock(thing: object, *methods: str) -> bool:
     """Whether an object has each of ``methods`` from mmengine or a toolbox."""
     owners = (owner_of(type(thing), method) for method in methods)
-    return all(owner.partition('.')[0] in _STOCK for owner in owners)
+    return all(owner.partition('.')[0] in STOCK_PACKAGES for owner in owners)
 
 
 def _package_of(kind: object) -> str:

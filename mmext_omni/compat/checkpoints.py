@@ -25,7 +25,7 @@ from mmengine.optim import OneCycleParamScheduler
 from mmengine.runner import checkpoint as stock
 from mmengine.utils import digit_version
 
-from ..errors import CheckpointError, describe
+from ..utils.errors import CheckpointError, describe
 
 Loader = Callable[..., Any]
 

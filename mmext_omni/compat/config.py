@@ -17,9 +17,9 @@ from mmengine.config import config as config_module
 from mmengine.config.utils import MODULE2PACKAGE
 from mmengine.registry import DATASETS
 
-from ..errors import ConfigError
-from ..settings import Settings
-from .patching import overriding
+from ..utils.errors import ConfigError
+from ..utils.patching import overriding
+from ..utils.settings import Settings
 
 #: Stands in ``read_dump`` for a value that held an object.
 UNREADABLE = object()
@@ -158,4 +158,4 @@ def formatting_once() -> AbstractContextManager[None]:
             last.update(result=format_code(text, **options), text=text)
         return last['result']
 
-    return overriding(home, 'FormatCode', remembering)
+    return overriding(home, FormatCode=remembering)

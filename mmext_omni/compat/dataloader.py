@@ -14,7 +14,8 @@ from torch._utils import ExceptionWrapper
 from torch.utils.data import DataLoader, get_worker_info
 from torch.utils.data._utils.pin_memory import pin_memory
 
-from ..settings import Settings
+from ..utils.settings import Settings
+from .ancestry import is_a
 
 _NEED_WORKERS = (
     'prefetch_factor',
@@ -96,13 +97,13 @@ def stop_persistent_workers(loader: object) -> None:
         loader._iterator = None
 
 
-def send_to_worker(iterator: Any, worker: int, ticket: int, index: object) -> None:
+def send_to_worker(iterator: Any, worker: int, request_id: int, index: object) -> None:
     """Have one worker fetch ``index``. A sampler's would go to the workers in turn."""
-    iterator._index_queues[worker].put((ticket, index))
+    iterator._index_queues[worker].put((request_id, index))
 
 
 def next_arrival(iterator: Any, patience: float | None) -> tuple[int, Any] | None:
-    """The ticket and the item, or the error, that any worker sends next.
+    """The request_id and the item, or the error, that any worker sends next.
 
     With no ``patience``, it waits as the DataLoader would, up to its ``timeout``.
     """
@@ -147,3 +148,14 @@ def _pin_device() -> str | None:
 def show_dataset_to_worker(dataset: object) -> None:
     """Make ``get_worker_info().dataset`` the user's dataset, not our wrapper of it."""
     object.__setattr__(get_worker_info(), 'dataset', dataset)
+
+
+def has_shuffle_buffer(dataset: object) -> bool:
+    """Whether it is a Hugging Face stream that shuffles through a buffer."""
+    steps = [getattr(dataset, '_ex_iterable', None)]
+    while step := steps and steps.pop():
+        if is_a(step, 'datasets.BufferShuffledExamplesIterable'):
+            return True
+        inner = getattr(step, 'ex_iterable', None)
+        steps += [inner] if inner else getattr(step, 'ex_iterables', ())
+    return False

@@ -8,7 +8,7 @@ import torch
 from mmengine.registry import LOOPS
 from mmengine.runner import BaseLoop, EpochBasedTrainLoop
 
-from ..settings import type_name
+from ..utils.settings import type_name
 
 
 def set_progress(loop: BaseLoop, epoch: int, iteration: int) -> None:

@@ -1,147 +1,12 @@
-"""Shows torch a module's tree with parts left out, which it has no public way to do."""
+"""Finds a model under its wrapper, and its normalisation layers."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager
 from typing import Any
 
 import torch
+from mmengine.model import is_model_wrapper
 from torch import nn
-
-#: Where a module keeps what is its own, and not its children's.
-_OWN = (
-    '_parameters',
-    '_buffers',
-    '_non_persistent_buffers_set',
-    '_state_dict_hooks',
-    '_load_state_dict_post_hooks',
-    '_version',
-)
-
-
-class Outline(nn.Module):
-    """Stands in a tree for ``origin``, which stays whole and outside of it.
-
-    Whatever walks the tree (an optimizer, ``state_dict``, DDP) meets the parameters and
-    the children of ``origin``. Other attributes are read from it, and written to it.
-
-    Args:
-        origin: The module.
-        without: The dotted paths of the modules to leave out.
-    """
-
-    origin: Any
-    _without: Collection[str]
-
-    def __init__(self, origin: nn.Module, without: Collection[str] = ()) -> None:
-        nn.Module.__init__(self)
-        self.keep(origin=origin, _without=without)
-        self.keep(**{key: getattr(origin, key) for key in _OWN})
-        for name, child in origin._modules.items():
-            below = [p[len(name) + 1 :] for p in without if p.startswith(f'{name}.')]
-            if child is not None and name not in without:
-                self._modules[name] = Outline(child, below) if below else child
-
-    def keep(self, **attributes: object) -> None:
-        """Give the outline attributes of its own."""
-        vars(self).update(attributes)
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith('__') or 'origin' not in vars(self):  # while being copied
-            raise AttributeError(name)
-        is_added = name in self._modules and name not in self.origin._modules
-        return self._modules[name] if is_added else getattr(self.origin, name)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if self._is_own(name):
-            vars(self)[name] = value
-            return
-        setattr(self.origin, name, value)
-        if name in self.origin._modules:
-            self._modules[name] = value
-
-    def __delattr__(self, name: str) -> None:
-        if self._is_own(name):
-            del vars(self)[name]
-        else:
-            self._modules.pop(name, None)
-            delattr(self.origin, name)
-
-    def _is_own(self, name: str) -> bool:
-        is_method = callable(getattr(type(self), name, None))
-        return is_method or name in vars(self) or 'origin' not in vars(self)
-
-    def add_module(self, name: str, module: nn.Module | None) -> None:
-        """Replace a child, as SyncBN conversions do, or add one to the outline only."""
-        if name in self.origin._modules and not isinstance(module, Outline):
-            self.origin._modules[name] = module
-        self._modules[name] = module
-
-    def train(self, mode: bool = True) -> Any:
-        self.training = mode
-        for name, child in self.named_children():
-            if name not in self.origin._modules:
-                child.train(mode)
-        # Last, so that it has the say in what others use too.
-        with keeping_requires_grad(map(self.origin.get_submodule, self._without)):
-            self.origin.train(mode)
-        return self
-
-    def before_loading(self, state: dict[str, Any], prefix: str) -> None:
-        """May change the ``state`` that is about to be loaded."""
-
-    def _save_to_state_dict(self, *args: Any, **kwargs: Any) -> None:
-        self.origin._save_to_state_dict(*args, **kwargs)
-
-    def _load_from_state_dict(self, state: Any, prefix: str, *args: Any) -> None:
-        self.before_loading(state, prefix)
-        names = self._modules.keys() - self.origin._modules.keys()
-        added = tuple(f'{prefix}{name}.' for name in names)
-        aside = {key: state.pop(key) for key in list(state) if key.startswith(added)}
-        self.origin._load_from_state_dict(state, prefix, *args)
-        state.update(aside)
-
-
-@contextmanager
-def keeping_requires_grad(modules: Iterable[nn.Module]) -> Iterator[None]:
-    """Undo what the ``frozen_stages`` of a module around them does to ``modules``."""
-    before = {p: p.requires_grad for module in modules for p in module.parameters()}
-    yield
-    for parameter, requires_grad in before.items():
-        parameter.requires_grad = requires_grad
-
-
-def module_dict(modules: Mapping[str, nn.Module]) -> nn.ModuleDict:
-    """One that takes any name, ``'train'`` included. A dot becomes ``%2E``."""
-    holder = nn.ModuleDict()
-    holder._modules.update({key_of(name): one for name, one in modules.items()})
-    return holder
-
-
-def key_of(name: str) -> str:
-    """What ``module_dict`` makes of ``name``."""
-    return name.replace('%', '%25').replace('.', '%2E')
-
-
-def find_module(root: nn.Module, path: str) -> nn.Module | None:
-    """The module at a dotted ``path``, if there is one."""
-    try:
-        return root.get_submodule(path) if path else None
-    except AttributeError:
-        return None
-
-
-def put_module(root: nn.Module, path: str, module: nn.Module) -> None:
-    """Replace the module at a dotted ``path``."""
-    parent, _, name = path.rpartition('.')
-    setattr(root.get_submodule(parent), name, module)
-
-
-def exchange_buffer(first: nn.Module, second: nn.Module, name: str) -> None:
-    """Give each the other's values. A compiled graph would not see another tensor."""
-    here, there = first.get_buffer(name), second.get_buffer(name)
-    here.data, there.data = there.data, here.data
 
 
 def norm_layers(model: nn.Module) -> dict[str, Any]:
@@ -163,3 +28,8 @@ def copy_all(targets: list[torch.Tensor], values: list[torch.Tensor]) -> None:
     """Copy each of ``values`` into its target, with a few kernels for all of them."""
     if targets:
         torch._foreach_copy_(targets, values)
+
+
+def unwrapped(model: nn.Module) -> Any:
+    """The model under DDP, or under another of mmengine's wrappers."""
+    return model.module if is_model_wrapper(model) else model

@@ -4,20 +4,17 @@ from __future__ import annotations
 
 import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 from mmengine.optim import OptimWrapper, OptimWrapperDict
 from mmengine.runner import Runner
 from torch import Tensor
 
-from ..settings import Settings, values_of
-from .ancestry import is_stock
-from .patching import overriding
-
-#: Where mmengine's schedulers keep a value for each parameter group.
-_PER_GROUP = ('base_values', '_last_value', 'min_values')
+from ..utils.patching import overriding
+from ..utils.settings import values_of
 
 
 def accumulation(wrapper: OptimWrapper) -> int:
@@ -47,11 +44,39 @@ def is_about_lost_gradients(record: logging.LogRecord) -> bool:
     return str(record.msg).startswith('Resumed iteration number is not divisible')
 
 
-def backward_without_counting(wrapper: OptimWrapper, loss: Tensor) -> None:
-    """Add a gradient to the current step. ``backward`` alone would count a new one."""
-    count = wrapper._inner_count
+@contextmanager
+def without_optimizer_step(wrapper: OptimWrapper) -> Iterator[None]:
+    """Let ``train_step`` only add to the gradients inside.
+
+    A single wrapper then counts no step, synchronises no ranks and updates no weight.
+    """
+    passes, idle = (
+        backward_passes(wrapper),
+        dict(step=_do_nothing, zero_grad=_do_nothing),
+    )
+    with (
+        overriding(wrapper.optimizer, **idle),
+        overriding(wrapper, should_update=_never, should_sync=_never, **idle),
+        overriding(wrapper, update_params=partial(_only_backward, wrapper)),
+    ):
+        try:
+            yield
+        finally:
+            set_backward_passes(wrapper, passes)
+
+
+def _only_backward(
+    wrapper: OptimWrapper, loss: Tensor, *_: object, **__: object
+) -> None:
     wrapper.backward(wrapper.scale_loss(loss))
-    wrapper._inner_count = count
+
+
+def _never() -> bool:
+    return False
+
+
+def _do_nothing(*_: object, **__: object) -> None:
+    pass
 
 
 def optimizers_of(wrapper: OptimWrapper) -> dict[str, OptimWrapper]:
@@ -73,7 +98,7 @@ def gathered_for_saving(wrapper: OptimWrapper) -> Iterator[None]:
             optimizer.consolidate_state_dict()
             # mmengine's subclass would do it again, with only rank 0 there.
             stack.enter_context(
-                overriding(optimizer, 'consolidate_state_dict', lambda: None)
+                overriding(optimizer, consolidate_state_dict=lambda: None)
             )
         yield
 
@@ -97,30 +122,7 @@ def has_built_optimizer(runner: Runner) -> bool:
     return isinstance(runner.optim_wrapper, OptimWrapper) and not has_configs
 
 
-def take_stored_groups(wrapper: OptimWrapper, state: Settings) -> None:
-    """Give it the groups of a ``state_dict``, with its own parameters if they fit."""
-    groups, stored = wrapper.optimizer.param_groups, state['param_groups']
-    fits = len(groups) == len(stored)
-    groups[:] = [
-        dict(group, params=groups[number]['params'] if fits else [])
-        for number, group in enumerate(stored)
-    ]
-    wrapper.base_param_settings = state.get('base_param_settings')
-
-
-def treats_groups_alike(scheduler: object) -> bool:
-    """Whether a built scheduler is known to keep equal groups equal."""
-    floors = getattr(scheduler, 'min_values', ())
-    return is_stock(type(scheduler)) and len(set(floors)) < 2
-
-
-def keep_groups(
-    wrapper: OptimWrapper, kept: list[int], schedulers: Sequence[Any]
-) -> None:
-    """Drop all other groups, also from ``schedulers`` of mmengine that are built."""
-    groups = wrapper.optimizer.param_groups
-    for scheduler in schedulers:
-        for key in set(_PER_GROUP) & set(vars(scheduler)):
-            values = getattr(scheduler, key)  # whose last may be the base group's
-            setattr(scheduler, key, [values[n] for n in kept] + values[len(groups) :])
-    groups[:] = [groups[number] for number in kept]
+def monitored_keys(watchers: Iterable[object]) -> list[str]:
+    """List the metrics that plateau schedulers, or hooks such as early stopping, watch."""
+    keys = (getattr(watcher, 'monitor', None) for watcher in watchers)
+    return list(dict.fromkeys(filter(None, keys)))

@@ -4,13 +4,19 @@ from __future__ import annotations
 
 import inspect
 import os
-from collections.abc import Callable
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
+from mmengine.hooks import EMAHook
+from mmengine.logging import MessageHub, MMLogger
+from mmengine.registry import DefaultScope
 from mmengine.runner import BaseLoop, Runner
 from mmengine.runner import runner as runner_module
+from mmengine.visualization import Visualizer
 
-from .patching import overriding
+from ..utils.patching import overriding
 
 
 def seeds_differ_by_rank(runner: Runner) -> bool:
@@ -88,11 +94,6 @@ def checkpoint_to_load(runner: Runner) -> str | None:
     return runner._load_from
 
 
-def pretend_world_size(runner: Runner, world_size: int) -> None:
-    """Set the read-only ``runner.world_size``, which ``auto_scale_lr`` reads."""
-    runner._world_size = world_size
-
-
 def runner_calling(method: Callable[..., object]) -> Runner | None:
     """Find the Runner that is now inside ``method``, on the call stack."""
     frame = inspect.currentframe()
@@ -113,7 +114,42 @@ def checkpoint_of(runner: Runner, **options: object) -> dict[str, Any] | None:
     """What ``save_checkpoint`` would write, on rank 0. It shares the run's tensors."""
     made = []
     with overriding(
-        runner_module, 'save_checkpoint', lambda one, *_, **__: made.append(one)
+        runner_module, save_checkpoint=lambda one, *_, **__: made.append(one)
     ):
         runner.save_checkpoint(runner.work_dir, '.checkpoint.partial', **options)
     return made[0] if made else None
+
+
+@contextmanager
+def scratch_globals() -> Iterator[None]:
+    """Log only errors inside, and then forget the global instances made there."""
+    managers = MMLogger, MessageHub, DefaultScope, Visualizer
+    before = [set(manager._instance_dict) for manager in managers]
+    name = f'scratch_{uuid.uuid4().hex}'
+    MMLogger.get_instance(name, log_level='ERROR')
+    DefaultScope.get_instance(name, scope_name='mmengine')
+    try:
+        yield
+    finally:
+        for manager, names in zip(managers, before):
+            for new in set(manager._instance_dict) - names:
+                for handler in getattr(manager._instance_dict.pop(new), 'handlers', ()):
+                    handler.close()
+
+
+def find_ema_hook(runner: Runner) -> EMAHook | None:
+    """The hook whose weights validation sees: of several, the last to swap."""
+    return next((h for h in reversed(runner.hooks) if isinstance(h, EMAHook)), None)
+
+
+@contextmanager
+def ema_weights(hook: EMAHook | None) -> Iterator[None]:
+    """Give the model the averaged weights inside, if there is a ``hook``."""
+    if hook is None:
+        yield
+        return
+    hook._swap_ema_parameters()
+    try:
+        yield
+    finally:
+        hook._swap_ema_parameters()

@@ -10,7 +10,7 @@ from pathlib import Path
 from mmengine.config import Config
 from mmengine.runner import Runner, find_latest_checkpoint
 
-from ..hooks.history import eval_history
+from ..evaluation.history_hook import eval_history
 from ..sources.config_files import find_config
 
 

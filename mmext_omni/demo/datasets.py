@@ -11,7 +11,7 @@ import numpy as np
 from mmengine.dataset import BaseDataset
 from mmengine.registry import DATASETS
 
-from ..errors import check_choice
+from ..utils.errors import check_choice
 
 _SIDE = 8
 _CLASSES = tuple(map(str, range(10)))

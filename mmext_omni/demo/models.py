@@ -11,7 +11,7 @@ from mmengine.registry import MODELS
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ..context import current_source
+from ..utils.context import current_source
 
 
 def _trunk(width: int, norm: bool = False) -> nn.Module:

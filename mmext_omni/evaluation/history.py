@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from mmengine.dist import broadcast_object_list, master_only
 
-from ..files import replacing
-from ..settings import Settings, plain
+from ..utils.errors import ConfigError
+from ..utils.files import replacing
+from ..utils.settings import Settings, plain
 
-FILE_NAME = 'eval_history.jsonl'
+HISTORY_FILE = 'eval_history.jsonl'
+#: The origin of the results on the Runner's own validation sets.
+VALIDATION = 'the validation loop'
 
 
 class History:
@@ -115,3 +118,21 @@ def _for_json(value: object, finite: bool = False) -> Any:
     if isinstance(value, float):
         return None if finite and not math.isfinite(value) else value
     return value if isinstance(value, (int, str, type(None))) else str(value)
+
+
+class KeyClaims:
+    """Who reports which keys, or families of keys."""
+
+    def __init__(self) -> None:
+        self._origins: dict[Hashable, str] = {}
+
+    def claim(self, origin: str, keys: Iterable[Hashable]) -> None:
+        """Reserve ``keys`` for the results of ``origin``."""
+        for key in keys:
+            if (owner := self._origins.setdefault(key, origin)) != origin:
+                family = isinstance(key, tuple) and f'{key[1]} under {key[0]}...'
+                raise ConfigError(
+                    f'{owner} and {origin} both report {family or repr(key)}, which '
+                    'puts two results under one key. Give the set a name of its own, '
+                    'or the metric a prefix.'
+                )

@@ -11,11 +11,14 @@ from mmengine.model import BaseModel
 from mmengine.structures import BaseDataElement
 from mmengine.utils import apply_to
 
-from ..errors import ConfigError
-from ..loading.tensors import map_tensors
-from ..ranks import across_ranks
-from ..toolboxes.common.models import branches_of, unwrapped
-from ..toolboxes.common.pipelines import check_fit_for_loss, scale_targets
+from ..compat.modules import unwrapped
+from ..distributed.collectives import across_ranks
+from ..toolboxes.common.datasets import leaves
+from ..toolboxes.common.formats import format_of
+from ..toolboxes.common.models import branches_of
+from ..toolboxes.common.pipelines import transforms_of
+from ..utils.errors import ConfigError
+from ..utils.tensors import map_tensors
 
 
 def forward_in_mode(model: BaseModel, batch: object, mode: str) -> Any:
@@ -41,20 +44,21 @@ class Losses:
                 'the branches of a training batch. Remove it.'
             )
         self._model = model
-        self._must_scale = check_fit_for_loss(dataset)
+        steps = list(transforms_of(dataset))
+        self._mend = format_of(leaves(dataset)[0]).check_fit_for_loss(steps)
 
     def of(self, batch: object) -> Mapping[str, Any]:
         """The losses of this rank's next batch. A collective."""
         batch = copy.deepcopy(batch)  # models write into their data samples
-        if self._must_scale:
-            apply_to(batch, lambda x: isinstance(x, BaseDataElement), scale_targets)
+        if self._mend is not None:
+            apply_to(batch, lambda x: isinstance(x, BaseDataElement), self._mend)
         rank, world_size = get_dist_info()
         if world_size == 1 or across_ranks(1, 'sum') == world_size:
             return self._compute(batch)
         own = [map_tensors(batch, lambda tensor: tensor.cpu())]
         return dict(self._compute_together(own))[rank]
 
-    def help_the_others(self) -> None:
+    def join_remaining_collectives(self) -> None:
         """Call when this rank has no batch left."""
         while across_ranks(0, 'sum'):
             list(self._compute_together([]))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
@@ -12,7 +11,7 @@ import torch
 from mmengine.dist import all_gather_object
 from mmengine.structures import BaseDataElement
 
-from ..loading.tensors import map_tensors
+from ..utils.tensors import map_tensors
 
 
 def per_sample(outputs: Any) -> list[Any]:
@@ -42,19 +41,6 @@ def split_off_losses(outputs: Any) -> tuple[Any, Mapping[str, Any]]:
     if isinstance(last, BaseDataElement) and last.keys() == ['loss']:
         return outputs[:-1], last.loss
     return outputs, {}
-
-
-def as_scalar(value: object) -> float | None:
-    """``value`` as a Python number, if it is a single one."""
-    if isinstance(value, (torch.Tensor, np.ndarray, np.generic)):
-        value = value.item() if math.prod(value.shape) == 1 else None
-    return value if isinstance(value, (int, float)) else None
-
-
-def scalars_of(metrics: Mapping[str, object]) -> dict[str, float]:
-    """Those of ``metrics`` that are single numbers."""
-    numbers = {key: as_scalar(value) for key, value in metrics.items()}
-    return {key: number for key, number in numbers.items() if number is not None}
 
 
 class LossMeans:

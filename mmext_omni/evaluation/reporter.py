@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from mmengine.runner import Runner
+from mmengine.visualization import Visualizer
 
-from ..compat.history import Gauge
-from ..errors import ConfigError
-from .outputs import scalars_of
-from .pictures import show_pictures
-from .routine import Metrics, Watcher
+from ..compat.log_buffers import Gauge
+from ..utils.errors import ConfigError
+from ..utils.files import safe_name
+from ..utils.tensors import scalars_of
+from .engine import EvalCallback, Metrics
 from .sets import EvalSet, find_method
 
 
@@ -39,7 +41,7 @@ class Reporter:
                 'has a visualize(results) method. Add one, or remove it.'
             )
 
-    def watcher(self, runner: Runner, prefix: str, step: int) -> Watcher:
+    def callback(self, runner: Runner, prefix: str, step: int) -> EvalCallback:
         """What draws the pictures of one evaluation."""
         return _Painter(runner, self._visualization_config or {}, prefix, step)
 
@@ -87,7 +89,7 @@ class Reporter:
         )
 
 
-class _Painter(Watcher):
+class _Painter(EvalCallback):
     def __init__(
         self, runner: Runner, config: Mapping[str, Any], prefix: str, step: int
     ) -> None:
@@ -103,3 +105,42 @@ class _Painter(Watcher):
         pictures = find_method(eval_set.source, 'visualize')(results, **self._config)
         prefix = self._prefix + eval_set.prefix
         show_pictures(self._visualizer, pictures, prefix, self._step)
+
+
+def show_pictures(
+    visualizer: Visualizer, pictures: object, prefix: str, step: int
+) -> None:
+    """Add ``pictures``: a dict by name, a list, or ``dict(images, img_metas)``."""
+    used: set[str] = set()
+    for number, (name, picture) in enumerate(_by_name(pictures)):
+        safe = safe_name(f'{prefix}{name}')  # the local backend makes a file of it
+        safe = f'{safe}_{number}' if safe in used else safe
+        used.add(safe)
+        visualizer.add_image(safe, _as_rgb(picture, name), step)
+
+
+def _by_name(pictures: Any) -> list[tuple[Any, Any]]:
+    if pictures is None:
+        return []
+    if not isinstance(pictures, Mapping):
+        single = getattr(pictures, 'ndim', None) in (2, 3)
+        return list(enumerate([pictures] if single else pictures))
+    if not isinstance(pictures.get('images'), (list, tuple)):
+        return list(pictures.items())
+    metas = dict(enumerate(pictures.get('img_metas') or ()))
+    return [
+        (metas.get(number, {}).get('filename', number), picture)
+        for number, picture in enumerate(pictures['images'])
+    ]
+
+
+def _as_rgb(picture: np.ndarray, name: object) -> np.ndarray:
+    pixels = np.atleast_3d(np.asarray(picture))
+    if pixels.ndim != 3 or pixels.shape[2] not in (1, 3):
+        raise ConfigError(
+            f'visualize() gave picture {name!r} the shape {np.shape(picture)}. Give '
+            '(height, width) or (height, width, 3).'
+        )
+    if pixels.dtype.kind != 'u' and pixels.dtype.kind != 'i' and pixels.max() <= 1:
+        pixels = pixels * 255
+    return pixels.clip(0, 255).astype(np.uint8).repeat(3 // pixels.shape[2], axis=2)

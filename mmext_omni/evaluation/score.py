@@ -6,10 +6,10 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from ..errors import ConfigError, blame, check_keys, is_number, log
-from ..settings import arguments
 from ..toolboxes.common.metrics import scores_detections
-from .outputs import scalars_of
+from ..utils.errors import ConfigError, check_keys, error_context, is_number, log
+from ..utils.settings import arguments
+from ..utils.tensors import scalars_of
 
 SCORE = 'score'
 
@@ -39,7 +39,7 @@ def add_score(metrics: dict[str, Any], factors: Mapping[str, float]) -> None:
     for key in silent:
         numbers[key] = 0.0 if scores_detections(key) else math.nan
         log(f'Nothing was reported as {key!r}, which score counts as {numbers[key]}.')
-    with blame(SCORE):
+    with error_context(SCORE):
         check_keys('metric', factors, numbers)
         if SCORE in metrics:
             raise ConfigError('a metric reports this key too. Give it a prefix.')

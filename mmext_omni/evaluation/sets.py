@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import inspect
-from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any
@@ -12,28 +11,22 @@ from weakref import WeakKeyDictionary
 
 from mmengine.evaluator import Evaluator
 from mmengine.logging import MMLogger
-from mmengine.runner import BaseLoop, Runner
+from mmengine.runner import Runner
 
-from ..errors import ConfigError, blame
 from ..labels.building import BuiltDataset
 from ..labels.scoring import Scoring
+from ..loading.passes import SharedPools
 from ..loading.prefetch import DevicePrefetcher
-from ..loading.sharing import SharedPools
-from ..settings import Settings
 from ..sources.parse import EVALUATION, parse_source
+from ..sources.set_entries import title_of
 from ..sources.source import IndexedSource, Source
-from ..toolboxes.common.datasets import announce_annotations
-from .portion import Portion
+from ..toolboxes.common.datasets import leaves
+from ..toolboxes.common.formats import format_of
+from ..utils.errors import ConfigError, error_context
+from ..utils.settings import Settings
+from .shard import EvalShard
 
-RESERVED_NAMES = dict(
-    mean='the mean over all sets has it', raw='the raw weights have it'
-)
 _pools: WeakKeyDictionary[Runner, SharedPools] = WeakKeyDictionary()
-
-
-def title_of(name: str | None) -> str:
-    """How messages speak of a set."""
-    return 'the main evaluation set' if name is None else f'evaluation set {name!r}'
 
 
 def build_source(name: str | None, dataloader: object, main: object = None) -> Source:
@@ -101,8 +94,8 @@ class EvalSet:
         self.built = built = built or BuiltDataset(source.dataset)
         self.metainfo = getattr(source.dataset, 'metainfo', None)
         self._scoring: Scoring | None = None
-        with blame(title_of(name)):
-            self.portion = Portion(source, _pools.setdefault(runner, SharedPools()))
+        with error_context(title_of(name)):
+            self.shard = EvalShard(source, _pools.setdefault(runner, SharedPools()))
             if (class_map := built.class_map) is not None:
                 self.metainfo = class_map.metainfo_of(source.dataset)
                 if class_map.labelled:
@@ -125,7 +118,8 @@ class EvalSet:
         """Give its metrics the metainfo of the classes in which they score."""
         metainfo = self._scoring.metainfo if self._scoring else self.metainfo
         if self.evaluator is not None and metainfo is not None:
-            announce_annotations(self.source.dataset)
+            for leaf in leaves(self.source.dataset):
+                format_of(leaf).before_scoring(leaf)
             self.evaluator.dataset_meta = copy.copy(metainfo)  # mmpose's may change it
 
     def _bind_own_method(self, eval_kwargs: dict[str, Any]) -> None:
@@ -148,7 +142,7 @@ class EvalSet:
     def for_metric(self, outputs: object) -> Any:
         """The model's predictions, and the truth beside them, in this set's classes."""
         convert = self._scoring and self._scoring.for_metric
-        with blame(title_of(self.name)):
+        with error_context(title_of(self.name)):
             return convert(outputs) if convert else outputs
 
     def being_scored(self) -> AbstractContextManager[None]:
@@ -165,18 +159,6 @@ class EvalSet:
             scorer = find_method(self.source, 'evaluate')
             return {(self.prefix, getattr(scorer, '__qualname__', 'evaluate'))}
         return key_families(self.evaluator, self.prefix)
-
-
-class SetsLoop(BaseLoop):
-    """A validation or test loop of this package."""
-
-    #: Whose dataloader and evaluator ``like`` takes from a config file.
-    config_stage: str
-    sets: Sequence[EvalSet]
-    #: Its ``sources``, by name.
-    entries: Settings
-    #: The factor of each key in its score.
-    score: Mapping[str, float]
 
 
 def key_families(evaluator: Evaluator, prefix: str = '') -> set[tuple[str, str]]:

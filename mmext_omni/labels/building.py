@@ -17,13 +17,13 @@ from mmengine.utils import apply_to
 from torch.utils.data import IterableDataset, Subset
 
 from ..compat.rows import editing_rows, is_loaded, replace_metainfo
-from ..errors import ConfigError
-from ..seeding import preserve_generators
-from ..settings import plain, type_name
-from ..toolboxes import KEYPOINTS, names_in
 from ..toolboxes.common.datasets import why_empty
-from ..toolboxes.common.fields import DROPPED, Renumbering
+from ..toolboxes.common.keypoints import KEYPOINTS, names_in
+from ..toolboxes.common.renumbering import DROPPED, Renumbering
 from ..toolboxes.common.samples import SampleRenumbering
+from ..utils.errors import ConfigError
+from ..utils.seeding import preserve_generators
+from ..utils.settings import plain, type_name
 from .masks import MaskRenumbering
 from .matching import ClassMap, LeafMap
 from .naming import RENUMBERED

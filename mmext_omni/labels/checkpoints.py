@@ -8,11 +8,10 @@ from typing import Any, NamedTuple
 
 from torch import nn
 
-from ..compat.modules import key_of
-from ..errors import CheckpointError, listed, log
-from ..settings import Settings
-from ..toolboxes import CLASSES, kind_of, names_in
-from ..toolboxes.common.metainfo import metainfo_of
+from ..toolboxes.common.keypoints import kind_of, names_in
+from ..toolboxes.common.metainfo import CLASSES, metainfo_of
+from ..utils.errors import CheckpointError, listed, log
+from ..utils.settings import Settings
 from .class_list import ClassList
 from .run import RunClasses
 from .stored import BY_TASK, IN_TRUE_ORDER, stored_metainfo
@@ -101,7 +100,7 @@ class LoadedCheckpoint:
         self.carry_over_to(main)
         mains = self._keys_of(main) if others else set()
         for task in others:
-            prefix = f'{self._root}tasks.{key_of(task)}.'
+            prefix = self._root + self._run.training.models[task].key_prefix
             if any(key.startswith(prefix) for key in self._state):
                 self._move_rows(task, self._state, prefix, by_task=True)
                 continue

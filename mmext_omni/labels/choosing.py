@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple, Union
 
-from ..errors import ConfigError, blame, check_keys
-from ..settings import arguments, plain
-from ..toolboxes import kind_of
+from ..toolboxes.common.keypoints import kind_of
 from ..toolboxes.common.metainfo import clean_name
+from ..utils.errors import ConfigError, check_keys, error_context
+from ..utils.settings import arguments, plain
 from .class_list import ClassList
 from .entry import Renames, spell_renames
 from .naming import Naming
@@ -38,7 +38,7 @@ def read_choices(
     """
     tasks = [task for group in groups.values() for task in group]
     if isinstance(classes, Mapping):
-        with blame('classes'):
+        with error_context('classes'):
             check_keys('task', given := arguments(classes), tasks)
     elif isinstance(classes, str):
         given = dict.fromkeys(tasks, classes)

@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from ..errors import ConfigError, blame, check_keys, listed
-from ..settings import Settings
-from ..toolboxes import kind_of, names_in
-from ..toolboxes.common.fields import DEFAULT_VOID, DROPPED, Renumbering
+from ..toolboxes.common.keypoints import kind_of, names_in
 from ..toolboxes.common.metainfo import ClassMetainfo, Traits
+from ..toolboxes.common.renumbering import DEFAULT_VOID, DROPPED, Renumbering
+from ..utils.errors import ConfigError, check_keys, error_context, listed
+from ..utils.settings import Settings
 from .entry import Renames, spell_renames
 from .naming import Naming
 
@@ -151,5 +151,5 @@ class ClassList:
 def check_renames(renames: Renames, namings: Sequence[Naming]) -> None:
     """Refuse ``labels`` for a name that none of an entry's datasets has."""
     known = [n for one in namings for n in (*(one.names or ()), *one.left_out)]
-    with blame('labels'):
+    with error_context('labels'):
         check_keys('class', renames, dict.fromkeys(known))

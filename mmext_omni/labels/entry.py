@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..compat.config import keys_lost_in_a_dump
-from ..errors import ConfigError, check_choice
-from ..settings import arguments
 from ..toolboxes.common.metainfo import clean_name
+from ..utils.errors import ConfigError, check_choice
+from ..utils.settings import arguments
 
 Renames = Mapping[str, 'str | None']
 

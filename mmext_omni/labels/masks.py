@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 
 from ..compat.ancestry import is_stock
-from ..errors import ConfigError, blame, describe
-from ..seeding import preserve_generators
-from ..settings import type_name
-from ..toolboxes.common.fields import (
+from ..toolboxes.common.pipelines import steps_of
+from ..toolboxes.common.renumbering import (
     DEFAULT_VOID,
     DROPPED,
     Renumbering,
     check_mask_values,
 )
-from ..toolboxes.common.pipelines import steps_of
 from ..toolboxes.common.samples import SampleRenumbering
+from ..utils.errors import ConfigError, describe, error_context
+from ..utils.seeding import preserve_generators
+from ..utils.settings import type_name
 
 #: The masks that are read before training, and the most if those leave a doubt.
 MASKS_CHECKED, MOST_MASKS_CHECKED = 32, 1000
@@ -77,7 +77,7 @@ class MaskRenumbering:
         renumber = SampleRenumbering(
             self._renumbering, required, self._voids, is_needed
         )
-        with blame(str(path)):
+        with error_context(str(path)):
             return renumber(results)
 
     def _steps(self) -> list[Step]:

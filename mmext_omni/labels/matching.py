@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from ..errors import ConfigError, listed
-from ..toolboxes.common.fields import DEFAULT_VOID, DROPPED, Renumbering
 from ..toolboxes.common.metainfo import metainfo_of
+from ..toolboxes.common.renumbering import DEFAULT_VOID, DROPPED, Renumbering
+from ..utils.errors import ConfigError, listed
 from .class_list import ClassList, check_renames
 from .entry import Entry, spell_renames
 from .naming import Naming

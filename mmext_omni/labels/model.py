@@ -8,13 +8,15 @@ from typing import Any, NamedTuple, Union
 
 from torch import nn
 
-from ..errors import ConfigError, is_number, listed
-from ..settings import Settings, arguments, setting, type_name
-from ..toolboxes import CLASS_LAYERS, KEYPOINTS, OTHER_CLASSES, TEXT_ENCODERS
-from ..toolboxes.common.fields import DEFAULT_VOID
-from ..toolboxes.mmdet.heads import CLASS_AGNOSTIC
-from ..toolboxes.mmpose.heads import COUNTED_IN, COUNTS, OTHER_KEYPOINTS
-from ..toolboxes.mmpretrain.heads import CLASSIFIERS
+from ..toolboxes.common.keypoints import (
+    KEYPOINT_COUNTS,
+    KEYPOINTS,
+    KEYPOINTS_COUNTED_IN,
+)
+from ..toolboxes.common.renumbering import DEFAULT_VOID
+from ..toolboxes.registry import all_rows
+from ..utils.errors import ConfigError, is_number, listed
+from ..utils.settings import Settings, arguments, setting, type_name
 from .class_list import ClassList
 
 #: The keys and list indices that lead to a part of a model.
@@ -37,15 +39,17 @@ class TaskModel:
     Args:
         model: Its config or, where the Runner was given no config, its module.
         place: The keys that lead from the config's ``model`` to it.
+        key_prefix: What the keys of its own weights begin with in a checkpoint.
     """
 
     model: Any
     place: Path = ()
+    key_prefix: str = ''
 
     @property
     def has_classes(self) -> bool:
         """Whether its outputs are of its datasets' classes."""
-        return type_name(self.model) not in (*CLASS_AGNOSTIC, *OTHER_KEYPOINTS)
+        return type_name(self.model) not in all_rows('classless_models')
 
     @property
     def void(self) -> int:
@@ -66,7 +70,7 @@ class TaskModel:
             setting(self.model, path.partition('.')[0]) is not None
             and (
                 any(f'{head}.'.startswith(f'{path}.') for head in heads)
-                or any(layer.matches(path) for layer in CLASS_LAYERS)
+                or any(layer.matches(path) for layer in all_rows('class_layers'))
             )
             for path in shared
         )
@@ -74,7 +78,9 @@ class TaskModel:
     def misfits(self, classes: ClassList) -> list[Misfit]:
         """List its counts and lists that do not follow ``classes``."""
         parts = list(_parts(self.model))
-        takes_text = any(path[-1:] == (k,) for path, _ in parts for k in TEXT_ENCODERS)
+        takes_text = any(
+            path[-1:] == (k,) for path, _ in parts for k in all_rows('text_encoders')
+        )
         if takes_text or not self.has_classes:
             return []
         rule = _keypoint_misfits if classes.kind is KEYPOINTS else _class_misfits
@@ -140,16 +146,20 @@ def _parts(part: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
 
 def _is_head(path: Path) -> bool:
     last = next((key for key in reversed(path) if not str(key).isdigit()), '')
-    return str(last).endswith(('head', 'heads')) and not set(path) & set(OTHER_CLASSES)
+    return str(last).endswith(('head', 'heads')) and not set(path) & set(
+        all_rows('other_classes')
+    )
 
 
 def _class_misfits(path: Path, part: Any, classes: ClassList) -> Iterator[Misfit]:
     count, things = len(classes.names), len(classes.names) - classes.stuff
     rights = dict(num_things_classes=things, num_stuff_classes=classes.stuff)
     in_head = any(_is_head(path[: depth + 1]) for depth in range(len(path)))
-    is_other = {*path, type_name(part)} & set(OTHER_CLASSES)
+    is_other = {*path, type_name(part)} & set(all_rows('other_classes'))
     is_counted = (
-        in_head or set(path) & set(_COUNTED_IN) or type_name(part) in CLASSIFIERS
+        in_head
+        or set(path) & set(_COUNTED_IN)
+        or type_name(part) in all_rows('classifier_backbones')
     )
     if is_counted and not is_other:
         if not is_number(setting(part, 'num_things_classes')):
@@ -197,7 +207,7 @@ def _void_misfits(path: Path, part: Any, classes: ClassList) -> Iterator[Misfit]
 
 def _keypoint_misfits(path: Path, part: Any, classes: ClassList) -> Iterator[Misfit]:
     count = len(classes.names)
-    for key in COUNTS if _dotted(path) in COUNTED_IN else ():
+    for key in KEYPOINT_COUNTS if _dotted(path) in KEYPOINTS_COUNTED_IN else ():
         value = setting(part, key)
         fitting = (count, 3 * count) if key == 'out_channels' else (count,)  # UDP's
         if is_number(value) and value not in fitting:

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..errors import ConfigError, listed
-from ..settings import Settings
-from ..toolboxes import format_of, names_in
+from ..toolboxes.common.formats import format_of
+from ..toolboxes.common.keypoints import names_in
 from ..toolboxes.common.metainfo import clean_name, metainfo_of
+from ..utils.errors import ConfigError, listed
+from ..utils.settings import Settings
 from .entry import Entry, spell_renames
 
 #: A dataset has this attribute once its labels, and its metainfo, are the model's.

@@ -14,17 +14,10 @@ from mmengine.registry import DATASETS, DefaultScope
 from ..compat.ancestry import is_stock, owner_of
 from ..compat.config import dataset_class
 from ..compat.rows import is_loaded
-from ..errors import ConfigError
-from ..settings import Settings, setting, type_name
-from ..toolboxes import format_of
-from ..toolboxes.common.datasets import (
-    build_dataset,
-    inside,
-    labelled_parts,
-    leaves,
-    with_leaves,
-)
-from ..toolboxes.common.formats import DatasetFormat
+from ..toolboxes.common.datasets import build_dataset, inside, leaves, with_leaves
+from ..toolboxes.common.formats import DatasetFormat, format_of, labelled_parts
+from ..utils.errors import ConfigError
+from ..utils.settings import Settings, setting, type_name
 from .entry import Entry
 from .naming import Naming, name_loaded, name_unloaded
 

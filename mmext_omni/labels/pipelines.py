@@ -10,11 +10,11 @@ from mmengine.structures import BaseDataElement
 from mmengine.utils import apply_to
 
 from ..compat.ancestry import is_stock
-from ..errors import ConfigError
-from ..seeding import preserve_generators
-from ..settings import plain, setting, type_name
 from ..toolboxes.common.pipelines import transforms_of
 from ..toolboxes.common.rows import labels_in
+from ..utils.errors import ConfigError
+from ..utils.seeding import preserve_generators
+from ..utils.settings import plain, setting, type_name
 from .class_list import ClassList
 from .matching import LeafMap
 

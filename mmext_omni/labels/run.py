@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..errors import ConfigError, blame, listed
+from ..utils.errors import ConfigError, error_context, listed
 from .building import BuiltDataset, build, check_masks
 from .choosing import UNION, Contribution, choose_classes
 from .class_list import ClassList
@@ -81,7 +81,7 @@ class RunClasses:
             return None
         if not runs:
             return self._check(opened, reads_masks=True)
-        with blame(entry.title):
+        with error_context(entry.title):
             return self._match(opened)
 
     def has_opened(self, name: str) -> bool:
@@ -110,7 +110,7 @@ class RunClasses:
     def _check(self, opened: OpenedDataset, reads_masks: bool) -> ClassMap | None:
         if not self._lists.is_settled(opened.entry.task):
             return None
-        with blame(opened.entry.title):
+        with error_context(opened.entry.title):
             if (class_map := self._match(opened)) and reads_masks:
                 check_masks(class_map)
         return class_map

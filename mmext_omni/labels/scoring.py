@@ -10,14 +10,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any, Optional
 
-from ..compat.patching import overriding
-from ..errors import ConfigError, is_number
-from ..toolboxes import KEYPOINTS, rules_of
-from ..toolboxes.common.fields import DEFAULT_VOID, DROPPED, Renumbering
+from ..toolboxes.common.keypoints import KEYPOINTS, KeypointSelection
 from ..toolboxes.common.metainfo import metainfo_of
+from ..toolboxes.common.metrics import ScoredClasses, rules_of
+from ..toolboxes.common.renumbering import DEFAULT_VOID, DROPPED, Renumbering
 from ..toolboxes.common.samples import SampleRenumbering
-from ..toolboxes.common.scoring import ScoredClasses
-from ..toolboxes.mmpose.samples import KeypointSelection
+from ..utils.errors import ConfigError, is_number
+from ..utils.patching import overriding
 from .building import BuiltDataset
 from .matching import ClassMap
 
@@ -84,8 +83,7 @@ class Scoring:
         """Fit the metrics to the set, but only inside, since they may be shared."""
         with ExitStack() as stack:
             for metric, overrides in self._overrides:
-                for name, value in overrides.items():
-                    stack.enter_context(overriding(metric, name, value))
+                stack.enter_context(overriding(metric, **overrides))
             yield
 
     @property

@@ -8,11 +8,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..compat.config import dataset_class, read_dump
-from ..errors import CheckpointError, listed
-from ..settings import Settings, setting
-from ..toolboxes import CLASSES, format_of, kind_of, names_in
 from ..toolboxes.common.datasets import annotation_paths, leaves
-from ..toolboxes.common.metainfo import clean_name
+from ..toolboxes.common.formats import format_of
+from ..toolboxes.common.keypoints import kind_of, names_in
+from ..toolboxes.common.metainfo import CLASSES, clean_name
+from ..utils.errors import CheckpointError, listed
+from ..utils.settings import Settings, setting
 from .naming import Naming
 
 #: Under this key a checkpoint's ``meta`` has the metainfo of each task.

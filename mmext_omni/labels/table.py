@@ -10,13 +10,13 @@ from typing import NamedTuple
 from rich.table import Table
 from rich.text import Text
 
-from ..files import replacing
-from ..tables import as_csv_text, table_as_text
-from ..toolboxes.common.fields import DROPPED
+from ..toolboxes.common.renumbering import DROPPED
+from ..utils.files import replacing
+from ..utils.tables import as_csv_text, table_as_text
 from .class_list import ClassList
 from .matching import ClassMap
 
-FILE_NAME = 'classes.csv'
+CLASSES_FILE = 'classes.csv'
 _MOST_ROWS, _MOST_COLUMNS, _MOST_IN_A_CELL = 20, 8, 3
 
 

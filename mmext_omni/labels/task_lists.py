@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 
-from ..errors import ConfigError, blame
-from ..settings import Settings
+from ..utils.errors import ConfigError, error_context
+from ..utils.settings import Settings
 from .choosing import UNION, Contribution, choose_classes, read_choices
 from .class_list import ClassList
 from .model import check_heads
@@ -36,7 +36,7 @@ class TaskLists:
 
     def __init__(self, training: Training, opener: Opener) -> None:
         self._training, self._opener = training, opener
-        with blame('train_cfg'):
+        with error_context('train_cfg'):
             self._choices = read_choices(training.classes, training.groups)
         #: By owner. ``None`` says that nothing names its classes.
         self._lists: dict[str, ClassList | None] = {}
@@ -115,7 +115,11 @@ class TaskLists:
     ) -> None:
         training, sources = self._training, self._training.sources_of(owner)
         models = [training.models[task] for task in training.groups[owner]]
-        with blame(f'task {owner!r}') if len(training.models) > 1 else nullcontext():
+        with (
+            error_context(f'task {owner!r}')
+            if len(training.models) > 1
+            else nullcontext()
+        ):
             classes = replace(
                 choose_classes(self._choices[owner], contributions, models[0].void),
                 voids=sources[0].voids if sources else (),

@@ -7,10 +7,10 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 
-from ..errors import ConfigError, blame, brief
-from ..seeding import preserve_generators
-from ..settings import Settings
 from ..toolboxes.common.datasets import missing_path
+from ..utils.errors import ConfigError, brief, error_context
+from ..utils.seeding import preserve_generators
+from ..utils.settings import Settings
 from .entry import Entry
 from .model import TaskModel
 from .opened import NotLoaded, OpenedDataset
@@ -97,7 +97,7 @@ class Opener:
         if entry.name in self._access.needed:
             # Main draws as in the stock loop. The others leave the weights alone.
             generators = nullcontext() if entry.is_main else preserve_generators()
-            with blame(entry.title), generators:
+            with error_context(entry.title), generators:
                 self.sources[entry.name] = OpenedDataset(entry)
         elif opened := self.try_to_open(
             entry, may_load or entry.name in self._access.wanted

@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from ..compat.ancestry import is_a
-from ..toolboxes import CLASS_LAYERS, ENTANGLED_HEADS, OTHER_CLASSES
 from ..toolboxes.common.heads import ClassLayer
+from ..toolboxes.registry import all_rows, is_listed
 
 
 class Names(NamedTuple):
@@ -66,7 +65,9 @@ class ClassRows:
     @property
     def is_complete(self) -> bool:
         """Whether these are, as far as is known, all that depends on the classes."""
-        is_entangled = any(is_a(one, *ENTANGLED_HEADS) for one in self._model.modules())
+        is_entangled = any(
+            is_listed('entangled_heads', one) for one in self._model.modules()
+        )
         stored = (
             (self._state.get(self._prefix + k), v)
             for k, v in self._model.state_dict().items()
@@ -98,8 +99,8 @@ class ClassRows:
                 continue
             if stored.shape[1:] != tensor.shape[1:]:
                 continue
-            is_other = set(path.split('.')[:-1]) & set(OTHER_CLASSES)
-            for layer in CLASS_LAYERS:
+            is_other = set(path.split('.')[:-1]) & set(all_rows('other_classes'))
+            for layer in all_rows('class_layers'):
                 is_of_classes = layer.matches(path) and (
                     layer.among == 'stuff' or not is_other
                 )

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from dataclasses import replace as changed
 from typing import Any
 
@@ -10,13 +11,21 @@ import torch
 from mmengine.dist import get_dist_info, sync_random_seed
 from torch.utils.data import DataLoader, IterableDataset
 
-from ..errors import check_count
+from ..compat.dataloader import parts_of
+from ..compat.easycv import is_split_by_rank
 from ..samplers import MPerClassSampler, OmniSampler
-from ..sources.checks import refuse_any
-from ..sources.parse import ALONE, parse_source
-from ..sources.source import IndexedSource, IterableSource
+from ..sources.parse import ALONE, parse_source, refuse_any
+from ..sources.source import (
+    IndexedSource,
+    IterableSource,
+    Source,
+    SourceLoader,
+    row_sampler,
+    set_epoch,
+)
 from ..toolboxes.common.datasets import build_dataset
-from .loader import Loader
+from ..utils.errors import check_count
+from .passes import Passes
 
 
 def build_dataloader(
@@ -109,7 +118,7 @@ def _samplers(
     if m_per_class is None:
         m_per_class = getattr(dataset, 'm_per_class', None)
     if presharded is None:
-        presharded = getattr(dataset, 'split_huge_listfile_byrank', False)
+        presharded = is_split_by_rank(dataset)
     common = dict(shuffle=shuffle is None or shuffle, presharded=presharded, dist=dist)
     if not m_per_class:
         return dict(sampler=dict(common, type=OmniSampler, replace=replace))
@@ -121,3 +130,36 @@ def _samplers(
 def _uncopied(sampler: object) -> object:
     """Behind a function, an object survives mmengine's deep copy of the config."""
     return sampler if isinstance(sampler, Mapping) else dict(type=lambda **_: sampler)
+
+
+class Loader(SourceLoader):
+    """Looks like any DataLoader, but each ``iter`` is a pass of ``source``.
+
+    The pass is the sampler's ``epoch``, if it has one. A finished pass moves it on by
+    one, so that order and augmentation change even where nobody calls ``set_epoch``.
+    """
+
+    def __init__(self, source: Source) -> None:
+        vars(self).update(vars(source.loader))
+        self.source = source
+        self.seed, self.device, self.epoch = source.seed, source.device, 0
+        self._passes = Passes()
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the next pass."""
+        self.epoch = epoch
+        set_epoch(epoch, row_sampler(self.batch_sampler))
+
+    def restart_workers(self) -> None:
+        self._passes.close()
+
+    def __iter__(self) -> Iterator[object]:  # type: ignore[override]
+        pass_index = self._pass_index()
+        # A twin, since a hold on this loader would keep a dropped one's workers alive.
+        source = replace(self.source, loader=parts_of(self), device=self.device)
+        yield from self._passes.read(source, pass_index)
+        if self._pass_index() == pass_index:
+            self.set_epoch(pass_index + 1)
+
+    def _pass_index(self) -> int:
+        return getattr(row_sampler(self.batch_sampler), 'epoch', self.epoch)

@@ -10,14 +10,14 @@ import torch
 from torch.utils.data import DataLoader, IterableDataset
 
 from ..compat.dataloader import worker_options
-from ..errors import add_note
-from ..hashing import derive_key, hash_at
-from ..seeding import preserve_generators, seed_host
 from ..sources.source import IterableSource
-from .parcel import PackedParcel, Parcel
+from ..utils.errors import add_note
+from ..utils.hashing import derive_key, hash_at
+from ..utils.seeding import preserve_generators, seed_host
+from .payload import BatchPayload, PackedBatch
 from .pool import WorkerPool, WorkerSetup
 from .shared_memory import explaining_lack_of_room
-from .worker_ranks import acting_as, worker_shard
+from .worker_shard import acting_as, worker_shard
 
 _NEEDS_NO_COLLATING = (
     'With batch_size=None, collate_fn is given each item of the stream. If those are '
@@ -75,22 +75,22 @@ class IterableLoader:
             # Without workers, the dataset's code runs here, from the pool's start on.
             with acting_as(self._source.shards), guard(), explaining_lack_of_room():
                 batches = pool.start() if batches is None else batches
-                parcel = next(batches, None)
+                payload = next(batches, None)
             self.has_run_out = pool.dataset.has_run_out
-            if parcel is None:
+            if payload is None:
                 return
-            yield parcel.open()
+            yield payload.open()
 
 
 class _Collate:
-    """The ``collate_fn`` of ``parts``, with its result in a parcel."""
+    """The ``collate_fn`` of ``parts``, with its result in a payload."""
 
     def __init__(self, parts: DataLoader) -> None:
         self._collate_fn = parts.collate_fn
-        self._wrap = PackedParcel if parts.num_workers else Parcel
+        self._wrap = PackedBatch if parts.num_workers else BatchPayload
         self._gets_batches = parts.batch_size is None
 
-    def __call__(self, samples: Any) -> Parcel:
+    def __call__(self, samples: Any) -> BatchPayload:
         try:
             batch = self._collate_fn(samples)
         except Exception as error:

@@ -5,16 +5,19 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterator
 
+from mmengine.dataset import worker_init_fn
+
+from ..compat.dataloader import worker_options
 from ..planning.plan import SinglePass
-from ..seeding import preserve_generators
 from ..sources.source import IndexedSource, IterableSource, Source
-from .bad_rows import BadRows
-from .feed import Feed, Seats
+from ..utils.seeding import preserve_generators
+from ..utils.settings import Settings
+from .plan_loader import PlanLoader, SourceIndices
 from .pool import RequestPool
 from .prefetch import prefetch
-from .sharing import SharedPool, SharedPools
+from .reader import BadRows
 from .stream import Stream
-from .worker_ranks import acting_as
+from .worker_shard import acting_as
 
 
 class Passes:
@@ -51,23 +54,71 @@ class Passes:
             stream.close()
 
     def _read_rows(self, source: IndexedSource, pass_index: int) -> Iterator[object]:
-        feed = Feed(plan := SinglePass(source, pass_index))
-        self._bad_rows = feed.bad_rows = self._bad_rows or feed.bad_rows
+        loader = PlanLoader(plan := SinglePass(source, pass_index))
+        self._bad_rows = loader.bad_rows = self._bad_rows or loader.bad_rows
         try:
             while True:
                 if source.loader.persistent_workers:  # which may restart at any batch
-                    feed.load_through(*self._seated(source, plan.worker_seed))
+                    loader.load_through(*self._join_pool(source, plan.worker_seed))
                 # Planning seeds the generators, as does loading without workers.
                 with acting_as(source.ranks), preserve_generators():
-                    steps = list(feed.begin(sys.maxsize))
+                    steps = list(loader.begin(sys.maxsize))
                 if not steps:
                     return
-                feed.commit()
+                loader.commit()
                 yield from steps.pop().batches
         finally:
-            feed.close()
+            loader.close()
 
-    def _seated(self, source: IndexedSource, seed: int) -> tuple[RequestPool, Seats]:
+    def _join_pool(
+        self, source: IndexedSource, seed: int
+    ) -> tuple[RequestPool, SourceIndices]:
         self._joined = self._joined or (self._pools.fit_for(source), source)
-        pool, seat = self._joined[0].running(self._joined[1], seed)
-        return pool, {source.name: seat}
+        pool, source_index = self._joined[0].running(self._joined[1], seed)
+        return pool, {source.name: source_index}
+
+
+class SharedPool:
+    """A pool that starts when it is needed, with all sources that have joined."""
+
+    def __init__(self, options: Settings) -> None:
+        self._options = options
+        self._sources: list[IndexedSource] = []
+        self._pool: RequestPool | None = None
+
+    def running(self, source: IndexedSource, seed: int) -> tuple[RequestPool, int]:
+        """The pool, started under ``seed`` if need be, and the source's source_index."""
+        if source not in self._sources:
+            self._close()  # only new processes would have it, and as it is now
+            self._sources.append(source)
+        if self._pool is None:
+            self._pool = RequestPool(self._sources, source.ranks, seed, self._options)
+        return self._pool, self._sources.index(source)
+
+    def leave(self, source: IndexedSource) -> None:
+        """End the workers, until the pool is needed again."""
+        self._close()
+        self._sources = [other for other in self._sources if other is not source]
+
+    def _close(self) -> None:
+        pool, self._pool = self._pool, None
+        if pool is not None:
+            pool.close()
+
+
+class SharedPools:
+    """One pool for each choice of worker settings."""
+
+    def __init__(self) -> None:
+        self._pools: list[tuple[object, SharedPool]] = []
+
+    def fit_for(self, source: IndexedSource) -> SharedPool:
+        """The one that has the settings of ``source``."""
+        options, init_fn = worker_options(source.loader), source.loader.worker_init_fn
+        only_seeds = getattr(init_fn, 'func', None) is worker_init_fn
+        settings = options, None if only_seeds else init_fn
+        for known, pool in self._pools:
+            if known == settings:
+                return pool
+        self._pools.append((settings, pool := SharedPool(options)))
+        return pool

@@ -20,13 +20,13 @@ from ..compat.dataloader import (
     stop_iterator,
     usable_options,
 )
-from ..errors import add_note
-from ..ranks import Ranks
-from ..settings import Settings
+from ..distributed.collectives import Ranks
 from ..sources.source import IndexedSource
-from .parcel import PackedParcel, Parcel
-from .reader import Answer, Fetcher, Request
-from .worker_ranks import set_ranks
+from ..utils.errors import add_note
+from ..utils.settings import Settings
+from .payload import BatchPayload, PackedBatch
+from .reader import Fetcher, FetchResult, Request
+from .worker_shard import set_ranks
 from .workers import starting_workers, watch_parent
 
 
@@ -90,10 +90,10 @@ class Job:
 
     request: Request
     #: An error is kept until its batch is due, so that the steps before it train.
-    outcome: Answer | Exception | None = None
+    outcome: FetchResult | Exception | None = None
 
     @property
-    def seat(self) -> int:
+    def source_index(self) -> int:
         return self.request[0][0]
 
     def describe(self) -> str:
@@ -106,7 +106,7 @@ class RequestPool(WorkerPool):
     """Workers that answer requests for the rows of ``sources``, each those sent to it.
 
     Args:
-        sources: A source's place in this list is its seat.
+        sources: A source's place in this list is its source_index.
         ranks: What ``worker_shard`` tells in the workers.
         seed: For the workers' base seeds.
         options: The DataLoader arguments that set up workers.
@@ -122,8 +122,8 @@ class RequestPool(WorkerPool):
         self.size: int = options.get('num_workers', 0)
         #: How many batches a stock loader would read ahead.
         self.depth: int = self.size and self.size * (options['prefetch_factor'] or 2)
-        #: By seat, the greatest ``Parcel.burden`` so far.
-        self.burdens: dict[int, float] = {}
+        #: By source_index, the greatest ``BatchPayload.shm_fraction`` so far.
+        self.shm_fractions: dict[int, float] = {}
         self._fetcher = Fetcher(sources, in_workers=self.size > 0)
         datasets = [(one.dataset, one.loader.worker_init_fn) for one in sources]
         super().__init__(
@@ -132,10 +132,10 @@ class RequestPool(WorkerPool):
             seed,
             sampler=(),
             batch_size=None,
-            collate_fn=PackedParcel,
+            collate_fn=PackedBatch,
             **options,
         )
-        self._tickets = itertools.count()
+        self._request_ids = itertools.count()
         # Weak, so that the answer to a job that nobody wants any more is dropped.
         self._jobs: WeakValueDictionary[int, Job] = WeakValueDictionary()
         self._backlogs = [0] * self.size
@@ -151,17 +151,17 @@ class RequestPool(WorkerPool):
         job = Job(request)
         if self.size:
             worker = turn % self.size
-            ticket = next(self._tickets) * self.size + worker
-            self._jobs[ticket] = job
+            request_id = next(self._request_ids) * self.size + worker
+            self._jobs[request_id] = job
             self._backlogs[worker] += 1
-            send_to_worker(self._iterator, worker, ticket, request)
+            send_to_worker(self._iterator, worker, request_id, request)
         return job
 
     def advance(self, job: Job, patience: float | None = None) -> bool:
         """Take one answer, which may be another job's. ``False`` if none has come."""
         if not self.size:
-            parcel = Parcel(self._fetcher[job.request])
-            job.outcome = (parcel.pin_memory() if self._pins else parcel).open()
+            payload = BatchPayload(self._fetcher[job.request])
+            job.outcome = (payload.pin_memory() if self._pins else payload).open()
             return True
         try:
             arrival = next_arrival(self._iterator, patience)
@@ -170,13 +170,15 @@ class RequestPool(WorkerPool):
             raise
         if arrival is None:
             return False
-        ticket, outcome = arrival
-        self._backlogs[ticket % self.size] -= 1
-        if (answered := self._jobs.pop(ticket, None)) is None:
+        request_id, outcome = arrival
+        self._backlogs[request_id % self.size] -= 1
+        if (answered := self._jobs.pop(request_id, None)) is None:
             return True
-        if isinstance(outcome, Parcel):
-            seat = answered.seat
-            self.burdens[seat] = max(self.burdens.get(seat, 0), outcome.burden)
+        if isinstance(outcome, BatchPayload):
+            source_index = answered.source_index
+            self.shm_fractions[source_index] = max(
+                self.shm_fractions.get(source_index, 0), outcome.shm_fraction
+            )
             outcome = outcome.open()
         answered.outcome = outcome
         return True

@@ -11,7 +11,7 @@ from mmengine.device import get_device
 from torch import Tensor
 
 from ..compat.dataloader import pin_tensor
-from .tensors import map_tensors
+from ..utils.tensors import map_tensors
 
 #: A copy that has begun. Calling it gives the batch, ready for use.
 Copy = Callable[[], Any]

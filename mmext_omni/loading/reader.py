@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import time
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,13 +10,14 @@ from typing import NamedTuple
 from torch.utils.data import Subset
 
 from ..compat.dataloader import show_dataset_to_worker
-from ..errors import SampleError, describe
-from ..hashing import derive_key, hash_at
 from ..planning.order import Draw
-from ..seeding import seed_host
 from ..sources.source import IndexedSource
+from ..utils.errors import SampleError, describe, log
+from ..utils.hashing import derive_key, hash_at
+from ..utils.seeding import seed_host
+from ..utils.settings import plain
 
-#: The draws that make one batch, each with its source's seat: its number in the pool.
+#: The draws that make one batch, each with its source's source_index: its number in the pool.
 Request = Sequence[tuple[int, Draw]]
 #: A row, or the one that stood in for it, and what the dataset gave for it.
 _Read = tuple[object, object]
@@ -129,7 +131,7 @@ class Reader:
         return SampleError(message)
 
 
-class Answer(NamedTuple):
+class FetchResult(NamedTuple):
     """A batch, the rows that were swapped in it, and each source's time for it."""
 
     batch: object
@@ -138,18 +140,18 @@ class Answer(NamedTuple):
 
 
 class Fetcher:
-    """A pool's dataset: its index is a ``Request``, and its item the ``Answer``."""
+    """A pool's dataset: its index is a ``Request``, and its item the ``FetchResult``."""
 
     def __init__(self, sources: Sequence[IndexedSource], in_workers: bool) -> None:
         self._readers = list(map(Reader, sources))
         self._in_workers = in_workers
 
-    def __getitem__(self, request: Request) -> Answer:
+    def __getitem__(self, request: Request) -> FetchResult:
         samples: list[object] = []
         failures: list[Failure] = []
         seconds, began = [], time.perf_counter()
-        for seat, draw in request:
-            reader = self._readers[seat]
+        for source_index, draw in request:
+            reader = self._readers[source_index]
             if self._in_workers:
                 show_dataset_to_worker(reader.dataset)
             read = reader.read(draw, failures)
@@ -157,7 +159,32 @@ class Fetcher:
             samples = read if len(request) == 1 else [*samples, *read]
             seconds.append((draw.source, (now := time.perf_counter()) - began))
             began = now
-        seat, draw = request[0]
-        batch = self._readers[seat].collate(draw, samples)
+        source_index, draw = request[0]
+        batch = self._readers[source_index].collate(draw, samples)
         collating = (time.perf_counter() - began) / len(request)
-        return Answer(batch, failures, [(n, own + collating) for n, own in seconds])
+        return FetchResult(
+            batch, failures, [(n, own + collating) for n, own in seconds]
+        )
+
+
+class BadRows:
+    """The distinct rows of one source that have failed on this rank."""
+
+    def __init__(self, budget: int) -> None:
+        self.budget = budget
+        self.rows: set[object] = set()
+
+    def report(self, failure: Failure) -> None:
+        """Log a row's first failure, or raise if it is one too many."""
+        source, row, error = failure
+        if (row := plain(row)) in self.rows:
+            return
+        self.rows.add(row)
+        message = f'source {source!r}, index {row}: {error}'
+        if len(self.rows) > self.budget:
+            raise SampleError(
+                f'{message}\nThat makes {len(self.rows)} bad rows, and '
+                f'max_bad_samples is {self.budget}. Mend the data, or raise it.'
+            )
+        count = f'{len(self.rows)} of at most {self.budget}'
+        log(f'Swapped bad row {count}: {message}', logging.ERROR)  # from any rank

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 
-from ..errors import add_note, log
+from ..utils.errors import add_note, log
 
 FOLDER = '/dev/shm'
 #: Of the folder, one process may fill this part with batches that it need not read.
@@ -36,7 +36,7 @@ def spare_bytes() -> int:
     return int(size * _SPARE_PART) or sys.maxsize  # one without a limit has size 0
 
 
-def burden_of(size: int, files: int) -> float:
+def shm_fraction_of(size: int, files: int) -> float:
     """The part of what can be spared that so many bytes, or open files, take."""
     return max(size / spare_bytes(), files / _SPARE_FILES)
 

@@ -9,13 +9,16 @@ from typing import Any
 
 from torch.utils.data import DataLoader, IterableDataset
 
-from ..compat.dataloader import stop_iterator, stop_persistent_workers
-from ..compat.streams import has_shuffle_buffer
-from ..errors import SampleError, describe, log
-from ..hashing import derive_key
+from ..compat.dataloader import (
+    has_shuffle_buffer,
+    stop_iterator,
+    stop_persistent_workers,
+)
 from ..planning.cursor import Position
-from ..seeding import seed_host
 from ..sources.source import IterableSource, Source, row_sampler, set_epoch
+from ..utils.errors import SampleError, describe, log
+from ..utils.hashing import derive_key
+from ..utils.seeding import seed_host
 from .iterables import IterableLoader
 from .overlap import OverlapCheck
 from .prefetch import DevicePrefetcher, prefetch

@@ -8,17 +8,17 @@ from dataclasses import replace
 from typing import Any
 
 from ..compat.dataloader import RestartableDataLoader, parts_of
-from ..errors import ConfigError
 from ..sources.source import (
     IndexedSource,
     IterableSource,
     Source,
+    clone_loader,
     set_epoch,
 )
-from ..sources.spares import spare_loader
+from ..utils.errors import ConfigError
 from .passes import Passes
-from .tagging import tag_batch
-from .training import TrainingFeed
+from .source_key import tag_batch
+from .train_loader import TrainLoader
 
 
 class LoaderView:
@@ -39,14 +39,14 @@ class LoaderView:
 class MainView(LoaderView, RestartableDataLoader):  # type: ignore[override]
     """Main's loader, as long as an epoch. Nothing done to it moves the plan."""
 
-    def __init__(self, feed: TrainingFeed, length: int) -> None:
+    def __init__(self, train_loader: TrainLoader, length: int) -> None:
         # DataLoader's own attributes stay unset, so that main's show through.
-        self._feed = feed
+        self._loader = train_loader
         self._length = length
 
     @property
     def source(self) -> Source:  # type: ignore[override]
-        return self._feed.main
+        return self._loader.main
 
     @property
     def batch_size(self) -> int | None:  # type: ignore[override]
@@ -61,24 +61,24 @@ class MainView(LoaderView, RestartableDataLoader):  # type: ignore[override]
         return _SamplerView(self.source, 'batch_sampler')
 
     def restart_workers(self) -> None:
-        self._feed.restart_workers()
+        self._loader.restart_workers()
 
     def __len__(self) -> int:
         return self._length
 
     def __iter__(self) -> Iterator[object]:  # type: ignore[override]
-        key, name = self._feed.source_key, self.source.name
+        key, name = self._loader.source_key, self.source.name
         for batch in itertools.islice(self._passes_aside(), self._length):
             yield batch if key is None else tag_batch(batch, key, name)
 
     def _passes_aside(self) -> Iterator[object]:
         """Main's current pass, again and again."""
-        pass_index = self._feed.plan.cursor.positions[self.source.name].passes
+        pass_index = self._loader.plan.cursor.positions[self.source.name].passes
         while True:
             source, is_empty = self.source, True
             batches = source.loader
             if isinstance(source, (IndexedSource, IterableSource)):
-                parts = parts_of(_spare_loader(source), persistent_workers=False)
+                parts = parts_of(_cloned_loader(source), persistent_workers=False)
                 set_epoch(pass_index, parts.batch_sampler)
                 batches = Passes().read(replace(source, loader=parts), pass_index)
             for batch in batches:
@@ -88,8 +88,8 @@ class MainView(LoaderView, RestartableDataLoader):  # type: ignore[override]
                 return
 
 
-def _spare_loader(source: Source) -> Any:
-    if (spare := spare_loader(source)) is None:
+def _cloned_loader(source: Source) -> Any:
+    if (spare := clone_loader(source)) is None:
         raise ConfigError(
             'a hook iterates over train_dataloader, whose sampler cannot be copied, '
             'and that would move training. Give train_dataloader as a dict.'
@@ -128,7 +128,7 @@ class _SamplerView:
         return len(self._sampler)
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._find(_spare_loader(self._source)))
+        return iter(self._find(_cloned_loader(self._source)))
 
     def __getattr__(self, name: str) -> Any:
         value = getattr(self._sampler, name)

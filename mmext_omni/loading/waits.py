@@ -7,11 +7,14 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 
-from ..errors import log
+from mmengine.runner import Runner, ValLoop
+
+from ..extension import OmniEvalLoop, RunnerHook
+from ..utils.errors import log
 
 #: The first warning comes after this long, and each further one after twice as long.
 WARN_SECONDS = 30.0
@@ -78,3 +81,37 @@ def _watch() -> None:
             wait.warns_after *= 2
         for listener in list(listeners):
             listener()
+
+
+class ValWaitHook(RunnerHook):
+    """Watches the waits of a stock validation loop, which no loader of ours serves.
+
+    It runs last, so that other hooks' time does not count as waiting. The train loop
+    closes ``wait`` after each validation, even one that fails.
+    """
+
+    priority = 'LOWEST'
+
+    def __init__(self, runner: Runner) -> None:
+        super().__init__(runner)
+        self.wait = ExitStack()
+
+    def before_val_epoch(self, runner: Runner) -> None:
+        self._expect(runner, 0)
+
+    def before_val_iter(self, runner: Runner, *args: object, **kw: object) -> None:
+        self.wait.close()
+
+    def after_val_iter(self, runner: Runner, batch_idx: int, **kw: object) -> None:
+        self._expect(runner, batch_idx + 1)
+
+    def after_val(self, runner: Runner) -> None:
+        self.wait.close()
+
+    def _expect(self, runner: Runner, batch: int) -> None:
+        loop = runner.val_loop
+        is_stock = isinstance(loop, ValLoop) and not isinstance(loop, OmniEvalLoop)
+        # After the last batch, metrics may take as long as they need.
+        if is_stock and batch < len(runner.val_dataloader):
+            subject = partial('batch {} of val_dataloader'.format, batch)
+            self.wait.enter_context(waiting_for(subject))

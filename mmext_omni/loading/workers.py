@@ -4,24 +4,23 @@ from __future__ import annotations
 
 import os
 import signal
+import subprocess
 import threading
 import time
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache, wraps
 from multiprocessing import get_start_method, parent_process, resource_tracker
-
-from ..compat.programs import unblock_in_programs
+from multiprocessing.util import register_after_fork
+from typing import Any
 
 STOP_SIGNALS = [
     getattr(signal, n) for n in ('SIGTERM', 'SIGUSR1') if hasattr(signal, n)
 ]
 _POLL_SECONDS = 0.5
-
 _watched_pid: int | None = None
 _shield_owners: weakref.WeakSet[object] = weakref.WeakSet()
-_forks_are_hooked = False
-_forking = threading.local()
 
 
 def watch_parent(parent: int) -> None:
@@ -30,7 +29,7 @@ def watch_parent(parent: int) -> None:
     if _watched_pid != os.getpid():
         _watched_pid = os.getpid()
         if _is_shielded():
-            unblock_in_programs(*STOP_SIGNALS)
+            _unblock_in_subprocesses()
         threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
 
 
@@ -50,22 +49,15 @@ def _exit_with(parent: int) -> None:
 
 
 def shield_workers(owner: object) -> None:
-    """While ``owner`` wants it, new workers obey no stop signal but their parent's.
+    """Make new workers obey no stop signal but their parent's, until ``owner`` says.
 
     A scheduler signals every process of a job. If the workers died of that, torch
-    would raise in the parent before it could save. Forks are hooked so that stock
-    loaders are covered too.
+    would raise in the parent before it could save. This covers the forked workers of
+    stock loaders too.
     """
-    global _forks_are_hooked
-    if not _can_shield():
-        return
-    _shield_owners.add(owner)
-    unblock_in_programs(*STOP_SIGNALS)
-    if not _forks_are_hooked:
-        _forks_are_hooked = True
-        os.register_at_fork(
-            before=_before_fork, after_in_parent=_after_fork, after_in_child=_in_fork
-        )
+    if _can_shield() and owner not in _shield_owners:
+        _shield_owners.add(owner)
+        register_after_fork(owner, _shield_forked_worker)
 
 
 def unshield_workers(owner: object) -> None:
@@ -75,7 +67,7 @@ def unshield_workers(owner: object) -> None:
 
 @contextmanager
 def starting_workers(context: object) -> Iterator[None]:
-    """Pass the shield on to workers that are spawned, which no fork hook sees."""
+    """Pass the shield on to workers that are spawned, which inherit no fork's set-up."""
     method = getattr(context, 'get_start_method', get_start_method)()
     if not _shield_owners or method == 'fork':
         yield
@@ -100,16 +92,24 @@ def _block(signals: list[signal.Signals]) -> set[int | signal.Signals]:
     return signal.pthread_sigmask(signal.SIG_BLOCK, signals)
 
 
-def _before_fork() -> None:
-    _forking.mask = _block(STOP_SIGNALS) if _shield_owners else None
-    _forking.parent = os.getpid()
+def _shield_forked_worker(owner: object) -> None:
+    if owner in _shield_owners and (parent := parent_process()) and parent.pid:
+        _block(STOP_SIGNALS)
+        watch_parent(parent.pid)
 
 
-def _after_fork() -> None:
-    if _forking.mask is not None:
-        signal.pthread_sigmask(signal.SIG_SETMASK, _forking.mask)
+@cache
+def _unblock_in_subprocesses() -> None:
+    """Keep the programs that this worker starts from inheriting its blocked signals."""
+    start: Any = subprocess.Popen.__init__
 
+    @wraps(start)
+    def start_unblocked(*args: Any, preexec_fn: Any = None, **options: Any) -> None:
+        def prepare() -> None:
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+            if preexec_fn is not None:
+                preexec_fn()
 
-def _in_fork() -> None:
-    if _forking.mask is not None:
-        watch_parent(_forking.parent)
+        start(*args, preexec_fn=prepare, **options)
+
+    subprocess.Popen.__init__ = start_unblocked  # type: ignore[method-assign]

@@ -7,15 +7,13 @@ from contextlib import ExitStack
 from mmengine.runner import EpochBasedTrainLoop, Runner
 
 from ..compat.loops import validation_is_due
-from ..errors import ConfigError
-from ..hooks.planned_loop import PlannedLoop
+from ..extension import OmniTrainLoop
 from ..planning.plan import Plan
-from ..settings import values_of
+from ..utils.errors import ConfigError
+from ..utils.settings import values_of
 
-DEFAULT_MIX = dict(type='RatioMix')
 
-
-class BaseTrainLoop(PlannedLoop):
+class BaseTrainLoop(OmniTrainLoop):
     """Goes through a run as the stock loops do. A subclass says what each part does."""
 
     _epoch: int

@@ -4,39 +4,32 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 
 from mmengine.registry import LOOPS
 from mmengine.runner import Runner, TestLoop, ValLoop
 
-from ..compat.history import Gauge
-from ..evaluation.artists import Artists
-from ..evaluation.claims import KeyClaims
-from ..evaluation.entries import SetBuilder
-from ..evaluation.outputs import scalars_of
-from ..evaluation.places import drawing_apart, write_apart
-from ..evaluation.routine import Metrics, Routine, Watcher
+from ..compat.log_buffers import Gauge
+from ..evaluation.engine import EvalCallback, EvalEngine, Metrics
+from ..evaluation.history import KeyClaims
+from ..evaluation.output_paths import separate_output_paths, separating_pictures
 from ..evaluation.score import add_score, read_score
-from ..evaluation.sets import (
-    RESERVED_NAMES,
-    EvalSet,
-    SetsLoop,
-    title_of,
-)
-from ..hooks.classes import ClassesHook
-from ..hooks.config import ConfigHook
-from ..hooks.history import EvalHistoryHook
-from ..hooks.monitors import MonitorCheckHook
-from ..hooks.tasks import TasksHook
+from ..evaluation.set_builder import SetBuilder
+from ..evaluation.sets import EvalSet
+from ..extension import OmniEvalLoop
+from ..labels.classes_hook import ClassesHook
 from ..loading.view import LoaderView
-from ..seeding import preserve_generators
-from ..settings import Settings
 from ..sources.config_files import keep_order_in_dumps
 from ..sources.names import name_entries
+from ..sources.set_entries import RESERVED_NAMES, title_of
+from ..utils.seeding import preserve_generators
+from ..utils.settings import Settings
+from ..utils.tensors import scalars_of
+from .hooks import add_evaluation_hooks
 
 
-class _OmniEvalLoop(SetsLoop, Watcher):
+class _SetsLoop(OmniEvalLoop, EvalCallback):
     """Scores the stock set and more, and reports them all at once."""
 
     _stage: str
@@ -55,9 +48,10 @@ class _OmniEvalLoop(SetsLoop, Watcher):
         collect_device: str | None = None,
         score: Mapping[str, float] | None = None,
     ) -> None:
+        self._extensions = add_evaluation_hooks(runner)
         self.score, self.compute_loss = read_score(score), compute_loss
         options = fp16, compute_loss, broadcast_bn_buffer, collect_device
-        self._routine = Routine(self._stage, 'predict', *options)
+        self._engine = EvalEngine(self._stage, 'predict', *options)
         self.entries = entries = name_entries(sources, RESERVED_NAMES, source_order)
         main = dict(dataloader=dataloader, evaluator=evaluator)
         classes = ClassesHook.of(runner).classes
@@ -66,21 +60,18 @@ class _OmniEvalLoop(SetsLoop, Watcher):
         # Preserved, so that adding a set leaves the initial weights alone.
         with preserve_generators():
             self.sets += builder.build_others()
-            self._artists = Artists(runner, entries)
-        self._routine.check(runner.model, self.sets)
+            for extension in self._extensions:
+                extension.on_sets(list(entries))
+        self._engine.check(runner.model, self.sets)
         keep_order_in_dumps(runner, f'{self._stage}_cfg', list(entries))
         claims = KeyClaims()
         for eval_set in self.sets:
             claims.claim(title_of(eval_set.name), eval_set.key_families())
-        branches = partial(self._routine.branches, runner.model)
+        branches = partial(self._engine.branches, runner.model)
         self._all_sets = _AllSets([s for s in self.sets for _ in branches(s) or ['']])
         super().__init__(runner, self._all_sets, self.sets[0].evaluator, fp16)
         self.sets[0].describe_to_evaluator()  # over what the stock loop has just set
         self._show(self.sets[0])
-        EvalHistoryHook.of(runner)
-        MonitorCheckHook.join(runner)
-        TasksHook.join(runner)
-        ConfigHook.of(runner)
 
     def run(self) -> Metrics:
         """Evaluate every set."""
@@ -92,10 +83,10 @@ class _OmniEvalLoop(SetsLoop, Watcher):
         main, *others = self.sets
         # Only now, since a test script adds to the main evaluator once it is built.
         for other in others:
-            write_apart(
+            separate_output_paths(
                 main.evaluator, other.evaluator, other.name or '', stage == 'test'
             )
-        metrics = self._routine.run(runner.model, self.sets, watcher=self)
+        metrics = self._engine.run(runner.model, self.sets, callback=self)
         add_score(metrics, self.score)
         self._exempt_from_smoothing(metrics)
         runner.call_hook(f'after_{stage}_epoch', metrics=metrics)
@@ -103,12 +94,12 @@ class _OmniEvalLoop(SetsLoop, Watcher):
         return metrics
 
     @contextmanager
-    def watching(self, eval_set: EvalSet) -> Iterator[None]:
+    def evaluating(self, eval_set: EvalSet) -> Iterator[None]:
         try:
-            with (
-                self._artists.drawing(eval_set.name) as self._drawing_hook,
-                drawing_apart(self.runner, eval_set.name),
-            ):
+            with ExitStack() as stack:
+                for extension in self._extensions:
+                    stack.enter_context(extension.evaluating(eval_set.name))
+                stack.enter_context(separating_pictures(self.runner, eval_set.name))
                 self._show(eval_set)
                 yield
         finally:
@@ -126,9 +117,9 @@ class _OmniEvalLoop(SetsLoop, Watcher):
 
     def after_batch(self, batch: object, outputs: object) -> None:
         stage = f'after_{self._stage}_iter'
-        given = dict(batch_idx=self._batch_idx, data_batch=batch, outputs=outputs)
-        self.runner.call_hook(stage, **given)
-        getattr(self._drawing_hook, stage)(self.runner, **given)
+        self.runner.call_hook(
+            stage, batch_idx=self._batch_idx, data_batch=batch, outputs=outputs
+        )
         self._batch_idx += 1
 
     def _exempt_from_smoothing(self, metrics: Metrics) -> None:
@@ -147,19 +138,19 @@ class _AllSets(LoaderView):
         self.source = sets[0].source
 
     def __len__(self) -> int:
-        return sum(len(eval_set.portion) for eval_set in self._sets)
+        return sum(len(eval_set.shard) for eval_set in self._sets)
 
     def __iter__(self) -> Iterator[object]:
-        return (batch for eval_set in self._sets for batch in eval_set.portion)
+        return (batch for eval_set in self._sets for batch in eval_set.shard)
 
     def restart_workers(self) -> None:
         """End every set's persistent workers. The next evaluation starts new ones."""
         for eval_set in self._sets:
-            eval_set.portion.close()
+            eval_set.shard.close()
 
 
 @LOOPS.register_module()
-class OmniValLoop(_OmniEvalLoop, ValLoop):
+class OmniValLoop(_SetsLoop, ValLoop):
     """``ValLoop`` over several sets.
 
     Args:
@@ -181,7 +172,7 @@ class OmniValLoop(_OmniEvalLoop, ValLoop):
 
 
 @LOOPS.register_module()
-class OmniTestLoop(_OmniEvalLoop, TestLoop):
+class OmniTestLoop(_SetsLoop, TestLoop):
     """``TestLoop`` over several sets.
 
     Args:

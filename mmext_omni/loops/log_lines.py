@@ -6,19 +6,21 @@ results, and skips every plain key after it. Some trackers write a key as a path
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
+from mmengine.fileio import dump
 from mmengine.runner import Runner
-from mmengine.visualization import BaseVisBackend, LocalVisBackend
+from mmengine.visualization import BaseVisBackend, LocalVisBackend, Visualizer
 
-from ..compat.history import Gauge
-from ..compat.patching import overriding
-from ..compat.visualizer import backends_of, write_line
+from ..compat.log_buffers import Gauge
 from ..evaluation.reporter import HookResults
-from ..evaluation.sets import SetsLoop
+from ..extension import OmniEvalLoop
+from ..utils.patching import overriding
+from ..utils.settings import Settings
 
 
 class LogLines:
@@ -41,7 +43,7 @@ class LogLines:
             is_needed = self._flat or len(self._endings) > 1
             for backend in backends_of(self._runner.visualizer) if is_needed else ():
                 shaped = partial(self._add, backend, backend.add_scalars)
-                stack.enter_context(overriding(backend, 'add_scalars', shaped))
+                stack.enter_context(overriding(backend, add_scalars=shaped))
             yield
 
     def _add(
@@ -74,7 +76,11 @@ class LogLines:
     ) -> dict[str, Any]:
         runner, stage = self._runner, 'train/' if is_training else 'val/'
         level = stage if runner.log_processor.log_with_hierarchy else ''
-        sets = runner.val_loop.sets[1:] if isinstance(runner.val_loop, SetsLoop) else ()
+        sets = (
+            runner.val_loop.sets[1:]
+            if isinstance(runner.val_loop, OmniEvalLoop)
+            else ()
+        )
         starts = (*(one.prefix for one in sets), 'mean/') if sets else ()
 
         def is_ours(key: str) -> bool:
@@ -86,3 +92,23 @@ class LogLines:
         ours = {key: name for key in line if is_ours(name := key.removeprefix(level))}
         flat = {level + name.replace('/', '.'): line[key] for key, name in ours.items()}
         return {**flat, **{key: line[key] for key in line if key not in ours}}
+
+
+def backends_of(visualizer: Visualizer) -> list[BaseVisBackend]:
+    """Where it sends scalars and pictures."""
+    return list(visualizer._vis_backends.values())
+
+
+def write_line(
+    backend: LocalVisBackend, line: Settings, file_path: str | None = None, **_: object
+) -> None:
+    """Add ``line``, as it is, to ``scalars.json`` and to the file beside it, if any.
+
+    ``add_scalars`` would give it a ``step``, copy it, and encode it in Python for each
+    file, which with many sources takes longer than the iterations between two lines.
+    """
+    text, ready = dump(line, file_format='json') + '\n', backend.experiment
+    beside = [os.path.join(ready._save_dir, file_path)] if file_path else []
+    for path in (*beside, ready._scalar_save_file):
+        with open(path, 'a') as file:
+            file.write(text)

@@ -8,8 +8,8 @@ from typing import Any
 
 from mmengine.logging import HistoryBuffer, MessageHub
 
-from ..compat.history import Gauge, GrowingHistory
-from ..loading.feed import Feed
+from ..compat.log_buffers import GrowingHistory, set_gauge
+from ..loading.plan_loader import PlanLoader
 from ..mixing.combine import LogVars, StepLogs, detach
 
 _LINES_IN_A_ROW = 50
@@ -18,8 +18,8 @@ _LINES_IN_A_ROW = 50
 class TrainLogs:
     """Writes what a run's sources log, and keeps a long history cheap."""
 
-    def __init__(self, hub: MessageHub, feed: Feed) -> None:
-        self._hub, self._feed, plan = hub, feed, feed.plan
+    def __init__(self, hub: MessageHub, loader: PlanLoader) -> None:
+        self._hub, self._loader, plan = hub, loader, loader.plan
         self._several = len(plan.sources) > 1
         self._unlabelled = plan.main.name if plan.mix.main_leads else None
         self._known_keys = 0
@@ -39,7 +39,7 @@ class TrainLogs:
 
     def count(self, names: Iterable[str]) -> None:
         """Log how much of these sources has been consumed, and how fast they load."""
-        plan = self._feed.plan
+        plan = self._loader.plan
         for name in names:
             source, position = plan.sources[name], plan.cursor.positions[name]
             if self._several:
@@ -47,23 +47,16 @@ class TrainLogs:
                     self._show(f'train/samples/{name}', position.samples)
                 passes = position.in_passes(source.pass_length)
                 self._show(f'train/passes/{name}', passes)
-                if (seconds := self._feed.times.of(name)) is not None:
-                    self._show(f'train/load_time/{name}', round(seconds, 6))
+                if seconds := self._loader.load_times[name]:
+                    self._show(
+                        f'train/load_time/{name}', round(sum(seconds) / len(seconds), 6)
+                    )
             if source.max_bad_samples:
-                bad_rows = self._feed.bad_rows[name].rows
+                bad_rows = self._loader.bad_rows[name].rows
                 self._show(f'train/bad_samples/{name}', len(bad_rows))
 
-    def show_each(self, key: str, values: Mapping[str, float]) -> None:
-        """Log a value for each source, as ``key/source``."""
-        for name, value in values.items():
-            self._show(f'train/{key}/{name}', value)
-
     def _show(self, key: str, value: float) -> None:
-        # Not through `update_scalar`: the cursor restores these, not the hub.
-        if (gauge := self._hub.log_scalars.get(key)) is None:
-            self._hub.log_scalars[key] = Gauge(value)
-        else:
-            gauge.update(value)
+        set_gauge(self._hub, key, value)
 
     def adopt_new_keys(self) -> None:
         """Swap each new stock buffer for one whose updates stay fast."""

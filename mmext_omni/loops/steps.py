@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
 from mmengine.runner import Runner
 from torch import Tensor
 
+from ..compat.modules import unwrapped
 from ..compat.optim import optimizers_of
-from ..compat.patching import overriding
-from ..context import current_source
-from ..errors import ConfigError, check_choice
+from ..extension import MultiTaskModel
 from ..planning.plan import Plan
-from ..sources.routes import Routed, routes_of, serving
-from ..toolboxes.common.models import unwrapped
-from .norms import NormStatistics
+from ..sources.routes import routes_of, serving
+from ..utils.context import current_source
+from ..utils.errors import ConfigError, check_choice
+from ..utils.patching import intercepting
+from ..utils.settings import type_name
+from .norm_statistics import NormStatistics
 
 
 class SourceSteps:
@@ -28,6 +30,7 @@ class SourceSteps:
         self.norms = NormStatistics(
             unwrapped(runner.model), self._precedence(norm_statistics)
         )
+        self._has_tasks = isinstance(unwrapped(runner.model), MultiTaskModel)
         sources = plan.sources.values()
         self._weights = {s.name: s.loss_weight for s in sources if s.loss_weight != 1}
         #: Those whose weight has not reached a backward pass yet.
@@ -47,8 +50,8 @@ class SourceSteps:
             )
         if first not in (None, *names) or not plan.combination.keeps_sources_apart:
             return []
-        first = first or getattr(plan.mix, 'target', None)
-        leads = [routes.lead(task, names) for task in routes.tasks]
+        first = first or plan.mix.target_source
+        leads = [routes.main_source(task, names) for task in routes.tasks]
         return [
             name for name in dict.fromkeys([first, *leads, *names]) if name in names
         ]
@@ -56,8 +59,8 @@ class SourceSteps:
     def _refuse(self, combine: str | None) -> None:
         model = unwrapped(self._runner.model)
         needs = [f'loss_weight of source {name!r}' for name in self._weights]
-        if isinstance(model, Routed) and model.tells_sources_apart:
-            needs.append('OmniModel')
+        if isinstance(model, MultiTaskModel) and model.tells_sources_apart:
+            needs.append(type_name(model))
         if needs:
             raise ConfigError(
                 f'{needs[0]} needs each forward pass to have one source, but combine='
@@ -66,24 +69,28 @@ class SourceSteps:
             )
 
     def train_step(self, batch: object, optim_wrapper: object) -> Any:
-        """The model's. It is served for the backward pass too, which may recompute."""
+        """Call the model's ``train_step``, set up for the current source."""
         model, source = self._runner.model, current_source()
-        guard: AbstractContextManager[None] = nullcontext()
-        if source is not None and self.norms.has_layers:
-            mix, cursor = self._plan.mix, self._plan.cursor
-            self.norms.release(lambda name: mix.is_paused(name, cursor.iteration))
-            guard = self.norms.guarding(source, cursor.steps)
-        with guard, serving(model, source), self._weighting(source):
+        if not (self._has_tasks or self._weights or self.norms.has_layers):
+            return model.train_step(batch, optim_wrapper=optim_wrapper)
+        with ExitStack() as stack:
+            if source is not None and self.norms.has_layers:
+                mix, cursor = self._plan.mix, self._plan.cursor
+                self.norms.release(lambda name: mix.is_paused(name, cursor.iteration))
+                stack.enter_context(self.norms.guarding(source, cursor.steps))
+            # Around the backward pass too, which may recompute the forward pass.
+            stack.enter_context(serving(model, source))
+            if source in self._weights:
+                stack.enter_context(self._weighting(source))
             return model.train_step(batch, optim_wrapper=optim_wrapper)
 
     @contextmanager
-    def _weighting(self, source: str | None) -> Iterator[None]:
+    def _weighting(self, source: str) -> Iterator[None]:
         """Scale what is differentiated, so that the logged losses stay as they are."""
+        weighted = partial(self._backward, source)
         with ExitStack() as stack:
-            if source in self._weights:
-                for wrapper in optimizers_of(self._runner.optim_wrapper).values():
-                    weighted = partial(self._backward, source, wrapper.backward)
-                    stack.enter_context(overriding(wrapper, 'backward', weighted))
+            for wrapper in optimizers_of(self._runner.optim_wrapper).values():
+                stack.enter_context(intercepting(wrapper, 'backward', weighted))
             yield
         if source in self._unused:
             raise ConfigError(

@@ -18,12 +18,15 @@ from ..compat.runner import (
     replace_loop,
     runner_calling,
 )
-from ..errors import ConfigError, log
-from ..evaluation.classes import STAGES, needs_omni_loop
-from ..hooks.classes import ClassesHook, has_omni_training
-from ..settings import type_name
+from ..extension import has_omni_training
+from ..labels.classes_hook import ClassesHook
+from ..labels.config import needs_omni_loop
 from ..sources.config_files import dump_again
+from ..sources.set_entries import STAGES
+from ..utils.errors import ConfigError, log
+from ..utils.settings import type_name
 from .evaluate import OmniTestLoop, OmniValLoop
+from .hooks import add_model_hooks
 
 _STOCK = dict(val=ValLoop, test=TestLoop)
 _OMNI = dict(val=OmniValLoop, test=OmniTestLoop)
@@ -85,4 +88,5 @@ def _meet_loading_runner() -> None:
         return
     if not (keeper := ClassesHook.of(runner)).has_met_loops:
         keeper.has_met_loops = True  # first, since it may load the checkpoint itself
+        add_model_hooks(runner)
         map_stock_loops(runner)

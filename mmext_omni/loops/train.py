@@ -4,154 +4,168 @@ from __future__ import annotations
 
 import inspect
 import itertools
-from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from functools import partial
 from typing import Any
 
-from mmengine.device import get_device
 from mmengine.registry import LOOPS
 from mmengine.runner import EpochBasedTrainLoop, IterBasedTrainLoop, Runner
 from torch import nn
 
-from ..agreement import SameOnAllRanks
-from ..checkpointing.finite import FiniteWeights
+from ..checkpointing.atomic_hook import AtomicCheckpointHook
+from ..checkpointing.checkpoint_hook import OmniCheckpointHook
+from ..checkpointing.config_hook import ConfigHook
+from ..checkpointing.divergence import FiniteWeights
+from ..checkpointing.lr_schedule import ResumedSchedule
+from ..checkpointing.resume_hook import ResumeHook
 from ..checkpointing.signals import exiting_on_signal
+from ..checkpointing.work_dir_hook import WorkDirHook
 from ..compat.dataloader import stop_persistent_workers
 from ..compat.distributed import reducing_every_head
 from ..compat.loops import draw_as_stock_loop
 from ..compat.modules import norm_layers
 from ..compat.optim import accumulation
 from ..compat.runner import runner_calling, seeds_differ_by_rank, shared_seed
-from ..context import using_source
-from ..errors import blame, check_count, check_keys
-from ..hashing import derive_key, hash_at
-from ..hooks.atomic import AtomicCheckpointHook
-from ..hooks.checkpoint import OmniCheckpointHook
-from ..hooks.classes import ClassesHook
-from ..hooks.config import ConfigHook
-from ..hooks.history import EvalHistoryHook
-from ..hooks.monitors import MonitorCheckHook
-from ..hooks.resume import ResumeHook
-from ..hooks.sharding import ShardingHook
-from ..hooks.stock_waits import StockWaitsHook
-from ..hooks.tasks import TasksHook
-from ..hooks.work_dir import WorkDirHook
-from ..loading.training import TrainingFeed
+from ..distributed.store import SameOnAllRanks
+from ..labels.classes_hook import ClassesHook
+from ..labels.config import replacement_of_main
+from ..loading.train_loader import TrainLoader
 from ..loading.view import MainView
-from ..mixing import MIXES, AutoMix, Mix
+from ..loading.waits import ValWaitHook
+from ..mixing import MIXES, Mix
 from ..mixing.amounts import Amounts
 from ..planning.plan import Plan
-from ..planning.state import PlanState
-from ..planning.summary import format_origins, format_table, summarize
-from ..seeding import seed_everything
-from ..settings import Settings
+from ..planning.summary import format_origins, format_table, origins_of, summarize
 from ..sources.config_files import keep_order_in_dumps, read_for
-from ..sources.origins import origins_of
-from ..sources.recipes import Followers
-from ..sources.routes import Routed, routes_of
-from ..sources.training import build_sources, replacement_of_main, training_entries
-from ..toolboxes.common.models import unwrapped
-from .base import DEFAULT_MIX, BaseTrainLoop, loader_length
+from ..sources.pipeline_sync import PipelineSync
+from ..sources.routes import routes_of
+from ..sources.source import Source
+from ..sources.train_sources import build_sources
+from ..sources.train_spec import TrainSpec
+from ..utils.context import using_source
+from ..utils.errors import check_count, check_keys, error_context
+from ..utils.hashing import derive_key, hash_at
+from ..utils.seeding import seed_everything
+from ..utils.settings import Settings
+from .base import BaseTrainLoop, loader_length
+from .hooks import add_training_hooks, log_added_hooks
 from .log_lines import LogLines
 from .logs import TrainLogs, WeightLines
-from .probing import Prober
 from .steps import SourceSteps
 from .stock_loops import map_stock_loops
 
 _CHECK_WEIGHTS_EVERY = 100  # iterations, and before each save
 # Where in an iteration the generators are seeded. Its steps count up from 0.
-_MOMENTS = dict(
+_SEED_PHASES = dict(
     before_train_iter=-1,
     before_train_epoch=-2,
     after_train_epoch=-3,
     before_val=-4,
     before_train=-5,
     after_train=-6,
-    probes=-7,
+    committing=-7,
 )
 
 
-class _OmniTrainLoop(BaseTrainLoop):
-    """Trains on several sources, through one plan and one pool of workers."""
+class _TrainLoop(BaseTrainLoop):
+    """Trains on several sources, through one plan and one pool of workers.
 
-    def __init__(
-        self,
-        runner: Runner,
-        dataloader: object,
-        *,
-        sources: Settings | Sequence[object] | None = None,
-        source_order: Sequence[str] | None = None,
-        classes: str | Sequence[str] | Settings | None = None,
-        mix: Settings | Mix | None = None,
-        main_name: str = 'main',
-        epoch_length: int | None = None,
-        source_key: str | None = None,
-        strict_resume: bool = True,
-        device_prefetch: bool = False,
-        flat_log_keys: bool = False,
-        resume_schedule: str | None = None,
-        norm_statistics: str | None = None,
-        **stock_args: Any,
-    ) -> None:
+    ``plugins`` are the ``LoopExtension`` of the wrapper, the model and the mix. A run,
+    whose epochs and validations follow ``BaseTrainLoop``::
+
+        plugins.on_build()
+        build the sources and the plan
+        ... the Runner builds the optimizer, and loads the checkpoint if there is one
+        plugins.on_loaded()
+        restore the checkpoint's state      # only on a resume; see below
+        plugins.on_start()
+        hooks.before_train()
+        for each iteration:
+            steps = loader.begin()          # the plan's next draws, loaded ahead
+            hooks.before_train_iter()
+            for step in steps:
+                seed the generators from (seed, iteration, step)
+                model.train_step(step)      # as the mix's Combination says
+            with plugins.committing():
+                loader.commit()             # the cursor moves past the iteration
+            hooks.after_train_iter()        # checkpoints are saved here
+        plugins.on_end()
+        hooks.after_train()
+
+    A resume::
+
+        the Runner loads the weights, the optimizer and the schedulers
+            ClassesHook refuses other classes
+            ConfigHook lists the config's changes, and recomputes best scores
+        ResumeHook.start() moves the cursor, and seeks each stream
+            chooses the checkpoint's schedule, or replays the config's
+            makes the calls that schedulers and EMAs were still owed
+            puts back the gradients of an unfinished accumulation window
+        hooks.before_train(), and then each hook gets its state
+        validate, if the checkpoint was saved just before a validation
+        skip those steps of the first iteration that had been trained on
+
+    Attributes:
+        spec: The keys of ``train_cfg`` that are not the stock loop's.
+    """
+
+    def __init__(self, runner: Runner, dataloader: object, **train_cfg: Any) -> None:
+        self.spec = spec = TrainSpec.parse(train_cfg)
+        stock_args = TrainSpec.stock_arguments(train_cfg)
         self._check_stock_args(stock_args)
-        self._config = ConfigHook.of(runner)
-        mix = DEFAULT_MIX if mix is None else mix
-        built_mix = MIXES.build(mix)  # first, since datasets take time
+        mix = MIXES.build(spec.mix_config)  # before the datasets, which take time
+        self._schedule = ResumedSchedule(runner, spec.resume_schedule)
+        self._extensions = add_training_hooks(runner, mix)
+        ConfigHook.of(runner).schedule = self._schedule
         AtomicCheckpointHook.take_over(runner)
-        self._sharding = ShardingHook()
-        self._sharding.join(runner, built_mix)
-        entries = training_entries(
-            main_name, dataloader, sources, source_order, partial(read_for, runner)
+        for extension in self._extensions:
+            extension.on_build(spec, mix)
+
+        entries = spec.entries(dataloader, partial(read_for, runner))
+        self._plan = plan = Plan(
+            self._build_sources(runner, entries, mix), mix, spec.epoch_length
         )
-        if isinstance(model := unwrapped(runner.model), Routed):
-            model.take_sources(list(entries))
-        if runner_calling(Runner.train) is runner:  # a kill may come while they load
-            WorkDirHook.of(runner).enter(runner)
-        saves = any(isinstance(hook, OmniCheckpointHook) for hook in runner.hooks)
-        with exiting_on_signal() if saves else nullcontext():
-            self._classes = keeper = ClassesHook.of(runner)
-            open_classes = partial(keeper.start_training, entries, classes)
-            seed, routes = shared_seed(runner), routes_of(model)
-            built = build_sources(
-                entries,
-                seed,
-                routes,
-                open_classes,
-                are_joint=built_mix.combine is not None,
-                has_norms=bool(norm_layers(model)),
-            )
-            map_stock_loops(runner, 'val')
-        self._plan = plan = Plan(built, built_mix, epoch_length)
-        state = PlanState(plan, mix, strict_resume, source_order is not None)
-        device = get_device() if device_prefetch else None
-        self._feed = TrainingFeed(
-            plan, state, Followers(entries, plan.sources), source_key, device
-        )
+        self._loader = TrainLoader(plan, spec, PipelineSync(entries, plan.sources))
         self._origins = origins_of(entries)
-        self._log_lines = LogLines(runner, plan.sources, flat_log_keys)
         length = loader_length(plan, runner, stock_args.get('max_iters'))
-        self._view = MainView(self._feed, length)
+        self._view = MainView(self._loader, length)
         super().__init__(runner, self._view, **stock_args)
+
         plan.bind(self.max_iters, shared_seed(runner))
-        self._learner = SourceSteps(runner, plan, norm_statistics)
+        self._source_steps = SourceSteps(runner, plan, spec.norm_statistics)
         keep_order_in_dumps(runner, 'train_cfg', list(plan.sources)[1:])
-        per_epoch = length if self.by_epoch else None
-        self._resume = ResumeHook(
-            runner, self._feed, per_epoch, resume_schedule, self._learner.norms
-        )
-        self._stock_waits = StockWaitsHook()
         self._weights_check = SameOnAllRanks('set_weights')
         self._weight_lines = WeightLines(runner.logger)
 
     def _check_stock_args(self, args: Settings) -> None:
         """Refuse now what the stock loop would meet only once datasets are built."""
-        ours = _OmniTrainLoop.__init__.__kwdefaults__ or {}
-        theirs = list(inspect.signature(super(BaseTrainLoop, self).__init__).parameters)
-        with blame('train_cfg'):
-            check_keys('key', args, [*theirs[2:], *ours])
+        _, _, *stock_keys = inspect.signature(
+            super(BaseTrainLoop, self).__init__
+        ).parameters
+        with error_context('train_cfg'):
+            check_keys('key', args, [*stock_keys, *TrainSpec.key_names()])
             for key in {'max_epochs', 'max_iters', 'val_interval'} & set(args):
                 check_count(key, args[key], minimum=int(key == 'val_interval'))
+
+    def _build_sources(
+        self, runner: Runner, entries: Settings, mix: Mix
+    ) -> list[Source]:
+        if runner_calling(Runner.train) is runner:  # a kill may come while they load
+            WorkDirHook.of(runner).enter(runner)
+        saves = any(isinstance(hook, OmniCheckpointHook) for hook in runner.hooks)
+        with exiting_on_signal() if saves else nullcontext():
+            sources = build_sources(
+                entries,
+                shared_seed(runner),
+                routes_of(runner.model),
+                partial(
+                    ClassesHook.of(runner).start_training, entries, self.spec.classes
+                ),
+                are_joint=mix.combine is not None,
+                has_norms=bool(norm_layers(runner.model)),
+            )
+            map_stock_loops(runner, 'val')
+        return sources
 
     @property
     def dataloader(self) -> MainView:
@@ -161,14 +175,17 @@ class _OmniTrainLoop(BaseTrainLoop):
     @dataloader.setter
     def dataloader(self, loader: object) -> None:
         if loader is not self._view:
-            classes, seed = self._classes.classes, shared_seed(self.runner)
+            classes, seed = (
+                ClassesHook.of(self.runner).classes,
+                shared_seed(self.runner),
+            )
             main = classes.training.sources[0]
-            self._feed.replace_main(replacement_of_main(main, loader, seed, classes))
+            self._loader.replace_main(replacement_of_main(main, loader, seed, classes))
 
     @property
     def datasets(self) -> dict[str, Any]:
         """Each source's dataset by name; ``None`` for a ready loader that has none."""
-        sources = {**self._plan.sources, self._plan.main.name: self._feed.main}
+        sources = {**self._plan.sources, self._plan.main.name: self._loader.main}
         return {name: source.dataset for name, source in sources.items()}
 
     @property
@@ -182,7 +199,7 @@ class _OmniTrainLoop(BaseTrainLoop):
 
     def restart_workers(self) -> None:
         """Make a change to a dataset take effect at the next iteration."""
-        self._feed.restart_workers()
+        self._loader.restart_workers()
 
     def set_weights(self, weights: Amounts | str) -> None:
         """Replace the weights of a ``WeightedMix``, and any schedule or caps.
@@ -194,93 +211,105 @@ class _OmniTrainLoop(BaseTrainLoop):
             weights: In any form that ``WeightedMix`` takes.
         """
         shares = self._plan.weighted_mix.to_shares(weights).tolist()
-        named, first = dict(zip(self._plan.sources, shares)), self._feed.next_iteration
+        named, first = (
+            dict(zip(self._plan.sources, shares)),
+            self._loader.next_iteration,
+        )
         self._weights_check.announce(f'{named} from iteration {first}')
-        self._feed.set_shares(shares)
+        self._loader.set_shares(shares)
         self._weight_lines.add(first, named)
 
     def run(self) -> nn.Module:
         """Train, from the start or from the resumed checkpoint."""
-        with self.cleanup, reducing_every_head(self.runner.model):
-            self.cleanup.enter_context(self._log_lines.shaping())
+        runner, resume = self.runner, ResumeHook.of(self.runner)
+        with self.cleanup, reducing_every_head(runner.model):
+            log_lines = LogLines(runner, self._plan.sources, self.spec.flat_log_keys)
+            self.cleanup.enter_context(log_lines.shaping())
             self.cleanup.callback(self._stop_workers)
-            self._start()
-            self.cleanup.enter_context(self._resume.ranks.joining_saves())
-            self.cleanup.enter_context(self._resume.gradients.joining_saves())
+            self._plan.combination.check_optimizer(runner.optim_wrapper)
+            self.validates = runner.val_loop is not None
+            for extension in self._extensions:
+                extension.on_loaded(self.cleanup)
+            self._restore(resume)
+            self._bind_to_run()
+            for extension in self._extensions:
+                extension.on_start(self._loader)
+            self._log_start()
+
             self._call_hooks('before_train')
-            self._classes.report(self.runner)  # with the sets of hooks
-            self._resume.ranks.hooks.hand_over()
-            self._finite = FiniteWeights(self.runner)
-            self._go_through(self._resume.state.validated_at)
-            self._feed.close()
-            if self._prober is not None:
-                self._prober.finish()
+            ClassesHook.of(runner).report(runner)  # only now, with the sets of hooks
+            resume.restore_hooks()
+            self._finite = FiniteWeights(runner)
+            self._go_through(resume.validated_at)
+            self._loader.close()
+            for extension in self._extensions:
+                extension.on_end()
             self._call_hooks('after_train')
-        return self.runner.model
+        return runner.model
 
-    def _start(self) -> None:
+    def _restore(self, resume: ResumeHook) -> None:
+        runner, config = self.runner, ConfigHook.of(self.runner)
+        config.dataset_digests()  # before any hook swaps a dataset
+        self._loader.state.may_be_resized = ClassesHook.of(runner).resized_sources
+        self._loader.state.replaced = config.other_data
+        resume.start(self._loader, self._schedule, self._source_steps.norms)
+        keep_order_in_dumps(runner, 'train_cfg', list(self._plan.sources)[1:])
+
+    def _bind_to_run(self) -> None:
+        """Give the plan the final seed, and the optimizer the number of steps."""
         runner, plan, wrapper = self.runner, self._plan, self.runner.optim_wrapper
-        plan.combination.check_optimizer(wrapper)
-        self.validates = runner.val_loop is not None
-        self._sharding.shard(runner)
-        self._feed.state.may_be_resized = self._classes.resized_sources
-        self._feed.state.replaced = self._config.other_data
-        self._resume.join(runner)
-        EvalHistoryHook.of(runner)
-        MonitorCheckHook.join(runner)
-        TasksHook.join(runner)
-        self._stock_waits.join(runner)
-        keep_order_in_dumps(runner, 'train_cfg', list(plan.sources)[1:])
-
-        # Only now is the seed final: a resume restores it after the loop is built.
-        seed = shared_seed(runner)
+        seed = shared_seed(runner)  # which a resume restores after the loop is built
         rank = runner.rank if seeds_differ_by_rank(runner) else 0
         self._key = derive_key(seed, 'model', rank)
         self._window = accumulation(wrapper)
         plan.bind(self.max_iters, seed, self._window)
         plan.rewind_samplers(seed)
 
-        stop = max(self.max_iters, self._iter)
-        total = self.steps + plan.count_steps(stop)
-        counts = self._feed.steps_trained, total
+        self._total_steps = self.steps + plan.count_steps(
+            max(self.max_iters, self._iter)
+        )
+        counts = self._loader.steps_trained, self._total_steps
         if counts != (self._iter, self.max_iters):  # the Runner's guess
             wrapper.initialize_count_status(runner.model, *counts)
-
-        self._logs = TrainLogs(runner.message_hub, self._feed)
+        self._logs = TrainLogs(runner.message_hub, self._loader)
         self._logs.count(plan.sources)
-        self._prober: Prober | None = None
-        if isinstance(plan.mix, AutoMix):
-            self._prober = Prober(runner, self._feed, plan.mix, self._logs)
-        table = format_table(summarize(plan, stop)) + format_origins(self._origins)
+
+    def _log_start(self) -> None:
+        runner, plan = self.runner, self._plan
+        summary = summarize(plan, max(self.max_iters, self._iter))
+        log_added_hooks(runner)
         runner.logger.info(
-            f'{type(plan.mix).__name__}: {self.max_iters:,} iterations, {total:,} '
-            f'steps, on {runner.world_size} rank(s)\n{table}'
+            f'{type(plan.mix).__name__}: {self.max_iters:,} iterations, '
+            f'{self._total_steps:,} steps, on {runner.world_size} rank(s)\n'
+            f'{format_table(summary)}{format_origins(self._origins)}'
         )
 
     def _run_iterations(self, start: int, stop: int) -> None:
         self.runner.model.train()
         super()._run_iterations(start, stop)
-        if not self._feed.is_persistent:
-            self._feed.close_pool()
+        if not self._loader.is_persistent:
+            self._loader.close_pool()
 
     def _run_iteration(self, batch_idx: int, epoch_end: int) -> None:
-        runner, feed, combination = self.runner, self._feed, self._plan.combination
+        runner, loader, combination = self.runner, self._loader, self._plan.combination
         if not self.by_epoch:
             runner.model.train()
-        steps = feed.begin(self.max_iters if feed.is_persistent else epoch_end)
+        steps = loader.begin(self.max_iters if loader.is_persistent else epoch_end)
         first = next(steps)
         source, batch = combination.present(first)
-        self._seed(_MOMENTS['before_train_iter'])
+        self._seed(_SEED_PHASES['before_train_iter'])
         with using_source(source):
             runner.call_hook('before_train_iter', batch_idx=batch_idx, data_batch=batch)
 
         logs, window = [], self.steps // self._window
         for number, step in enumerate(itertools.chain([first], steps)):
-            if number < feed.begun:  # before the checkpoint
+            if number < loader.begun:  # before the checkpoint
                 continue
             self._seed(number)
-            logs.append(combination.train(step, self._learner, runner.optim_wrapper))
-            feed.begun += 1
+            logs.append(
+                combination.train(step, self._source_steps, runner.optim_wrapper)
+            )
+            loader.begun += 1
         names = self._commit()
         if self.steps // self._window > window:
             self._weights_check.settle()
@@ -294,32 +323,32 @@ class _OmniTrainLoop(BaseTrainLoop):
             self._finite.check(together=True)
 
     def _commit(self) -> set[str]:
-        """With what its probes tell, so that no checkpoint falls between the two."""
-        if (prober := self._prober) is None:
-            return self._feed.commit()
-        reading = prober.measure(self._bits(_MOMENTS['probes']))
-        names = self._feed.commit()
-        if reading is not None:
-            prober.apply(reading)
-        return names
+        if not self._extensions:
+            return self._loader.commit()
+        seed = self._seed_of(_SEED_PHASES['committing'])
+        with ExitStack() as stack:
+            for extension in self._extensions:
+                stack.enter_context(extension.committing(seed))
+            return self._loader.commit()
 
     def _validate(self) -> None:
-        self._seed(_MOMENTS['before_val'])
-        with self._stock_waits.wait:
+        self._seed(_SEED_PHASES['before_val'])
+        waits = ValWaitHook.find(self.runner)
+        with waits.wait if waits else nullcontext():
             self.runner.val_loop.run()
 
     def _call_hooks(self, stage: str) -> None:
-        self._seed(_MOMENTS[stage])
+        self._seed(_SEED_PHASES[stage])
         self.runner.call_hook(stage)
 
-    def _seed(self, moment: int) -> None:
-        seed_everything(self._bits(moment))
+    def _seed(self, phase: int) -> None:
+        seed_everything(self._seed_of(phase))
 
-    def _bits(self, moment: int) -> int:
-        return hash_at(hash_at(self._key, self._iter), moment)
+    def _seed_of(self, phase: int) -> int:
+        return hash_at(hash_at(self._key, self._iter), phase)
 
     def _stop_workers(self) -> None:
-        self._feed.close()
+        self._loader.close()
         loop = self.runner.val_loop  # any loop: mmagic's has several `dataloaders`
         for loader in (
             getattr(loop, 'dataloader', None),
@@ -329,32 +358,15 @@ class _OmniTrainLoop(BaseTrainLoop):
 
 
 @LOOPS.register_module()
-class OmniEpochTrainLoop(_OmniTrainLoop, EpochBasedTrainLoop):
+class OmniEpochTrainLoop(_TrainLoop, EpochBasedTrainLoop):
     """``EpochBasedTrainLoop`` over several sources.
 
     Args:
         runner: The Runner.
         dataloader: ``train_dataloader``, which is the main source.
         max_epochs: The length of the run.
-        sources: Further dataloader dicts, by name or as a list. Each may have
-            ``like``, ``labels``, ``loss_weight`` and ``max_bad_samples``.
-        source_order: Their names, if not in the order of ``sources``.
-        classes: The model's classes: ``'union'`` for those of all sources, a list, or
-            a dict with one of those for each task. Defaults to main's.
-        mix: A config from ``MIXES``. Defaults to ``RatioMix`` with all ones.
-        main_name: The name of the main source.
-        epoch_length: Iterations per epoch, in place of the mix's default.
-        source_key: Also put the source's name in each batch, under this key.
-        strict_resume: Refuse to resume a source whose size or global batch has
-            changed. If ``False``, it starts a new pass.
-        resume_schedule: Whose learning rate a resume follows: ``'checkpoint'`` or
-            ``'config'``. By default, a resume under another schedule is refused.
-        norm_statistics: The source whose running statistics BatchNorm keeps, or
-            ``'all'`` to average over the sources. Defaults to main, or to the target
-            of an ``AutoMix``.
-        device_prefetch: Copy the next batch to the GPU while this one trains.
-        flat_log_keys: Send this package's keys to the vis backends without a slash.
-        val_begin, val_interval, dynamic_intervals: As for the stock loop.
+        **options: The keys of ``TrainSpec``, such as ``sources``, ``mix`` and
+            ``classes``, and those of the stock loop, such as ``val_interval``.
     """
 
     def __init__(
@@ -364,7 +376,7 @@ class OmniEpochTrainLoop(_OmniTrainLoop, EpochBasedTrainLoop):
 
 
 @LOOPS.register_module()
-class OmniIterTrainLoop(_OmniTrainLoop, IterBasedTrainLoop):
+class OmniIterTrainLoop(_TrainLoop, IterBasedTrainLoop):
     """``IterBasedTrainLoop`` over several sources.
 
     Args:

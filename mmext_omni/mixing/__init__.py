@@ -1,6 +1,5 @@
 """Which sources feed an iteration, and how their batches make a step."""
 
-from .auto import AutoMix
 from .base import MIXES, Mix, RunShape, SourceShape
 from .joint import JointMix
 from .ratio import RatioMix
@@ -8,7 +7,6 @@ from .weighted import WeightedMix
 
 __all__ = [
     'MIXES',
-    'AutoMix',
     'JointMix',
     'Mix',
     'RatioMix',

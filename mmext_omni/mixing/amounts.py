@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Union
 
-from ..errors import ConfigError, blame, check_keys, is_number
-from ..settings import plain
+from ..utils.errors import ConfigError, check_keys, error_context, is_number
+from ..utils.settings import plain
 
 Amounts = Union[Mapping[str, float], Sequence[float]]
 
@@ -20,7 +20,7 @@ def read_amounts(key: str, amounts: object, names: Sequence[str]) -> list[float]
     amounts = plain(amounts)
     listed = ', '.join(map(repr, names))
     if isinstance(amounts, Mapping):
-        with blame(key):
+        with error_context(key):
             check_keys('source', amounts, names)
         if missing := [name for name in names if name not in amounts]:
             raise ConfigError(

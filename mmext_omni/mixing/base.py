@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import inspect
+import itertools
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mmengine.registry import Registry
 
-from ..errors import ConfigError, blame, check_keys
-from ..settings import Settings, arguments
+from ..extension import Plugin
+from ..utils.errors import ConfigError, check_keys, error_context
+from ..utils.settings import Settings, arguments
 from .amounts import Amounts
+
+if TYPE_CHECKING:
+    from ..planning.order import Draw
+    from ..sources.source import Source
 
 #: What a mix hands from one iteration to the next: plain values of its own choice.
 Memory = Any
@@ -26,6 +32,8 @@ class SourceShape:
     name: str
     rows: int | None
     pass_length: int | None
+    #: Whether it picks its own rows, as an iterable dataset or a ready loader does.
+    is_stream: bool = False
 
 
 @dataclass(frozen=True)
@@ -44,7 +52,7 @@ class RunShape:
         return [source.name for source in self.sources]
 
 
-class Mix(ABC):
+class Mix(Plugin, ABC):
     """Chooses each iteration's sources. A subclass need only write ``choose``.
 
     ``choose`` runs ahead of training, on every rank, and may be asked about the same
@@ -58,6 +66,12 @@ class Mix(ABC):
     loss_weights: Amounts | None = None
     #: Whether the plain log keys are main's, so that it needs none of its own.
     main_leads = False
+    #: Whether ``choose`` alone tells the sources' shares, before training.
+    shares_are_known = True
+    #: Whether it takes gradients of its own, for which each rank needs a whole model.
+    needs_gradients = False
+    #: The source that it trains for, if not main. BatchNorm keeps its statistics.
+    target_source: str | None = None
 
     run: RunShape
 
@@ -95,6 +109,18 @@ class Mix(ABC):
         Returns:
             The names, and the memory for the next call.
         """
+
+    def check_source(self, source: SourceShape) -> None:
+        """Refuse a source that it cannot use. A hook may swap main at any time."""
+
+    def extra_draws(
+        self, sources: Mapping[str, Source], start: int
+    ) -> Iterator[Sequence[Draw]]:
+        """Yield, for each iteration from ``start``, batches to load and not train on.
+
+        Its ``loop_extension`` takes them from ``PlanLoader.extra_steps``.
+        """
+        return itertools.repeat(())
 
     def is_paused(self, name: str, iteration: int) -> bool:
         """Return whether a source is known to be switched off at an iteration."""
@@ -149,7 +175,7 @@ def _build_mix(cfg: Mix | Settings, registry: Registry) -> Mix:
         kind = registry.get(kind) or kind  # a dumped config has the dotted path
     if not callable(kind):
         check_keys('mix', [kind], registry.module_dict)
-    with blame(kind.__name__):
+    with error_context(kind.__name__):
         parameters = inspect.signature(kind).parameters
         if all(p.kind is not p.VAR_KEYWORD for p in parameters.values()):
             check_keys('key', args, parameters)

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-from mmengine.model import BaseModel
 from mmengine.optim import OptimWrapper, OptimWrapperDict
 from torch import Tensor
 
-from ..compat.optim import backward_without_counting
-from ..context import using_source
-from ..errors import ConfigError, add_note, check_choice
+from ..compat.optim import without_optimizer_step
+from ..utils.context import using_source
+from ..utils.errors import ConfigError, add_note, check_choice
+from ..utils.patching import intercepting
 from .amounts import read_amounts
 from .base import Mix
 
@@ -141,9 +142,10 @@ class _Sum(Combination):
         by_source = []
         for number, (source, rows, batch) in enumerate(zip(*step), 1):
             factor = self._factors[source]
-            part = _PartOfStep(wrapper, factor, is_last=number == len(step.batches))
             alone = Step([source], [rows], [batch])
-            log_vars = _train_step(alone, source, batch, model, part) or {}
+            part = _PartOfStep(factor, is_last=number == len(step.batches))
+            with part.applied_to(wrapper):
+                log_vars = _train_step(alone, source, batch, model, wrapper) or {}
             log_vars = {key: detach(value) for key, value in log_vars.items()}
             by_source.append((source, log_vars))
             for key, value in log_vars.items():
@@ -190,32 +192,37 @@ def _train_step(
 
 
 class _PartOfStep:
-    """Stands in for any optimizer wrapper, during one batch's part of a summed step."""
+    """One batch's part of a summed step. Only the last part updates the weights."""
 
-    def __init__(self, wrapper: OptimWrapper, factor: float, is_last: bool) -> None:
-        self._wrapper = wrapper
-        self._factor = factor
-        self._is_last = is_last
+    def __init__(self, factor: float, is_last: bool) -> None:
+        self._factor, self._is_last = factor, is_last
+        self._is_updating = False
 
     @contextmanager
-    def optim_context(self, model: BaseModel) -> Iterator[None]:
-        no_sync = getattr(model, 'no_sync', nullcontext)
-        with (
-            nullcontext() if self._is_last else no_sync(),
-            self._wrapper.optim_context(model),
-        ):
+    def applied_to(self, wrapper: OptimWrapper) -> Iterator[None]:
+        """Make a ``train_step`` inside, on ``wrapper``, train this part."""
+        with ExitStack() as stack:
+            if not self._is_last:
+                stack.enter_context(without_optimizer_step(wrapper))
+            stack.enter_context(intercepting(wrapper, 'update_params', self._update))
+            for name in ('backward', 'step', 'zero_grad'):
+                check = partial(self._refuse_direct_call, name)
+                stack.enter_context(intercepting(wrapper, name, check))
             yield
 
-    def update_params(self, loss: Tensor, *args: object, **kwargs: object) -> None:
-        if self._is_last:
-            self._wrapper.update_params(loss * self._factor, *args, **kwargs)
-        else:
-            backward_without_counting(self._wrapper, loss * self._factor)
+    def _update(
+        self, update: Callable[..., None], loss: Tensor, *args: Any, **kwargs: Any
+    ) -> None:
+        self._is_updating = True
+        update(loss * self._factor, *args, **kwargs)
+        self._is_updating = False
 
-    def __getattr__(self, name: str) -> Any:
-        if name in ('backward', 'step', 'zero_grad'):
+    def _refuse_direct_call(
+        self, name: str, method: Callable[..., Any], *args: Any, **kwargs: Any
+    ) -> Any:
+        if not self._is_updating:
             raise ConfigError(
                 f"combine='sum' needs a train_step that calls update_params, but this "
                 f"one calls {name}. Use combine='dict', and sum the losses there."
             )
-        return getattr(self._wrapper, name)
+        return method(*args, **kwargs)

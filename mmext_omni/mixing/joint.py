@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from ..errors import ConfigError, check_choice
+from ..utils.errors import ConfigError, check_choice
 from .amounts import Amounts
 from .base import MIXES, Memory, Mix, RunShape, SourceShape
 from .combine import COMBINATIONS

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from ..errors import ConfigError
+from ..utils.errors import ConfigError
 from .amounts import Amounts, read_amounts
 from .base import MIXES, Memory, Mix, RunShape
 

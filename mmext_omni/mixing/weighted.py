@@ -6,14 +6,20 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from ..errors import ConfigError, blame, check_choice, check_count, check_positive
-from ..hashing import derive_key, uniform_at
-from ..settings import Settings
+from ..utils.errors import (
+    ConfigError,
+    check_choice,
+    check_count,
+    check_keys,
+    check_positive,
+    error_context,
+)
+from ..utils.hashing import derive_key, uniform_at
+from ..utils.settings import Settings
 from .amounts import Amounts, read_amounts
 from .base import MIXES, Memory, Mix, RunShape, SourceShape, sum_of_passes
-from .caps import cap_shares
-from .curve import ShareCurve, read_curve
 from .even import draw_evenly
+from .share_curve import ShareCurve, read_curve
 
 
 @MIXES.register_module()
@@ -72,7 +78,7 @@ class WeightedMix(Mix):
             shares = cap_shares(shares, self.max_passes, run)
         self.set_shares(shares)
         if (schedule := self.schedule) is not None:
-            with blame('schedule'):
+            with error_context('schedule'):
                 self._curve = read_curve(schedule, run, self.weights, self.to_shares)
 
     def to_shares(self, weights: Amounts | str | None) -> np.ndarray:
@@ -122,3 +128,45 @@ def _rows_of(source: SourceShape) -> int:
             'not tell them. Give the weights as numbers.'
         )
     return source.rows
+
+
+def cap_shares(
+    shares: np.ndarray, max_passes: float | Mapping[str, float], run: RunShape
+) -> np.ndarray:
+    """Keep each source within ``max_passes``; the others fill the gap in proportion."""
+    limits = _share_limits(max_passes, run)
+    room = limits[shares > 0].sum()
+    if room < 1 - 1e-9:
+        raise ConfigError(
+            f'max_passes={max_passes!r} allows {room * run.max_iters:.0f} iterations, '
+            f'but the run has {run.max_iters}. Multiply it by at least '
+            f'{np.ceil(100 / room) / 100:g}, or shorten the run.'
+        )
+    capped = np.zeros(len(shares), dtype=bool)
+    result = shares
+    while (over := ~capped & (result > limits)).any():
+        capped |= over
+        free = shares[~capped].sum()
+        scale = (1 - limits[capped].sum()) / free if free else 0
+        result = np.where(capped, limits, shares * scale)
+    return result / result.sum()
+
+
+def _share_limits(max_passes: float | Mapping[str, float], run: RunShape) -> np.ndarray:
+    if not isinstance(max_passes, Mapping):
+        max_passes = dict.fromkeys(run.names, max_passes)
+    with error_context('max_passes'):
+        check_keys('source', max_passes, run.names)
+    limits = np.full(len(run.sources), np.inf)
+    for index, source in enumerate(run.sources):
+        if source.name not in max_passes:
+            continue
+        key = f'max_passes of source {source.name!r}'
+        passes = check_positive(key, max_passes[source.name])
+        if source.pass_length is None:
+            raise ConfigError(
+                f'{key} cannot hold, since it has no length. Give max_passes as a '
+                'dict that leaves it out.'
+            )
+        limits[index] = passes * source.pass_length / run.max_iters
+    return limits

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 from mmengine.dataset import DefaultSampler, InfiniteSampler
 from torch.utils.data import BatchSampler
 
-from ..errors import ConfigError, SampleError, log
-from ..hashing import derive_key, hash_at
-from ..seeding import seed_host
-from ..settings import type_name
 from ..sources.sizes import length_of
-from ..sources.source import IndexedSource, row_sampler, set_epoch
+from ..sources.source import IndexedSource, PassKind, row_sampler, set_epoch
+from ..utils.errors import ConfigError, SampleError, log
+from ..utils.hashing import derive_key, hash_at
+from ..utils.seeding import seed_host
+from ..utils.settings import type_name
 
 Rows = Sequence[Any]
 #: mmengine's samplers list every row, at about 50 bytes each and on every rank.
@@ -69,8 +69,12 @@ class Order:
         All have ``pass_length`` on all ranks, so one position describes them all.
         """
         first, expected, offset = first_pass * self._length + skip, 0, 0
-        read = {True: self._regular, False: self._running_on, None: self._untried}
-        for place, rows in read[self._source.regular](first):
+        read = {
+            PassKind.REGULAR: self._regular,
+            PassKind.RUNS_ON: self._running_on,
+            PassKind.UNTRIED: self._untried,
+        }
+        for place, rows in read[self._source.pass_kind](first):
             pass_index, number = divmod(place, self._length)
             if number == 0 or place != expected:  # only whole batches are skipped
                 offset = number * (self._source.batch_size or 0)

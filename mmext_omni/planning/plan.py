@@ -7,16 +7,15 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from ..errors import ConfigError, blame, check_count, check_keys
-from ..hashing import derive_key
-from ..mixing import AutoMix, Mix, RatioMix, RunShape, WeightedMix
+from ..mixing import Mix, RatioMix, RunShape, WeightedMix
 from ..mixing.base import Memory
 from ..mixing.combine import combination_of
 from ..sources.source import IndexedSource, Source
-from ..sources.training import seed_beside_main
+from ..sources.train_sources import seed_beside_main
+from ..utils.errors import ConfigError, check_count, check_keys, error_context
+from ..utils.hashing import derive_key
 from .cursor import Cursor, Position
 from .order import Draw, Order
-from .probes import probe_draws
 
 
 class Iteration(NamedTuple):
@@ -24,8 +23,8 @@ class Iteration(NamedTuple):
 
     steps: Sequence[Sequence[Draw]]
     memory: Memory
-    #: What ``AutoMix`` measures after them.
-    probes: Sequence[Draw] = ()
+    #: What the mix has asked to be loaded after them, and not trained on.
+    extra_draws: Sequence[Draw] = ()
 
 
 class Plan:
@@ -50,7 +49,7 @@ class Plan:
         # Each source's draws from the cursor on. Those read ahead stay here, so
         # planning again replays no sampler.
         self._draws: dict[str, Iterator[Draw]] = {}
-        self._probes: Iterator[Sequence[Draw]] | None = None
+        self._extra_draws: Iterator[Sequence[Draw]] | None = None
 
     @property
     def main(self) -> Source:
@@ -74,7 +73,7 @@ class Plan:
         """Tell the mix about the run."""
         shapes = [source.shape for source in self.sources.values()]
         run = RunShape(shapes, max_iters, self.epoch_length, seed, accumulation)
-        with blame(type(self.mix).__name__):
+        with error_context(type(self.mix).__name__):
             self.mix.bind(run)
             self.combination = combination_of(self.mix, run.names)
         for source in self.sources.values():
@@ -84,11 +83,8 @@ class Plan:
 
     def check_fits(self, source: Source) -> None:
         """Refuse a source that the mix cannot use."""
-        if isinstance(source, IndexedSource):
-            return
-        if isinstance(self.mix, AutoMix):
-            self.mix.check_stream(source.name)
-        if self.combination.collates_together:
+        self.mix.check_source(shape := source.shape)
+        if shape.is_stream and self.combination.collates_together:
             raise ConfigError(
                 f"source {source.name!r} collates its own batches, so combine='concat' "
                 "cannot take its samples. Use 'tuple', 'dict' or 'sum'."
@@ -96,11 +92,11 @@ class Plan:
 
     def rewind_samplers(self, run_seed: int) -> None:
         """Give each source a sampler that has not been read, under the run's seed."""
-        self._probes = None
+        self._extra_draws = None
         for number, (name, source) in enumerate(self.sources.items()):
             seed = seed_beside_main(run_seed, name) if number else run_seed
             if self._draws.pop(name, None) is not None or seed != source.seed:
-                self.sources[name] = source.afresh(seed)
+                self.sources[name] = source.with_seed(seed)
 
     def read(self, stop: int) -> Iterator[Iteration]:
         """The iterations from the cursor to ``stop``, as the cursor is now."""
@@ -109,10 +105,10 @@ class Plan:
             draws = self._draws.get(name) or self._open(source)
             self._draws[name], ahead[name] = itertools.tee(draws)
         start = self.cursor.iteration
-        probes = self._probes or probe_draws(self.mix, self.sources, start)
-        self._probes, probes = itertools.tee(probes)
+        extra = self._extra_draws or self.mix.extra_draws(self.sources, start)
+        self._extra_draws, extra = itertools.tee(extra)
         chosen = self._choose(start, stop, self.cursor.memory, ahead)
-        return (Iteration(*choice, next(probes)) for choice in chosen)
+        return (Iteration(*choice, next(extra)) for choice in chosen)
 
     def commit(self, iteration: Iteration, streams: Mapping[str, Position]) -> None:
         """Move past the ``iteration`` at the cursor. Streams say where they got to."""
@@ -124,7 +120,8 @@ class Plan:
                 position = cursor.positions[name].after(len(rows) * source.ranks[1])
                 ended = position.batches == source.pass_length
                 cursor.positions[name] = position.on_new_pass() if ended else position
-        next(self._probes or iter(()), None)
+        if self._extra_draws is not None:
+            next(self._extra_draws)
         cursor.positions.update(streams)
         cursor.iteration += 1
         cursor.steps += len(iteration.steps)
@@ -140,7 +137,7 @@ class Plan:
         name, positions = source.name, self.cursor.positions
         self.sources[name], positions[name] = source, positions[name].on_new_pass()
         self._draws.pop(name, None)
-        self._probes = None
+        self._extra_draws = None
 
     def count_steps(self, stop: int) -> int:
         """The exact number of steps from the cursor to iteration ``stop``."""
@@ -161,7 +158,9 @@ class Plan:
         for iteration in range(start, stop):
             names, memory = self.mix.choose(iteration, memory)
             if not names or any(name not in draws for name in names):
-                with blame(f'{type(self.mix).__name__} at iteration {iteration}'):
+                with error_context(
+                    f'{type(self.mix).__name__} at iteration {iteration}'
+                ):
                     check_keys('source', names or [None], draws)
             try:
                 chosen = [next(draws[name]) for name in names]

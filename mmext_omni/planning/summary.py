@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from rich.table import Column, Table
 from rich.text import Text
 
-from ..mixing import AutoMix
-from ..sources.origins import Origin
-from ..tables import table_as_text
+from ..labels.entry import read_renames
+from ..sources.like import LIKE
+from ..sources.parse import is_dataloader_dict
+from ..sources.pipeline_sync import has_pipelines_of, pipelines_of
+from ..toolboxes.common.datasets import leaves, paths_of
+from ..utils.settings import setting, type_name
+from ..utils.tables import table_as_text
 from .plan import Plan
 
 _COLUMNS = {'rows': ',', 'batch size': '', 'share of steps': '.1%', 'passes': ',.2f'}
@@ -28,7 +32,7 @@ class SourceSummary(NamedTuple):
 
 def summarize(plan: Plan, stop: int) -> list[SourceSummary]:
     """Each source's share of the steps up to ``stop``, and its passes by then."""
-    if isinstance(plan.mix, AutoMix):
+    if not plan.mix.shares_are_known:
         sizes = ((s.name, s.rows, s.batch_size) for s in plan.sources.values())
         return [SourceSummary(*size, None, None) for size in sizes]
     cursor, steps = plan.cursor, max(plan.count_steps(stop), 1)
@@ -59,3 +63,45 @@ def format_origins(origins: Sequence[Origin]) -> str:
     for origin in origins:
         table.add_row(*map(Text, origin))
     return f'\n\n{table_as_text(table)}' if len(origins) > 1 else ''
+
+
+class Origin(NamedTuple):
+    """A source's dataset, whose recipe it has, and how its labels are mapped."""
+
+    source: str
+    dataset: str
+    recipe: str
+    labels: str
+
+
+def origins_of(entries: Mapping[str, object]) -> list[Origin]:
+    """From the dataloader dicts by name, main first."""
+    (main_name, main), *others = entries.items()
+    origins = [Origin(main_name, describe_dataset(main), 'own', _labels(main))]
+    for name, entry in others:
+        note, recipe = setting(entry, LIKE), 'own'
+        if has_pipelines_of(main, entry):
+            recipe = f"{main_name}'s"
+        elif note and not (pipelines_of(entry) and 'pipeline' in note['wrote']):
+            recipe = f"{note['like']}'s"
+        origins.append(Origin(name, describe_dataset(entry), recipe, _labels(entry)))
+    return origins
+
+
+def describe_dataset(entry: object) -> str:
+    """The class of a loader's dataset, and the first path that it reads."""
+    if (dataset := setting(entry, 'dataset')) is None:
+        return 'a ready loader'
+    first, *others = leaves(dataset)
+    words = [type_name(first), *list(paths_of(first).values())[:1]]
+    return ' '.join(words) + f' and {len(others)} more' * bool(others)
+
+
+def _labels(entry: object) -> str:
+    labels = setting(entry, 'labels') if is_dataloader_dict(entry) else None
+    if labels == 'own':
+        return 'own'
+    renames = read_renames(labels)
+    changes = [f'{a} -> {b}' if b else f'{a} dropped' for a, b in renames.items()]
+    more = [f'and {len(changes) - 3} more'] * (len(changes) > 3)
+    return ', '.join(['by name', *changes[:3], *more])

@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from itertools import chain, islice
 
 import numpy as np
 from mmengine.runner import Runner
 
 from ..compat.optim import accumulation, optimizers_of
-from ..errors import ConfigError
-from ..mixing import AutoMix, JointMix, RatioMix, WeightedMix
+from ..mixing import JointMix, RatioMix, WeightedMix
 from ..planning.plan import Plan
 from ..planning.summary import summarize
-from .group_names import name_groups
+from ..utils.errors import ConfigError
+from ..utils.settings import type_name
 from .schedule import Schedule, Shares
 
 _SHARE_BINS = 400
+_MOST_PARTS = 2
 
 
 def collect_schedule(
@@ -39,8 +40,9 @@ def collect_schedule(
         members += [names.get(id(tensor), owner) for tensor in group['params']]
     curves, groups = zip(*distinct.values())
 
-    if isinstance(loop.plan.mix, AutoMix):
-        notes = [*notes, 'The shares are not known in advance: AutoMix finds them.']
+    if not loop.plan.mix.shares_are_known:
+        finder = type_name(loop.plan.mix)
+        notes = [*notes, f'The shares are not known in advance: {finder} finds them.']
     scaling, lr_scale = runner.auto_scale_lr or {}, 1.0
     if scaling.get('enable'):
         total_batch = runner.world_size * loop.plan.main.batch_size
@@ -63,7 +65,7 @@ def collect_schedule(
 
 
 def _shares(plan: Plan, iterations: int) -> Shares | None:
-    if len(plan.sources) == 1 or isinstance(plan.mix, AutoMix):
+    if len(plan.sources) == 1 or not plan.mix.shares_are_known:
         return None
     # A ratio's pattern repeats, and would only beat against the bins.
     bins = 1 if type(plan.mix) is RatioMix else min(_SHARE_BINS, iterations)
@@ -81,3 +83,44 @@ def _shares(plan: Plan, iterations: int) -> Shares | None:
     shares = counts / counts.sum(axis=1, keepdims=True)
     by_source = dict(zip(plan.sources, shares.T))
     return Shares('samples' if joint else 'steps', np.array(edges), by_source)
+
+
+def name_groups(groups: Sequence[Sequence[str]]) -> list[str]:
+    """A short, distinct title for each list of parameter names.
+
+    >>> name_groups([['trunk.0.weight', 'trunk.1.weight'], ['head.weight']])
+    ['trunk', 'head']
+    >>> name_groups([[f'{n}.weight' for n in 'abc'], [f'{n}.bias' for n in 'abc']])
+    ['*.weight', '*.bias']
+    """
+    if len(groups) == 1:
+        return ['all parameters']
+    owners = defaultdict(set)
+    for number, names in enumerate(groups):
+        for name in names:
+            for prefix in _prefixes(name):
+                owners[prefix].add(number)
+
+    titles: list[str] = []
+    for number, names in enumerate(groups):
+        modules = (
+            next((p for p in _prefixes(n) if len(owners[p]) == 1), n) for n in names
+        )
+        title = _abridge(list(dict.fromkeys(modules)), names)
+        if not title or title in titles:
+            title = f'{title} (group {number})'.strip()
+        titles.append(title)
+    return titles
+
+
+def _prefixes(name: str) -> list[str]:
+    parts = name.split('.')
+    return ['.'.join(parts[:length]) for length in range(1, len(parts) + 1)]
+
+
+def _abridge(modules: list[str], names: Sequence[str]) -> str:
+    if len(modules) <= _MOST_PARTS:
+        return ', '.join(modules)
+    if len(endings := {name.rpartition('.')[2] for name in names}) == 1:
+        return f'*.{endings.pop()}'
+    return f'{modules[0]} and {len(modules) - 1} more'

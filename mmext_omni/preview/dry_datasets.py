@@ -7,12 +7,12 @@ from typing import Any
 
 from mmengine.registry import DefaultScope
 
-from ..errors import ConfigError, brief
-from ..evaluation.classes import RunConfig
+from ..labels.config import RunConfig
 from ..labels.run import RunClasses
 from ..labels.training import Access
-from ..settings import setting
 from ..toolboxes.common.datasets import build_dataset
+from ..utils.errors import ConfigError, brief
+from ..utils.settings import setting
 
 
 class DryDatasets:

@@ -14,15 +14,17 @@ from mmengine.registry import LOOPS
 from mmengine.runner import EpochBasedTrainLoop, IterBasedTrainLoop, Runner
 from torch import nn
 
-from ..compat.optim import accumulation, optimizers_of, schedulers_of
-from ..compat.runner import given_dataloader, pretend_world_size, shared_seed
-from ..errors import ConfigError, check_choice, check_count, is_number
-from ..evaluation.classes import RunConfig
-from ..evaluation.pretend import PretendMetrics
-from ..hooks.classes import ClassesHook
+from ..compat.optim import accumulation, monitored_keys, optimizers_of, schedulers_of
+from ..compat.runner import given_dataloader, shared_seed
+from ..labels.classes_hook import ClassesHook
+from ..labels.config import RunConfig
 from ..loops.base import BaseTrainLoop, loader_length, schedules_by_epoch
-from ..settings import type_name
+from ..sources.train_spec import TrainSpec
+from ..utils.errors import ConfigError, check_choice, check_count, is_number
+from ..utils.settings import type_name
+from .assumed_metrics import AssumedMetrics
 from .dry_sources import build_dry_plan
+from .pretending import pretend_world_size
 
 Group = dict[str, Any]
 #: How to read each parameter that can be recorded from an optimizer's group.
@@ -30,15 +32,6 @@ PARAMETERS: dict[str, Callable[[Group], float]] = dict(
     lr=lambda group: group['lr'],
     momentum=lambda group: group.get('momentum', group.get('betas', [0])[0]),
     wd=lambda group: group.get('weight_decay', 0),
-)
-_PLAN_KEYS = ('sources', 'source_order', 'classes', 'mix', 'main_name', 'epoch_length')
-_LOADING_KEYS = (
-    'source_key',
-    'strict_resume',
-    'resume_schedule',
-    'device_prefetch',
-    'flat_log_keys',
-    'norm_statistics',
 )
 _PROGRESS_EVERY = 1024
 #: Each takes 8 bytes for each group, and may take a step of every scheduler.
@@ -68,6 +61,8 @@ class DryLRLoop(BaseTrainLoop):
         notes: What was left out or assumed.
     """
 
+    loads_data = False
+
     def __new__(cls, *args: object, **options: object) -> DryLRLoop:
         # Hooks tell the two kinds of loop apart by their stock base class.
         kind = _DryEpochLoop if 'max_epochs' in options else _DryIterLoop
@@ -95,12 +90,14 @@ class DryLRLoop(BaseTrainLoop):
             )
         if ngpus is not None:
             pretend_world_size(runner, check_count('ngpus', ngpus))
-        plan_args = {key: loop_args.pop(key) for key in _PLAN_KEYS if key in loop_args}
-        stock_args = {k: v for k, v in loop_args.items() if k not in _LOADING_KEYS}
+        spec, stock_args = (
+            TrainSpec.parse(loop_args),
+            TrainSpec.stock_arguments(loop_args),
+        )
         self.notes: list[str] = []
         epochs = 'max_epochs' in stock_args
         epochs |= schedules_by_epoch(runner.param_schedulers)
-        omni = bool(plan_args) if omni is None else omni
+        omni = stock_args.keys() != loop_args.keys() if omni is None else omni
         # A preview's Runner has no model, and keeps the config in its place.
         config = getattr(runner.model, 'run_config', None) or RunConfig.of(runner)
         self.plan, self.origins, classes = build_dry_plan(
@@ -110,7 +107,7 @@ class DryLRLoop(BaseTrainLoop):
             dataset_size,
             epochs,
             config if omni else None,
-            **plan_args,
+            spec,
         )
         self.class_table = classes.table().as_text() if classes else ''
         if classes is not None:  # for a validation loop, which the Runner builds anyway
@@ -184,8 +181,7 @@ class DryLRLoop(BaseTrainLoop):
         built_in = (ParamSchedulerHook, *[RuntimeInfoHook] * bool(named))
         self._hooks = [h for h in runner.hooks if h in named or isinstance(h, built_in)]
         schedulers = schedulers_of(runner)
-        watched = (getattr(one, 'monitor', None) for one in (*schedulers, *named))
-        monitors = list(dict.fromkeys(filter(None, watched)))
+        monitors = monitored_keys([*schedulers, *named])
         bests = {
             one.monitor: one.best
             for one in schedulers
@@ -194,7 +190,7 @@ class DryLRLoop(BaseTrainLoop):
             # Before any result, mmengine holds a finite stand-in for the worst there.
             and one.best != getattr(one, 'rule_worse', None)
         }
-        self._results = PretendMetrics(self._metrics, monitors, self.by_epoch, bests)
+        self._results = AssumedMetrics(self._metrics, monitors, self.by_epoch, bests)
         self.validates = self.validates and bool(monitors or named)
         self._constant_within_epoch = (
             all(type(hook) is ParamSchedulerHook for hook in self._hooks)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,24 +10,24 @@ from typing import Any
 import numpy as np
 from mmengine.runner import Runner
 
-from ..compat.distributed import pretend_ranks
 from ..compat.runner import shared_seed
-from ..errors import ConfigError, blame, brief, check_count, check_keys
-from ..evaluation.classes import RunConfig
+from ..labels.config import RunConfig
 from ..labels.run import RunClasses
-from ..loops.base import DEFAULT_MIX
 from ..mixing import MIXES, Mix, RunShape, SourceShape
 from ..planning.plan import Plan
-from ..settings import Settings, type_name
+from ..planning.summary import Origin, origins_of
 from ..sources.config_files import read_for
 from ..sources.like import LIKE
-from ..sources.origins import Origin, origins_of
 from ..sources.parse import MAIN, ROW_KEYS, inherit, is_dataloader_dict, parse_source
 from ..sources.routes import Routes
 from ..sources.sizes import count_pass
 from ..sources.source import IndexedSource
-from ..sources.training import build_sources, training_entries
+from ..sources.train_sources import build_sources
+from ..sources.train_spec import TrainSpec
+from ..utils.errors import ConfigError, brief, check_count, check_keys, error_context
+from ..utils.settings import Settings, type_name
 from .dry_datasets import DryDatasets
+from .pretending import pretend_ranks
 
 _ANY_SIZE = 10**9
 
@@ -52,12 +52,7 @@ def build_dry_plan(
     dataset_size: int | Mapping[str, int] | None,
     needs_epoch_length: bool,
     config: RunConfig | None,
-    sources: object = None,
-    source_order: Sequence[str] | None = None,
-    classes: object = None,
-    mix: object = None,
-    main_name: str = 'main',
-    epoch_length: int | None = None,
+    spec: TrainSpec,
 ) -> tuple[Plan, list[Origin], RunClasses | None]:
     """The plan as rank 0 of ``runner.world_size`` has it, its origins and its classes.
 
@@ -65,25 +60,26 @@ def build_dry_plan(
     not give it. What had to be left out is added to ``notes``. ``config`` is ``None``
     for a stock loop, which maps no labels.
     """
-    built_mix = MIXES.build(DEFAULT_MIX if mix is None else mix)
-    read = partial(read_for, runner)
-    entries = training_entries(main_name, dataloader, sources, source_order, read)
+    built_mix = MIXES.build(spec.mix_config)
+    entries = spec.entries(dataloader, partial(read_for, runner))
     origins = origins_of(entries)
     sizes = _read_sizes(dataset_size, list(entries))
     for name, entry in entries.items():
         if isinstance(entry, Mapping) and entry.get('num_batch_per_epoch'):
             sizes.setdefault(name, _ANY_SIZE)  # it is cut to that many batches anyway
     known = _sizes_needed(
-        built_mix, list(entries), sizes, epoch_length, needs_epoch_length
+        built_mix, list(entries), sizes, spec.epoch_length, needs_epoch_length
     )
 
     with pretend_ranks(runner.world_size):
         to_build = [
             n for n in known if n not in sizes and is_dataloader_dict(entries[n])
         ]
-        datasets = DryDatasets(config, entries, classes, to_build, dataset_size is None)
+        datasets = DryDatasets(
+            config, entries, spec.classes, to_build, dataset_size is None
+        )
         for name, entry in entries.items():
-            with blame(f'source {name!r}'):
+            with error_context(f'source {name!r}'):
                 size = sizes.get(name) if name in known else _ANY_SIZE
                 real = partial(datasets.build, name)
                 entries[name] = _for_planning(
@@ -98,14 +94,14 @@ def build_dry_plan(
     notes += datasets.notes()
     unsized = {s.name: replace(s, rows=None, pass_length=None) for s in built}
     built = [s if s.name in known else unsized[s.name] for s in built]
-    return Plan(built, built_mix, epoch_length), origins, datasets.classes
+    return Plan(built, built_mix, spec.epoch_length), origins, datasets.classes
 
 
 def _read_sizes(dataset_size: object, names: list[str]) -> dict[str, int]:
     if not isinstance(dataset_size, Mapping):
         dataset_size = {} if dataset_size is None else {None: dataset_size}
     sizes = {name or names[0]: size for name, size in dataset_size.items()}
-    with blame('dataset size'):
+    with error_context('dataset size'):
         check_keys('source', sizes, names)
     return {n: check_count(f'the dataset size of {n!r}', s) for n, s in sizes.items()}
 

@@ -17,11 +17,12 @@ from mmengine.registry import (
 )
 from torch import nn
 
-from ..compat.optim import keep_groups, optimizers_of
-from ..errors import ConfigError, brief
-from ..models.tasks import spelled_out
-from ..settings import Settings, arguments, type_name
-from .toolbox import Toolbox
+from ..compat.optim import optimizers_of
+from ..utils.errors import ConfigError, brief
+from ..utils.settings import Settings, arguments, type_name
+from .imports import ConfigImports
+from .model_config import model_and_routes
+from .pretending import keep_groups
 
 # What a key of `paramwise_cfg` must mention to affect each parameter.
 _WORDS = dict(lr=('lr',), momentum=('momentum', 'betas'), wd=('decay',))
@@ -41,17 +42,21 @@ class _StandIn(torch.optim.Optimizer):
 
 
 def build_optimizer(
-    cfg: Config, parameter: str, every_group: bool, toolbox: Toolbox, notes: list[str]
+    cfg: Config,
+    parameter: str,
+    every_group: bool,
+    imports: ConfigImports,
+    notes: list[str],
 ) -> tuple[OptimWrapper, dict[int, str]]:
     """The optimizer wrapper, and the names of its parameters by their ``id``.
 
     Unless ``every_group`` is needed, one stands for all that are equal.
     """
-    settings = _for_dry_run(cfg.optim_wrapper, toolbox, notes)
+    settings = _for_dry_run(cfg.optim_wrapper, imports, notes)
     has_groups = every_group and settings.get('paramwise_cfg')
     if has_groups or _needs_model(settings, parameter):
         try:
-            wrapper, names = _build_on_model(cfg, settings, toolbox)
+            wrapper, names = _build_on_model(cfg, settings, imports)
         except Exception as error:
             cause = str(error) if isinstance(error, ConfigError) else brief(error)
             notes.append(
@@ -74,16 +79,16 @@ def build_optimizer(
 
 
 def _for_dry_run(
-    settings: Settings, toolbox: Toolbox, notes: list[str]
+    settings: Settings, imports: ConfigImports, notes: list[str]
 ) -> dict[str, Any]:
     kept = dict(settings)
     if 'type' in settings.get('optimizer', ()) or 'type' in settings:
         kept = {k: v for k, v in kept.items() if k in _WRAPPER_KEYS or _is_wrapper(v)}
     for key, value in kept.items():
         if key == 'optimizer' and 'type' in value:
-            kept[key] = _available(value, toolbox, notes)
+            kept[key] = _available(value, imports, notes)
         elif _is_wrapper(value):
-            kept[key] = _for_dry_run(value, toolbox, notes)
+            kept[key] = _for_dry_run(value, imports, notes)
     return kept
 
 
@@ -92,11 +97,11 @@ def _is_wrapper(value: object) -> bool:
 
 
 def _available(
-    optimizer: Settings, toolbox: Toolbox, notes: list[str]
+    optimizer: Settings, imports: ConfigImports, notes: list[str]
 ) -> dict[str, Any]:
     settings = arguments(optimizer)
     try:
-        return {**settings, 'type': toolbox.require(optimizer, OPTIMIZERS)}
+        return {**settings, 'type': imports.require(optimizer, OPTIMIZERS)}
     except ConfigError as error:
         notes.append(_stood_in(optimizer, str(error)))
         return {**settings, 'type': _StandIn}
@@ -123,15 +128,15 @@ def _needs_model(settings: Settings, parameter: str) -> bool:
 
 
 def _build_on_model(
-    cfg: Config, settings: dict[str, Any], toolbox: Toolbox
+    cfg: Config, settings: dict[str, Any], imports: ConfigImports
 ) -> tuple[OptimWrapper, dict[int, str]]:
     constructor = dict(type=settings.get('constructor', _DEFAULT_CONSTRUCTOR))
-    toolbox.require(constructor, OPTIM_WRAPPER_CONSTRUCTORS)
-    toolbox.require(cfg.model, MODELS)
-    model_cfg = toolbox.in_scope(cfg.model)
+    imports.require(constructor, OPTIM_WRAPPER_CONSTRUCTORS)
+    imports.require(cfg.model, MODELS)
+    model_cfg = imports.in_scope(cfg.model)
     with DefaultScope.overwrite_default_scope(model_cfg['_scope_']):
         top_level = cfg.get('data_preprocessor')
-        model_cfg = spelled_out(model_cfg, toolbox.read_config, top_level)
+        model_cfg, _ = model_and_routes(model_cfg, imports.read_config, top_level)
         model_cfg = _without_downloads(model_cfg)
         model = MODELS.build(type(cfg.model)(model_cfg))
         wrapper = build_optim_wrapper(model, type(cfg.optim_wrapper)(settings))

@@ -15,7 +15,7 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from ..drawing.canvas import as_text, canvas, count_along, telling_points
+from ..utils.plotting import as_text, canvas, downsample_minmax, set_integer_ticks
 from .schedule import Schedule
 
 _AXIS_NAMES = dict(lr='learning rate', momentum='momentum', wd='weight decay')
@@ -92,14 +92,14 @@ def _fill(figure: Figure, schedules: Sequence[Schedule], log_y: bool) -> None:
         if len(schedules) > 1:
             lowest.set_title(as_text(schedule.name), size='small', loc='left')
     lowest.set_xlabel('epoch' if in_epochs else 'iteration')
-    count_along(lowest.xaxis, whole=axes.get_xlim()[1] >= 3)
+    set_integer_ticks(lowest.xaxis, whole=axes.get_xlim()[1] >= 3)
     if in_epochs and len(lengths := set(units.values())) == 1:
         length: Any = lengths.pop()
         upper = axes.secondary_xaxis(
             'top', functions=(lambda e: e * length, lambda i: i / length)
         )
         upper.set_xlabel('iteration')
-        count_along(upper.xaxis, ticks=6)
+        set_integer_ticks(upper.xaxis, ticks=6)
 
 
 def _plot_curves(
@@ -122,7 +122,7 @@ def _plot_curves(
             elif many:
                 label = ''
                 look = dict(color=_colours()(1 - rank / (len(curves) - 1)), lw=1)
-            shown = telling_points(values[:stop])
+            shown = downsample_minmax(values[:stop])
             (line,) = axes.plot(shown / units[schedule], values[shown], **look)
             if label:
                 lines[label if label not in lines else f'{label} ({number + 1})'] = line

@@ -14,20 +14,19 @@ from mmengine.model import BaseModel
 from mmengine.runner import Runner
 
 from ..compat.config import check_can_be_dumped
-from ..compat.scratch import scratch_globals
-from ..errors import USE_OMNI_LOOP, ConfigError, blame, check_choice, check_limit
-from ..evaluation.classes import RunConfig
-from ..models.inherited import without_inherited
-from ..models.tasks import is_omni_model
-from ..seeding import preserve_generators
-from ..settings import type_name, values_of
+from ..compat.runner import scratch_globals
+from ..labels.config import RunConfig
+from ..utils.errors import (
+    USE_OMNI_LOOP,
+    ConfigError,
+    check_choice,
+    check_limit,
+    error_context,
+)
+from ..utils.seeding import preserve_generators
+from ..utils.settings import type_name, values_of
 from .collect import collect_schedule
-from .dry_loop import PARAMETERS
-from .metrics import read_metrics
-from .optimizer import build_optimizer
-from .resumed import DryResume
-from .schedule import Schedule
-from .settings import (
+from .dry_config import (
     choose_hooks,
     dry_train_cfg,
     resolve_schedulers,
@@ -35,7 +34,13 @@ from .settings import (
     scoped_loader,
     tells_groups_apart,
 )
-from .toolbox import Toolbox, load_config
+from .dry_loop import PARAMETERS
+from .imports import ConfigImports, load_config
+from .metrics_file import read_metrics
+from .model_config import drop_inherited_model_keys
+from .optimizer import build_optimizer
+from .resumed import DryResume
+from .schedule import Schedule
 
 _MOST_GPUS = 100_000
 
@@ -84,14 +89,13 @@ def preview_schedule(
         preserve_generators(),
     ):
         cfg = load_config(config, cfg_options or {})
-        if is_omni_model(cfg.get('model')):
-            cfg.model = without_inherited(cfg.model, cfg)
+        drop_inherited_model_keys(cfg)
         dry_args: dict[str, Any] = dict(
             dataset_size=dataset_size, ngpus=ngpus, parameter=parameter
         )
         if progress is not None:  # behind a function, which the Runner never copies
             dry_args['progress'] = lambda *counts: progress(*counts)
-        with blame(name := Path(cfg.filename or 'config').stem):
+        with error_context(name := Path(cfg.filename or 'config').stem):
             return _record(name, cfg, work_dir, metrics, hooks, dry_args, resume)
 
 
@@ -109,9 +113,9 @@ def _record(
             raise ConfigError(f'it has no {key}, so it trains nothing.')
     check_can_be_dumped(cfg.to_dict())  # or the real run would not start
     notes: list[str] = []
-    toolbox, parameter = Toolbox(cfg, notes), dry_args['parameter']
-    schedulers = resolve_schedulers(cfg.get('param_scheduler'), toolbox)
-    hooks = choose_hooks(cfg, wanted_hooks, toolbox, notes)
+    imports, parameter = ConfigImports(cfg, notes), dry_args['parameter']
+    schedulers = resolve_schedulers(cfg.get('param_scheduler'), imports)
+    hooks = choose_hooks(cfg, wanted_hooks, imports, notes)
     own_hooks = [type_name(h) for h in hooks if type_name(h) != 'ParamSchedulerHook']
     if isinstance(metrics, (str, os.PathLike)):
         metrics = read_metrics(metrics, values_of('monitor', [schedulers, hooks]), cfg)
@@ -119,8 +123,8 @@ def _record(
     choice = cfg.train_cfg.get('resume_schedule')
     # Those of a checkpoint get their names by their place among the config's.
     unmerged = every_group or (checkpoint is not None and choice != 'config')
-    wrapper, names = build_optimizer(cfg, parameter, unmerged, toolbox, notes)
-    train_cfg = dict(dry_train_cfg(cfg, toolbox, notes), **dry_args)
+    wrapper, names = build_optimizer(cfg, parameter, unmerged, imports, notes)
+    train_cfg = dict(dry_train_cfg(cfg, imports, notes), **dry_args)
     if checkpoint is not None and not train_cfg.get('omni'):
         raise ConfigError(
             f'only an Omni train loop resumes to a known schedule. {USE_OMNI_LOOP}.'
@@ -130,10 +134,10 @@ def _record(
     start_method = multiprocessing.get_start_method(allow_none=True) or 'fork'
     # A real Runner with no model, and none of the hooks that log, time or save.
     runner = Runner(
-        model=_NoModel(run_config(cfg, toolbox) if train_cfg.get('omni') else None),
+        model=_NoModel(run_config(cfg, imports) if train_cfg.get('omni') else None),
         work_dir=work_dir,
         experiment_name=Path(work_dir).name,
-        train_dataloader=scoped_loader(cfg.train_dataloader, toolbox),
+        train_dataloader=scoped_loader(cfg.train_dataloader, imports),
         train_cfg=dict(
             train_cfg, metrics=metrics, validates=validates, hooks=own_hooks
         ),

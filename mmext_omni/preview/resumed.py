@@ -8,24 +8,24 @@ from typing import Any
 import numpy as np
 from mmengine.config import Config
 from mmengine.hooks import Hook
-from mmengine.runner import CheckpointLoader, Runner
+from mmengine.runner import Runner
 
-from ..checkpointing.format import take_state
-from ..checkpointing.given import changes_between, described_config, stored_config
-from ..checkpointing.progress import resume_progress, stock_progress
-from ..checkpointing.schedule import ResumedSchedule
-from ..checkpointing.shard_loading import leaving_optimizer_unread
-from ..compat.loops import set_progress
-from ..compat.optim import (
-    optimizers_of,
-    schedulers_of,
-    take_stored_groups,
-    treats_groups_alike,
+from ..checkpointing.config_changes import (
+    changes_between,
+    described_config,
+    stored_config,
 )
-from ..errors import CheckpointError, ConfigError
-from ..hooks.turn import OwedTurns
-from ..settings import Settings
+from ..checkpointing.lr_schedule import ResumedSchedule
+from ..checkpointing.pending_calls import PendingHookCalls
+from ..checkpointing.progress import resume_progress, stock_progress
+from ..compat.loops import set_progress
+from ..compat.optim import optimizers_of, schedulers_of
+from ..state.format import take_state
+from ..state.shards import read_checkpoint
+from ..utils.errors import CheckpointError, ConfigError
+from ..utils.settings import Settings
 from .optimizer import merge_equal_groups
+from .pretending import take_stored_groups, treats_groups_alike
 from .schedule import Schedule
 
 
@@ -47,10 +47,7 @@ class DryResume(Hook):
             described_config(cfg),
         )
         self._schedule, self._merges_for = ResumedSchedule(runner, choice), merges_for
-        with leaving_optimizer_unread():
-            self._stored = CheckpointLoader.load_checkpoint(
-                path, 'cpu', logger='silent'
-            )
+        self._stored = read_checkpoint(path, logger='silent')
         if 'message_hub' not in self._stored:
             raise ConfigError(f'{path} holds no run to resume. Name a checkpoint.')
         self._start, self._whose = 0, 'checkpoint'
@@ -71,8 +68,7 @@ class DryResume(Hook):
             return
         self._take_stored_schedule(runner)
         if 'owed' in state:
-            (owed := OwedTurns(runner)).watch()
-            owed.load_state_dict(state['owed'])
+            PendingHookCalls(runner).load_state_dict(state['owed'])
 
     def _resume_progress(self, runner: Runner, state: Settings) -> None:
         loop = runner.train_loop

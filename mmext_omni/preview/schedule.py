@@ -11,10 +11,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ..errors import check_choice
-from ..files import replacing
-from ..planning.summary import SourceSummary, format_origins, format_table
-from ..sources.origins import Origin
+from ..planning.summary import Origin, SourceSummary, format_origins, format_table
+from ..utils.errors import check_choice
+from ..utils.files import replacing
 
 EXPORT_SUFFIXES = ('.csv', '.json')
 

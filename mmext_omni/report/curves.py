@@ -6,7 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 
-from ..settings import Settings
+from ..utils.settings import Settings
 
 #: Values by iteration, in rising order.
 Curve = dict[int, float]

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ..evaluation.history import FILE_NAME, read_records
-from ..settings import Settings
+from ..evaluation.history import HISTORY_FILE, read_records
+from ..utils.settings import Settings
 from .jobs import Job, Validation
 
 #: mmengine logs a result with such a key as the mean of its last ten.
@@ -29,13 +29,13 @@ def read_evaluations(
     jobs: Sequence[Job], work_dir: Path | None, notes: list[str]
 ) -> list[Evaluation]:
     """Those of a lineage. ``work_dir`` is given if its history is the lineage's."""
-    history = work_dir and work_dir / FILE_NAME
+    history = work_dir and work_dir / HISTORY_FILE
     recorded: list[Evaluation] = []
     logging_jobs = len(jobs)
     if history and history.is_file() and jobs[-1].keeps_history is not False:
         records = read_records(history)
         if broken := records.count(None):
-            notes.append(f'Left out {broken} broken line(s) of {FILE_NAME}.')
+            notes.append(f'Left out {broken} broken line(s) of {HISTORY_FILE}.')
         for record in filter(None, records):
             scores = _numbers(record['metrics'])
             recorded.append(Evaluation(record['iter'], record.get('epoch', 0), scores))

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..settings import Settings
+from ..utils.settings import Settings
 
 _FOLDER = re.compile(r'\d{8}_\d{6}')
 # mmengine's own lines in the text log.

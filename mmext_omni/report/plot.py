@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import PercentFormatter
 
-from ..drawing.canvas import as_text, canvas, count_along, telling_points
+from ..utils.plotting import as_text, canvas, downsample_minmax, set_integer_ticks
 from .panels import Panel, arrange, unbroken_parts
 from .run import Run
 
@@ -48,7 +48,7 @@ def draw(
             axes = figure.add_subplot(rows, columns, number + 1)
             _fill(axes, panel, colours, log_y)
             axes.set_xlim(0, max(1, *(run.iterations for run in runs)))
-            count_along(axes.xaxis, ticks=4)
+            set_integer_ticks(axes.xaxis, ticks=4)
             if number >= len(panels) - columns:
                 axes.set_xlabel('iteration')
         if len(runs) > 1:
@@ -98,7 +98,7 @@ def _lines(axes: Axes, panel: Panel, colours: Mapping[str, Any]) -> dict[str, An
         for curves, colour in zip(panel.curves, of_runs):
             own = dict(look, color=colour) if len(of_runs) > 1 else look
             for marks, values in unbroken_parts(panel.kind, curves, name):
-                kept = telling_points(values)
+                kept = downsample_minmax(values)
                 has_dots = len(marks) == 1 or (
                     panel.kind == 'score' and len(marks) < 40
                 )

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ..errors import ConfigError
-from ..files import replacing
+from ..utils.errors import ConfigError
+from ..utils.files import replacing
 from .curves import Curve, loss_curves, rate_curves, sample_curves, sources_in
 from .evaluations import read_evaluations
 from .jobs import Job, is_job_folder, lineage, read_job

@@ -12,8 +12,8 @@ from typing import Any
 from rich.table import Column, Table
 from rich.text import Text
 
-from ..errors import check_keys
-from ..tables import table_as_text
+from ..utils.errors import check_keys
+from ..utils.tables import table_as_text
 from .evaluations import RUNNING_MEAN
 from .run import Run
 

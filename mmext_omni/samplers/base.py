@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sized
 from mmengine.dist import get_dist_info, sync_random_seed
 from torch.utils.data import Sampler
 
-from ..errors import ConfigError
-from ..hashing import derive_key
-from ..ranks import across_ranks
+from ..distributed.collectives import across_ranks
+from ..utils.errors import ConfigError
+from ..utils.hashing import derive_key
 
 
 class SeekableSampler(Sampler, ABC):

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from mmengine.registry import DATA_SAMPLERS
 
-from ..errors import ConfigError, check_count
+from ..utils.errors import ConfigError, check_count
 from .base import SeekableSampler
-from .labels import find_classes
 from .permutation import shuffled
+from .row_classes import find_classes
 
 
 @DATA_SAMPLERS.register_module()

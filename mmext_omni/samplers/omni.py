@@ -8,11 +8,11 @@ from collections.abc import Iterator, Sequence, Sized
 import numpy as np
 from mmengine.registry import DATA_SAMPLERS
 
-from ..errors import ConfigError, check_choice
-from ..hashing import hashes_at, uniforms_at
+from ..utils.errors import ConfigError, check_choice
+from ..utils.hashing import hashes_at, uniforms_at
 from .base import SeekableSampler
-from .labels import find_classes
 from .permutation import permute
+from .row_classes import find_classes
 
 _BLOCK = 8192
 

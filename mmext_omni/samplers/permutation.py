@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..hashing import hash_at, hashes_at
+from ..utils.hashing import hash_at, hashes_at
 
 # A Feistel network mixes a few bits poorly, and small sizes are cheap to sort.
 _SORT_UP_TO = 4096

@@ -10,7 +10,7 @@ from mmengine.config import Config
 from mmengine.runner import Runner
 
 from ..compat.config import toolbox_config
-from ..errors import ConfigError
+from ..utils.errors import ConfigError
 
 _PREFIX = 'mmext_omni::'
 

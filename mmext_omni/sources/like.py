@@ -10,11 +10,11 @@ from mmengine.config import Config
 
 from ..compat.config import dataset_class, merged
 from ..compat.dataloader import WORKER_KEYS
-from ..errors import ConfigError, blame, check_keys
-from ..settings import Settings, arguments, type_name
 from ..toolboxes.common.datasets import inside, with_inside
+from ..utils.errors import ConfigError, check_keys, error_context
+from ..utils.settings import Settings, arguments, type_name
 from .config_files import is_config_file
-from .other_files import OF_ONE_ENTRY, CopiedDataset, check_files_follow
+from .like_datasets import OF_ONE_ENTRY, CopiedDataset, check_files_follow
 
 #: Under this key a copy notes what it is ``like``, and the keys that it ``wrote``, or
 #: that the entries between it and main did; and the facts of ``CopiedDataset``.
@@ -22,7 +22,7 @@ LIKE = '_like_'
 _NESTED = ('dataloader', 'dataset', 'datasets', 'metainfo')
 
 
-class Likes:
+class LikeResolver:
     """Makes the copies among training sources. Subclasses do so among sets and tasks.
 
     Args:
@@ -66,14 +66,14 @@ class Likes:
 
     def _find(self, name: object, asking: tuple[str, ...]) -> Settings:
         if isinstance(name, str) and name not in self._entries and is_config_file(name):
-            with blame(f'like={name!r}'):
+            with error_context(f'like={name!r}'):
                 cfg = self._read_config(name)
                 scope = cfg.get('default_scope') or 'mmengine'
                 copy = {'_scope_': scope, **self._from_file(cfg)}
                 return _with_own_classes(copy, is_config=True)
         main = next(iter(self._entries))
         name = main if name == 'main' and name not in self._entries else str(name)
-        with blame('like names neither an entry nor a config file'):
+        with error_context('like names neither an entry nor a config file'):
             check_keys('name', [name], list(self._entries))
         if name in asking:
             circle = ' -> '.join(map(repr, [*asking, name]))

@@ -1,12 +1,12 @@
-"""The names of a loop's ``sources``, and their order."""
+"""Reads the names of a loop's ``sources``, and their order."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..errors import ConfigError, blame, check_keys
-from ..settings import Settings, arguments
+from ..utils.errors import ConfigError, check_keys, error_context
+from ..utils.settings import arguments
 
 
 def name_entries(
@@ -27,18 +27,12 @@ def name_entries(
         )
     given = arguments(entries or {})
     first = [order] if isinstance(order, str) else order or ()
-    with blame('source_order'):
+    with error_context('source_order'):
         check_keys('source', first, given)
     named = {name: given[name] for name in (*first, *given) if given[name] is not None}
     for name in named:
         check_name(name, reserved)
     return named
-
-
-def source_names(train_cfg: Settings) -> list[str]:
-    """Those of the sources that a train loop would have, main first."""
-    others = name_entries(train_cfg.get('sources'), {}, train_cfg.get('source_order'))
-    return [train_cfg.get('main_name', 'main'), *others]
 
 
 def check_name(name: object, reserved: Mapping[str, str]) -> None:

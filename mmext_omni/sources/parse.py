@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+import inspect
+from collections.abc import Iterable, Mapping, Sized
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 from mmengine.dataset import pseudo_collate
 from mmengine.dist import get_dist_info
-from mmengine.registry import DefaultScope
+from mmengine.registry import FUNCTIONS, DefaultScope
 from mmengine.runner import Runner
 from torch.utils.data import DataLoader, IterableDataset
 
@@ -19,7 +20,10 @@ from ..compat.dataloader import (
     stop_persistent_workers,
     usable_options,
 )
-from ..errors import (
+from ..compat.easycv import is_split_by_rank
+from ..distributed.collectives import across_ranks
+from ..toolboxes.common.datasets import build_dataset, why_empty
+from ..utils.errors import (
     ConfigError,
     check_count,
     check_keys,
@@ -27,11 +31,8 @@ from ..errors import (
     is_number,
     listed,
 )
-from ..settings import DIRECTIVES, Settings, arguments, setting
-from ..toolboxes.common.datasets import build_dataset
-from .checks import check_not_empty, refuse_any
+from ..utils.settings import DIRECTIVES, Settings, arguments, setting
 from .like import LIKE
-from .parts import build_function, has_loss_weight, ready_loader
 from .source import IndexedSource, IterableSource, Source, SourceLoader
 
 _ORDER_KEYS = ('sampler', 'batch_sampler', 'num_batch_per_epoch')
@@ -40,12 +41,12 @@ ROW_KEYS = ('dataset', 'batch_size', *_ORDER_KEYS, 'shuffle', 'drop_last')
 _LIMITS = dict(batch_size=1_000_000, num_workers=1000, prefetch_factor=1000)
 _FUNCTION_KEYS = ('collate_fn', 'worker_init_fn')
 _OTHER_KEYS = ('generator', 'disable_subprocess_warning', 'max_bad_samples')
-#: Read before a dict gets here, by ``Likes`` and by ``labels/``.
+#: Read before a dict gets here, by ``LikeResolver`` and by ``labels/``.
 _READ_EARLIER = ('like', 'labels', 'compete', LIKE)
 _KEYS = (*ROW_KEYS, *_FUNCTION_KEYS, *WORKER_KEYS, *_OTHER_KEYS, *DIRECTIVES)
 
 
-class Use(NamedTuple):
+class SourceRole(NamedTuple):
     """All that depends on what a source is for."""
 
     #: What its dict takes from the main one, unless it sets them.
@@ -60,19 +61,19 @@ class Use(NamedTuple):
     more_keys: tuple[str, ...] = ()
 
 
-MAIN = Use(trains=True, more_keys=('labels', 'loss_weight'))
-BESIDE_MAIN = Use(
+MAIN = SourceRole(trains=True, more_keys=('labels', 'loss_weight'))
+BESIDE_MAIN = SourceRole(
     ('batch_size', 'collate_fn'),
     has_workers=False,
     trains=True,
     more_keys=('like', *MAIN.more_keys),
 )
-EVALUATION = Use(
+EVALUATION = SourceRole(
     ('batch_size', 'collate_fn', *WORKER_KEYS),
     scored=True,
     more_keys=('like', 'labels', 'compete'),
 )
-ALONE = Use()
+ALONE = SourceRole()
 
 
 def is_dataloader_dict(entry: object) -> bool:
@@ -90,56 +91,58 @@ def inherit(cfg: Settings, parent: object, keys: Iterable[str]) -> dict[str, Any
 
 
 def parse_source(
-    name: str, entry: Any, use: Use, seed: int, main: object = None
+    name: str, entry: Any, role: SourceRole, seed: int, main: object = None
 ) -> Source:
     """The source that ``entry`` describes. It is not measured yet.
 
     Args:
         name: The source's name.
         entry: A dataloader dict, a loader, or a function that returns one.
-        use: What it is for.
+        role: What it is for.
         seed: For its sampler and its samples.
         main: The dict, or the loader, that it inherits from.
     """
     weight = 1
-    if use.trains and has_loss_weight(entry):
+    if role.trains and has_loss_weight(entry):
         weight = (entry := dict(entry)).pop('loss_weight')
         if not is_number(weight) or weight < 0:
             raise ConfigError(f'loss_weight must be 0 or more, but is {weight!r}.')
     if is_dataloader_dict(entry):
-        source = _from_dict(name, entry, use, seed, main)
+        source = _from_dict(name, entry, role, seed, main)
     else:
-        source = _from_loader(name, ready_loader(entry), use, seed)
+        source = _from_loader(name, ready_loader(entry), role, seed)
     return replace(source, loss_weight=weight)
 
 
-def _from_dict(name: str, entry: Settings, use: Use, seed: int, main: object) -> Source:
-    check_dataloader_dict(entry, use, main)
-    cfg = inherit(entry, main, use.inherits)
+def _from_dict(
+    name: str, entry: Settings, role: SourceRole, seed: int, main: object
+) -> Source:
+    check_dataloader_dict(entry, role, main)
+    cfg = inherit(entry, main, role.inherits)
     scope = cfg.get('_scope_')
     with DefaultScope.overwrite_default_scope(scope):
         cfg['dataset'] = build_dataset(cfg['dataset'])
         cfg.update({k: build_function(cfg[k]) for k in _FUNCTION_KEYS if k in cfg})
     cfg = {k: v for k, v in arguments(cfg).items() if k not in _READ_EARLIER}
     if isinstance(cfg['dataset'], IterableDataset):
-        if use.scored:
+        if role.scored:
             cfg.pop('drop_last', None)
         if _must_drop_collate_fn(entry):
             cfg.pop('collate_fn', None)
         return IterableSource(name, _parts_of_stream(cfg), seed)
 
     budget = check_count('max_bad_samples', cfg.pop('max_bad_samples', 0), minimum=0)
-    if use.trains:
+    if role.trains:
         check_not_empty(cfg['dataset'])  # before a sampler divides by its length
-    if not use.has_workers:
+    if not role.has_workers:
         cfg = {key: value for key, value in cfg.items() if key not in WORKER_KEYS}
         cfg.setdefault('worker_init_fn', None)  # main's already seeds the workers
-    if use.scored:
+    if role.scored:
         cfg.pop('shuffle', None)
     if 'sampler' not in cfg:
-        shuffle = cfg.pop('shuffle', use.trains)
+        shuffle = cfg.pop('shuffle', role.trains)
         cfg['sampler'] = dict(type='DefaultSampler', shuffle=shuffle)
-        if use.trains and getattr(cfg['dataset'], 'split_huge_listfile_byrank', False):
+        if role.trains and is_split_by_rank(cfg['dataset']):
             cfg['sampler'].update(type='OmniSampler', presharded=True)
     make_loader = partial(_parts_of_rows, usable_options(cfg), scope)
     loader = make_loader(seed)
@@ -156,10 +159,12 @@ def _batches_itself(cfg: object) -> bool:
     return cfg.get('batch_size', 1) is None
 
 
-def check_dataloader_dict(entry: Settings, use: Use, main: object = None) -> None:
+def check_dataloader_dict(
+    entry: Settings, role: SourceRole, main: object = None
+) -> None:
     """Refuse what is wrong with a dataloader dict, without building its dataset."""
-    cfg = inherit(entry, main, use.inherits)
-    check_keys('key', [key for key in cfg if key != LIKE], (*_KEYS, *use.more_keys))
+    cfg = inherit(entry, main, role.inherits)
+    check_keys('key', [key for key in cfg if key != LIKE], (*_KEYS, *role.more_keys))
     if 'like' in cfg:
         raise ConfigError("like belongs beside a set's dataloader, not inside it.")
     if cfg.get('dataset') is None:
@@ -178,7 +183,7 @@ def check_dataloader_dict(entry: Settings, use: Use, main: object = None) -> Non
         raise ConfigError(
             'in_order=False would hand batches to the wrong steps. Remove it.'
         )
-    if use.scored:
+    if role.scored:
         refuse_any(cfg, ['max_bad_samples'], 'evaluation, which scores every row')
     if _batches_itself(main) and not {'batch_size', 'batch_sampler'} & set(cfg):
         raise ConfigError(
@@ -226,7 +231,7 @@ def _must_drop_collate_fn(entry: Settings) -> bool:
     return batches_itself and 'collate_fn' not in wrote
 
 
-def _from_loader(name: str, loader: Any, use: Use, seed: int) -> Source:
+def _from_loader(name: str, loader: Any, role: SourceRole, seed: int) -> Source:
     if isinstance(loader, SourceLoader):
         source = replace(loader.source, loader=loader)
     elif type(loader) is DataLoader and _has_rows(loader):
@@ -234,15 +239,15 @@ def _from_loader(name: str, loader: Any, use: Use, seed: int) -> Source:
     else:
         is_plain = type(loader) is DataLoader
         return Source(
-            name, _undropping(loader) if is_plain and use.scored else loader, seed
+            name, _undropping(loader) if is_plain and role.scored else loader, seed
         )
-    if isinstance(source, IterableSource) and use.scored:
+    if isinstance(source, IterableSource) and role.scored:
         source = replace(source, loader=_undropping(loader))
-    if isinstance(source, IndexedSource) and not use.has_workers:
+    if isinstance(source, IndexedSource) and not role.has_workers:
         return Source(name, loader, seed)  # it keeps the workers that it was given
     stop_persistent_workers(loader)  # ours take over
     source = replace(source, name=name, seed=seed, ranks=get_dist_info())
-    return replace(source, max_bad_samples=0) if use.scored else source.afresh(seed)
+    return replace(source, max_bad_samples=0) if role.scored else source.with_seed(seed)
 
 
 def _undropping(stream: DataLoader) -> DataLoader:
@@ -252,3 +257,56 @@ def _undropping(stream: DataLoader) -> DataLoader:
 def _has_rows(loader: DataLoader) -> bool:
     is_stream = isinstance(loader.dataset, IterableDataset)
     return not is_stream and loader.batch_sampler is not None
+
+
+def build_function(function: object) -> Any:
+    """The function of ``dict(type=..., **arguments)``, or of a dump's dotted path."""
+    if not isinstance(function, (Mapping, str)):
+        return function
+    given = dict(type=function) if isinstance(function, str) else arguments(function)
+    name = given.pop('type', None)
+    found = FUNCTIONS.get(name) if isinstance(name, str) else name
+    if not callable(found):
+        raise ConfigError(
+            f'found no function {name!r}. Register it in FUNCTIONS, or give its '
+            'dotted path.'
+        )
+    return partial(found, **given)
+
+
+def ready_loader(entry: object) -> Iterable[Any]:
+    """A loader given as it is, as a function, or as ``dict(type=function, ...)``."""
+    names_nothing = isinstance(entry, str) and FUNCTIONS.get(entry) is None
+    loader = entry if names_nothing else build_function(entry)
+    if callable(loader) and not isinstance(loader, Iterable):
+        loader = loader()
+    if not isinstance(loader, Iterable) or isinstance(loader, (str, Mapping)):
+        raise ConfigError(
+            f'it is {loader!r}. Give a dataloader dict, or a function that returns a '
+            'loader.'
+        )
+    return loader
+
+
+def has_loss_weight(entry: object) -> bool:
+    """Whether a source has that key, and not for its loader's function."""
+    if not isinstance(entry, Mapping) or 'loss_weight' not in entry:
+        return False
+    function = build_function(dict(type=entry['type'])) if 'type' in entry else None
+    return not function or 'loss_weight' not in inspect.signature(function).parameters
+
+
+def refuse_any(settings: Settings, keys: Iterable[str], reason: str) -> None:
+    """Refuse the first of ``keys`` that is switched on."""
+    for key in keys:
+        if settings.get(key):
+            raise ConfigError(
+                f'{key}={settings[key]!r} has no effect with {reason}. Remove it.'
+            )
+
+
+def check_not_empty(dataset: Sized) -> None:
+    """Refuse, on every rank, a dataset that is empty on any."""
+    if across_ranks(len(dataset), 'min') == 0:
+        where = ' on some rank' if across_ranks(len(dataset), 'max') else ''
+        raise ConfigError(f'its dataset is empty{where}. {why_empty(dataset)}')

@@ -10,14 +10,21 @@ from typing import Any
 from torch.utils.data import BatchSampler
 
 from ..compat.ancestry import is_stock
-from ..errors import ConfigError
-from ..ranks import across_ranks
-from ..samplers import SeekableSampler
-from ..seeding import preserve_generators
-from ..toolboxes.common.samplers import runs_on
-from .checks import check_not_empty, check_sampler
-from .source import IndexedSource, IterableSource, Source, row_sampler
-from .spares import spare_loader
+from ..compat.easycv import is_split_by_rank
+from ..distributed.collectives import across_ranks
+from ..samplers import MPerClassSampler, SeekableSampler
+from ..toolboxes.common.samplers import is_infinite_sampler
+from ..utils.errors import ConfigError
+from ..utils.seeding import preserve_generators
+from .parse import check_not_empty
+from .source import (
+    IndexedSource,
+    IterableSource,
+    PassKind,
+    Source,
+    clone_loader,
+    row_sampler,
+)
 
 _AS_GOOD_AS_ENDLESS = 10**10
 
@@ -38,8 +45,7 @@ def is_presharded(source: Source) -> bool:
     rows = len(source.dataset)
     uneven = across_ranks(rows, 'min') != across_ranks(rows, 'max')
     return uneven or bool(
-        getattr(sampler, 'presharded', False)
-        or getattr(source.dataset, 'split_huge_listfile_byrank', False)
+        getattr(sampler, 'presharded', False) or is_split_by_rank(source.dataset)
     )
 
 
@@ -62,7 +68,9 @@ def _longest(length: int | None) -> int | None:
     """Of all ranks' lengths; but ``None``, or else 0, if any rank has that."""
     least = across_ranks(-1 if length is None else length, 'min')
     most = across_ranks(length or 0, 'max')
-    return None if least < 0 else least and most
+    if least < 0:
+        return None
+    return most if least else 0
 
 
 def _measure_rows(source: IndexedSource) -> IndexedSource:
@@ -70,37 +78,54 @@ def _measure_rows(source: IndexedSource) -> IndexedSource:
     presharded, own_rows = is_presharded(source), len(source.dataset)
     rows = across_ranks(own_rows, 'sum') if presharded else own_rows
     check_sampler(row_sampler(source.batch_sampler), presharded, source.batch_size)
-    length, regular = count_pass(source, rows)
+    length, pass_kind = count_pass(source, rows)
     if not (longest := _longest(max(length, source.fills))):
         raise ConfigError(
             f'its {rows} rows fill no batch of {source.batch_size} on each of '
             f'{source.ranks[1]} rank(s). Lower batch_size, or set drop_last=False.'
         )
     source = replace(source, presharded=presharded, own_rows=own_rows)
-    return replace(source, rows=rows, pass_length=longest, regular=regular)
+    return replace(source, rows=rows, pass_length=longest, pass_kind=pass_kind)
 
 
-def count_pass(source: IndexedSource, rows: int) -> tuple[int, bool | None]:
-    """This rank's batches in a pass over ``rows``, and ``IndexedSource.regular``."""
+def count_pass(source: IndexedSource, rows: int) -> tuple[int, PassKind]:
+    """Count this rank's batches in a pass over ``rows``, and say what kind it is."""
     batches, sampler = source.batch_sampler, row_sampler(source.batch_sampler)
     by_rows = source.global_batch and math.ceil(rows / source.global_batch)
-    if runs_on(sampler) or length_of(sampler) is None:
-        return by_rows or len(batches), False
+    if is_infinite_sampler(sampler) or length_of(sampler) is None:
+        return by_rows or len(batches), PassKind.RUNS_ON
     known_rows = isinstance(sampler, SeekableSampler) or is_stock(type(sampler))
     if known_rows and (type(batches) is BatchSampler or is_stock(type(batches))):
-        return len(batches), True
+        return len(batches), PassKind.REGULAR
     # An endless sampler's length means nothing. Where taking it for a pass would make
     # a difference, a spare one is read to its end.
     in_doubt = not known_rows and by_rows != len(batches)
     if by_rows and across_ranks(in_doubt, 'max') and _outruns_its_length(source):
-        return by_rows, False
-    return len(batches), None
+        return by_rows, PassKind.RUNS_ON
+    return len(batches), PassKind.UNTRIED
 
 
 def _outruns_its_length(source: IndexedSource) -> bool:
     with preserve_generators():
-        if (spare := spare_loader(source)) is None:
+        if (spare := clone_loader(source)) is None:
             return False
         rows = row_sampler(spare.batch_sampler)
         beyond = itertools.islice(rows, len(rows), None)
         return len(rows) > _AS_GOOD_AS_ENDLESS or any(True for _ in beyond)
+
+
+def check_sampler(sampler: object, presharded: bool, batch_size: int | None) -> None:
+    """Refuse a sampler that does not fit its dataset or its loader."""
+    splits = getattr(sampler, 'world_size', getattr(sampler, 'num_replicas', 1)) > 1
+    if presharded and splits and not getattr(sampler, 'presharded', False):
+        raise ConfigError(
+            f'each rank holds its own part, which {type(sampler).__name__} would '
+            "split again. Use sampler=dict(type='OmniSampler', presharded=True)."
+        )
+    if not isinstance(sampler, MPerClassSampler):
+        return
+    if sampler.batch_size not in (None, batch_size):
+        raise ConfigError(
+            f'its batch_size is {batch_size}, but that of its MPerClassSampler is '
+            f'{sampler.batch_size}. Make them equal.'
+        )

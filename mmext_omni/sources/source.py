@@ -2,17 +2,32 @@
 
 from __future__ import annotations
 
+import copy
+import io
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 from typing import Any
 
 import torch
+from mmengine.dataset import InfiniteSampler
 from mmengine.dist import get_dist_info
 from torch.utils.data import DataLoader
 
 from ..compat.dataloader import RestartableDataLoader
+from ..distributed.collectives import Ranks
 from ..mixing import SourceShape
-from ..ranks import Ranks
+
+
+class PassKind(Enum):
+    """How the epochs of a sampler relate to the passes of its source."""
+
+    #: Each ``iter`` of the sampler is one pass.
+    REGULAR = auto()
+    #: The sampler's epochs follow each other, wherever the passes end.
+    RUNS_ON = auto()
+    #: It is one of the two, and its first epoch will tell which.
+    UNTRIED = auto()
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,9 +64,11 @@ class Source:
 
     @property
     def shape(self) -> SourceShape:
-        return SourceShape(self.name, self.rows, self.pass_length)
+        return SourceShape(
+            self.name, self.rows, self.pass_length, not isinstance(self, IndexedSource)
+        )
 
-    def afresh(self, seed: int) -> Source:
+    def with_seed(self, seed: int) -> Source:
         """This source under ``seed``, with new samplers if it can make any."""
         return replace(self, seed=seed)
 
@@ -74,8 +91,7 @@ class IndexedSource(Source):
 
     #: Makes ``loader`` for a seed. A loader that the user made always stays the same.
     make_loader: Callable[[int], DataLoader] | None = None
-    #: Whether each ``iter`` of the sampler is one pass; ``None`` until its first.
-    regular: bool | None = None
+    pass_kind: PassKind = PassKind.UNTRIED
     presharded: bool = False
     #: Whether a short batch is filled up with the first rows of its pass.
     fills: bool = False
@@ -90,7 +106,7 @@ class IndexedSource(Source):
     def batch_size(self) -> int | None:
         return getattr(self.batch_sampler, 'batch_size', None)
 
-    def afresh(self, seed: int) -> IndexedSource:
+    def with_seed(self, seed: int) -> IndexedSource:
         loader = self.make_loader(seed) if self.make_loader else self.loader
         return replace(self, seed=seed, loader=loader)
 
@@ -112,3 +128,27 @@ def set_epoch(epoch: int, *targets: object) -> None:
     for part in {id(part): part for part in both}.values():
         if hasattr(part, 'set_epoch'):
             part.set_epoch(epoch)
+
+
+def clone_loader(source: Source) -> Any:
+    """The parts of ``source`` with other samplers; ``None`` if there can be none."""
+    loaders = source.loader, source.with_seed(source.seed).loader
+    rows, spare = (row_sampler(getattr(one, 'batch_sampler', None)) for one in loaders)
+    attributes = getattr(rows, '__dict__', {})
+    if spare is not rows:  # built from the config, so without what hooks have set
+        plain = {
+            k: v for k, v in attributes.items() if isinstance(v, (int, float, str))
+        }
+        getattr(spare, '__dict__', {}).update(plain)
+        return loaders[1]
+    files = [value for value in attributes.values() if isinstance(value, io.IOBase)]
+    shared = {id(part): part for part in (source.dataset, *files)}
+    if type(rows) is InfiniteSampler:  # holds a generator
+        shared[id(rows)] = InfiniteSampler(rows.dataset, rows.shuffle, rows.seed)
+    twin = copy.copy(source.loader)
+    try:
+        for key in vars(twin).keys() & {'sampler', 'batch_sampler'}:
+            vars(twin)[key] = copy.deepcopy(getattr(twin, key), shared)
+    except TypeError:  # it holds a running generator, or a lock
+        return None
+    return twin

@@ -12,14 +12,22 @@ from mmengine.registry import DATASETS
 
 from mmext_omni import CheckpointError, eval_history
 from mmext_omni.checkpointing.best_scores import changed_sets
-from mmext_omni.checkpointing.given import (
+from mmext_omni.checkpointing.config_changes import (
     Change,
     changes_between,
     described,
     stored_config,
 )
-
-from ..toys import by_epoch, loader, log_of, sample, sgd, source, train, validation
+from tests.support.toys import (
+    by_epoch,
+    loader,
+    log_of,
+    sample,
+    sgd,
+    source,
+    train,
+    validation,
+)
 
 VALUES = st.recursive(
     st.none() | st.integers() | st.floats() | st.text(),

@@ -5,9 +5,9 @@ import torch
 from mmengine.dist import barrier, is_main_process
 from mmengine.optim import OptimWrapper, OptimWrapperDict
 
-from ..processes import on_ranks
-from ..resuming import assert_resumes_exactly, saved_state
-from ..toys import (
+from tests.support.processes import on_ranks
+from tests.support.resuming import assert_resumes_exactly, saved_state
+from tests.support.toys import (
     CpuAmp,
     Net,
     at_iter,
@@ -82,7 +82,7 @@ def test_on_three_ranks_with_an_idle_head():
 
 
 def saved_by_rank_0_alone():
-    from mmext_omni import agreement
+    from mmext_omni.distributed import store as agreement
 
     agreement._MAIL_PATIENCE = agreement._PATIENCE / 10
 

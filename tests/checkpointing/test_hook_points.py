@@ -4,9 +4,9 @@ import itertools
 
 import pytest
 
-from ..loading.test_stream import Table
-from ..resuming import demanding_run, final_state
-from ..toys import Do, at_iter, by_epoch, by_iter, seen, source
+from tests.support.datasets import Table
+from tests.support.resuming import demanding_run, final_state
+from tests.support.toys import Do, at_iter, by_epoch, by_iter, seen, source
 
 STAGES = (
     'before_train',

@@ -9,12 +9,20 @@ import torch
 from mmengine.dist import barrier, get_rank, get_world_size
 from mmengine.hooks import Hook
 
-from mmext_omni import CheckpointError, ConfigError, agreement
+from mmext_omni import CheckpointError, ConfigError
 from mmext_omni.compat.checkpoints import stock_loading_is_broken
-
-from ..processes import on_ranks
-from ..resuming import saved_state
-from ..toys import at_iter, by_epoch, by_iter, loader, log_of, train, validation
+from mmext_omni.distributed import store as agreement
+from tests.support.processes import on_ranks
+from tests.support.resuming import saved_state
+from tests.support.toys import (
+    at_iter,
+    by_epoch,
+    by_iter,
+    loader,
+    log_of,
+    train,
+    validation,
+)
 
 STOCK = dict(type='CheckpointHook', by_epoch=False, interval=2)
 OURS = dict(STOCK, type='OmniCheckpointHook')

@@ -5,9 +5,15 @@ import torch
 from mmengine.runner import Runner
 
 from mmext_omni import CheckpointError
-
-from ..resuming import assert_resumes_exactly, demanding_run, final_state
-from ..toys import (
+from tests.support.datasets import Buckets
+from tests.support.resuming import (
+    EVERY_ITER,
+    MIXES,
+    assert_resumes_exactly,
+    demanding_run,
+    final_state,
+)
+from tests.support.toys import (
     Do,
     by_epoch,
     by_iter,
@@ -24,12 +30,6 @@ from ..toys import (
 )
 
 WEB = dict(web=source(7, 'web', batch_size=3))
-EVERY_ITER = dict(type='CheckpointHook', by_epoch=False, interval=1)
-MIXES = dict(
-    ratio=dict(type='RatioMix', ratio=[2, 3]),
-    random=dict(type='WeightedMix'),
-    even=dict(type='WeightedMix', weights=[2, 3], order='even', hold=2),
-)
 LOOPS = dict(epochs=by_epoch(3, epoch_length=3), iters=by_iter(9, val_interval=2))
 
 
@@ -66,20 +66,6 @@ def test_with_accumulation(mix):
     assert_resumes_exactly(
         by_iter(11, val_interval=4, sources=WEB, mix=MIXES[mix]), accumulate=2
     )
-
-
-class Buckets(torch.utils.data.BatchSampler):
-    """Groups odd and even rows, as an aspect-ratio batch sampler does."""
-
-    def __iter__(self):
-        buckets = [], []
-        for row in self.sampler:
-            bucket = buckets[row % 2]
-            bucket.append(row)
-            if len(bucket) == self.batch_size:
-                yield bucket[:]
-                bucket.clear()
-        yield from filter(None, [buckets[0] + buckets[1]])
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,6 @@
 
 import os
 import signal
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -11,12 +10,11 @@ import pytest
 from mmengine.hooks import Hook
 from mmengine.registry import HOOKS
 
-from ..processes import ENV, children_of, is_running, wait_until
-from ..toys import ROOT
-from .test_train import config_with
+from tests.support.configs import config_with
+from tests.support.processes import ENV, children_of, free_port, is_running, wait_until
+from tests.support.toys import ROOT
 
 pytestmark = pytest.mark.slow
-
 TWO_HEADS = """
 model = dict(heads=['main', 'web'])
 find_unused_parameters = True
@@ -36,12 +34,6 @@ tasks = [
 signal.signal(signal.SIGUSR1, lambda number, _: [t.send_signal(number) for t in tasks])
 sys.exit(max(task.wait() for task in tasks))
 """
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(('127.0.0.1', 0))
-        return str(probe.getsockname()[1])
 
 
 def preempt(script, args, send, number):

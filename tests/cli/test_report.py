@@ -4,12 +4,11 @@ import pytest
 from PIL import Image
 
 from mmext_omni.cli.report import main
-from mmext_omni.preview.metrics import read_metrics
+from mmext_omni.preview.metrics_file import read_metrics
 from mmext_omni.report.panels import arrange, unbroken_parts
 from mmext_omni.report.run import Run
-
-from ..processes import ENV, run_tool
-from ..toys import by_iter, source, train, validation
+from tests.support.processes import ENV, run_tool
+from tests.support.toys import by_iter, source, train, validation
 
 LOGGER = dict(logger=dict(type='LoggerHook', interval=2))
 

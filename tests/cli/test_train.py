@@ -4,16 +4,9 @@ import pytest
 import torch
 
 from mmext_omni.cli.train import main
-
-from ..processes import run_tool
-from ..toys import needs_gpu
-
-CONFIG = str(Path(__file__).with_name('toy_config.py'))
-
-
-def config_with(text):
-    Path('mine.py').write_text(f'_base_ = {CONFIG!r}\n{text}\n')
-    return 'mine.py'
+from tests.support.configs import CONFIG, config_with
+from tests.support.processes import run_tool
+from tests.support.toys import needs_gpu
 
 
 @pytest.mark.slow

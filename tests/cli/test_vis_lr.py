@@ -4,9 +4,8 @@ import pytest
 from PIL import Image
 
 from mmext_omni.cli.vis_lr import main
-
-from ..processes import ENV, run_tool
-from .test_train import CONFIG, config_with
+from tests.support.configs import CONFIG, config_with
+from tests.support.processes import ENV, run_tool
 
 
 @pytest.mark.slow

@@ -15,8 +15,7 @@ from mmengine.runner import CheckpointLoader, checkpoint
 
 from mmext_omni import CheckpointError
 from mmext_omni.compat.checkpoints import stock_loading_is_broken
-
-from ..toys import Net, by_epoch, net, train, weights
+from tests.support.toys import Net, by_epoch, net, train, weights
 
 restricted = pytest.mark.skipif(
     not stock_loading_is_broken(), reason='mmengine loads unaided here'

@@ -7,8 +7,7 @@ from mmengine.config import Config
 from mmengine.runner import Runner
 
 from mmext_omni.demo import __main__ as demo
-
-from ..toys import ROOT, weights
+from tests.support.toys import ROOT, weights
 
 pytestmark = pytest.mark.slow
 

@@ -9,22 +9,12 @@ from torch.utils.data import DataLoader
 from mmext_omni import OmniEvalHook, build_dataloader, eval_history
 from mmext_omni.cli import test as test_command
 from mmext_omni.cli import train as train_command
-
-from ..checkpointing.test_resume import Buckets
-from ..cli.test_train import config_with
-from ..hooks.test_evaluate import SelfScoring
-from ..processes import on_ranks, run_tool
-from ..toys import (
-    MeanError,
-    by_epoch,
-    loader,
-    train,
-    validation,
-    weights,
-)
+from tests.support.configs import config_with
+from tests.support.datasets import Buckets, RowsByBatch, SelfScoring
+from tests.support.processes import on_ranks, run_tool
+from tests.support.toys import by_epoch, loader, train, validation, weights
 
 pytestmark = pytest.mark.slow
-
 CONFIG = """
 model = dict(norm=True)
 train_dataloader = dict(batch_size=4, dataset=dict(size=24))
@@ -84,16 +74,6 @@ def test_broadcasting_matters_and_each_rank_gets_its_statistics_back():
     own = on_ranks(train_with_batchnorm, dict(broadcast_bn_buffer=False))
     assert [state for state, _ in shared] == [state for state, _ in plain]
     assert shared[0][1] == shared[1][1] != own[0][1]
-
-
-class RowsByBatch(MeanError):
-    """Keeps one result for a whole batch, so that cutting to size drops no padding."""
-
-    def process(self, data_batch, data_samples):
-        self.results.append([sample['row'] for sample in data_samples])
-
-    def compute_metrics(self, results):
-        return dict(rows=sorted(row for batch in results for row in batch))
 
 
 class OwnLoader(DataLoader):

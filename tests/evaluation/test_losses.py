@@ -5,8 +5,8 @@ import torch
 from mmengine.dist import all_reduce
 from mmengine.registry import MODELS
 
-from ..processes import on_ranks
-from ..toys import Net, make_runner, validation
+from tests.support.processes import on_ranks
+from tests.support.toys import Net, make_runner, validation
 
 
 @MODELS.register_module()

@@ -16,9 +16,8 @@ from mmext_omni import (
     eval_history,
     worker_shard,
 )
-
-from ..processes import on_ranks
-from ..toys import (
+from tests.support.processes import on_ranks
+from tests.support.toys import (
     MeanError,
     Rows,
     by_epoch,
@@ -128,7 +127,7 @@ class OpaqueRows(Sliced):
 def test_slices_are_told_apart_whatever_their_samples_are():
     options = dict(num_workers=2, collate_fn=list)
     runner = make_runner(None, **settings(OpaqueRows(), **options))
-    batches = runner.val_loop.sets[1].portion
+    batches = runner.val_loop.sets[1].shard
     assert sorted(one.content.row for b in batches for one in b) == list(range(11))
 
 

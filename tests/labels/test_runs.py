@@ -10,12 +10,25 @@ from mmengine.runner import CheckpointLoader
 from torch.utils.data import DataLoader
 
 from mmext_omni import ConfigError, SampleError, eval_history
-
-from ..processes import on_ranks
-from ..toys import Do, Rows, by_iter, loader, log_of, make_runner, net, train
-from .toy_classes import Letters, LetterStream, PlainLetters, classifier, letters
-
-FIXTURES = Path(__file__).parents[1] / 'fixtures'
+from tests.support.processes import on_ranks
+from tests.support.toy_classes import (
+    Letters,
+    LetterStream,
+    PlainLetters,
+    classifier,
+    letters,
+)
+from tests.support.toys import (
+    FIXTURES,
+    Do,
+    Rows,
+    by_iter,
+    loader,
+    log_of,
+    make_runner,
+    net,
+    train,
+)
 
 
 def run(web, count=3, iterations=40, sets=None, classes=None, start=train, **options):

@@ -3,10 +3,9 @@ from functools import partial
 import pytest
 
 from mmext_omni import SampleError, build_dataloader
-
-from ..processes import on_ranks
-from ..resuming import assert_resumes_exactly
-from ..toys import (
+from tests.support.processes import on_ranks
+from tests.support.resuming import assert_resumes_exactly
+from tests.support.toys import (
     Rows,
     by_epoch,
     by_iter,

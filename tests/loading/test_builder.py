@@ -7,10 +7,9 @@ from mmengine.dataset import default_collate
 from torch.utils.data import DataLoader, get_worker_info
 
 from mmext_omni import ConfigError, MPerClassSampler, build_dataloader, worker_shard
-
-from ..processes import on_ranks
-from ..resuming import assert_resumes_exactly
-from ..toys import (
+from tests.support.processes import on_ranks
+from tests.support.resuming import assert_resumes_exactly
+from tests.support.toys import (
     Rows,
     Stream,
     at_iter,

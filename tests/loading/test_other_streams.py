@@ -9,10 +9,9 @@ from mmengine.dataset import default_collate
 from mmengine.dist import get_dist_info
 
 from mmext_omni import ConfigError
-
-from ..processes import on_ranks
-from ..resuming import assert_resumes_exactly
-from ..toys import by_iter, log_of, rows, sample, train
+from tests.support.processes import on_ranks
+from tests.support.resuming import assert_resumes_exactly
+from tests.support.toys import by_iter, log_of, rows, sample, train
 
 datasets = pytest.importorskip('datasets')
 pytest.importorskip('datasets.distributed')

@@ -4,9 +4,8 @@ import pytest
 from torch.utils.data import IterableDataset
 
 from mmext_omni import ConfigError, worker_shard
-
-from ..processes import on_ranks
-from ..toys import by_iter, sample, train
+from tests.support.processes import on_ranks
+from tests.support.toys import by_iter, sample, train
 
 
 class Unsplit(IterableDataset):

@@ -11,9 +11,8 @@ import torch
 from torch.utils.data import get_worker_info
 
 from mmext_omni import build_dataloader, eval_history
-
-from ..processes import Ranks, children_of, is_running, wait_until
-from ..toys import (
+from tests.support.processes import Ranks, children_of, is_running, wait_until
+from tests.support.toys import (
     Do,
     Rows,
     at_iter,

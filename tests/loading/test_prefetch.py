@@ -7,8 +7,17 @@ from mmengine.structures import BaseDataElement, InstanceData
 from torch.utils.data import DataLoader
 
 from mmext_omni import DevicePrefetcher, build_dataloader
-
-from ..toys import Do, Rows, by_epoch, loader, needs_gpu, seen, source, train, weights
+from tests.support.toys import (
+    Do,
+    Rows,
+    by_epoch,
+    loader,
+    needs_gpu,
+    seen,
+    source,
+    train,
+    weights,
+)
 
 Pair = namedtuple('Pair', 'left right')
 DEVICES = ['meta', pytest.param('cuda', marks=needs_gpu)]
@@ -71,7 +80,7 @@ def test_the_loops_flag_brings_batches_to_the_training_device(flag, monkeypatch)
     def look(runner, data_batch, **_):
         raise LookupError(data_batch['inputs'].device.type)
 
-    monkeypatch.setattr('mmext_omni.loops.train.get_device', lambda: 'meta')
+    monkeypatch.setattr('mmext_omni.loading.train_loader.get_device', lambda: 'meta')
     hook = Do(with_args=True, before_train_iter=look)
     with pytest.raises(LookupError, match='meta' if flag else 'cpu'):
         train(by_epoch(device_prefetch=flag), hooks=[hook])

@@ -13,9 +13,8 @@ import torch
 from mmengine.structures import BaseDataElement, InstanceData
 
 from mmext_omni import build_dataloader
-
-from ..processes import ENV
-from ..toys import Do, Rows, by_epoch, loader, needs_gpu, source, train
+from tests.support.processes import ENV
+from tests.support.toys import Do, Rows, by_epoch, loader, needs_gpu, source, train
 
 SMALL_SHM = ['unshare', '-rm', 'sh', '-c']
 MOUNT = 'mount -t tmpfs -o size=1m small /dev/shm'

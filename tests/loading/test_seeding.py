@@ -7,7 +7,7 @@ import pytest
 import torch
 from mmengine.dataset import default_collate
 
-from ..toys import (
+from tests.support.toys import (
     Do,
     Rows,
     by_epoch,

@@ -8,10 +8,10 @@ from mmengine.dist import get_rank, get_world_size
 from torch.utils.data import DataLoader, IterableDataset
 
 from mmext_omni import ConfigError, DevicePrefetcher, SampleError, build_dataloader
-
-from ..processes import on_ranks
-from ..resuming import assert_resumes_exactly
-from ..toys import (
+from tests.support.datasets import Table
+from tests.support.processes import on_ranks
+from tests.support.resuming import assert_resumes_exactly
+from tests.support.toys import (
     Rows,
     Stream,
     by_epoch,
@@ -137,22 +137,6 @@ def test_a_stateful_dataloader_resumes_exactly(workers):
         )
 
     assert_resumes_exactly(by_iter(7, sources=dict(web=web)))
-
-
-class Table(IterableDataset):
-    row, size = 0, 6
-
-    def __iter__(self):
-        while self.row < self.size:
-            self.row += 1
-            yield sample('table', self.row, noisy=True)
-        self.row = 0
-
-    def state_dict(self):
-        return dict(row=self.row)
-
-    def load_state_dict(self, state):
-        self.row = state['row']
 
 
 class Bookmarked(Table):

@@ -7,7 +7,7 @@ from mmengine.dataset import DefaultSampler
 from mmengine.runner import Runner
 from torch.utils.data import DataLoader
 
-from ..toys import (
+from tests.support.toys import (
     Do,
     at_iter,
     by_epoch,

@@ -4,10 +4,9 @@ import pytest
 from mmengine.dist import get_rank
 
 from mmext_omni import ConfigError
-
-from ..processes import Ranks, on_ranks
-from ..resuming import assert_resumes_exactly, demanding_run
-from ..toys import (
+from tests.support.processes import Ranks, on_ranks
+from tests.support.resuming import assert_resumes_exactly, demanding_run
+from tests.support.toys import (
     Do,
     at_iter,
     by_epoch,

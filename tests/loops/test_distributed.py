@@ -5,11 +5,9 @@ import torch
 import torch.distributed as dist
 
 from mmext_omni import ConfigError
-
-from ..checkpointing.test_resume import EVERY_ITER, MIXES
-from ..processes import Ranks, on_ranks
-from ..resuming import assert_resumes_exactly
-from ..toys import (
+from tests.support.processes import Ranks, on_ranks
+from tests.support.resuming import EVERY_ITER, MIXES, assert_resumes_exactly
+from tests.support.toys import (
     Do,
     by_epoch,
     by_iter,

@@ -9,8 +9,7 @@ from mmengine.registry import HOOKS
 from mmengine.runner import EpochBasedTrainLoop, IterBasedTrainLoop, Runner
 
 from mmext_omni import eval_history
-
-from ..toys import (
+from tests.support.toys import (
     Do,
     by_epoch,
     by_iter,

@@ -7,8 +7,7 @@ from mmengine.evaluator import Evaluator
 from mmengine.structures import BaseDataElement
 
 from mmext_omni import ConfigError, eval_history
-
-from ..toys import (
+from tests.support.toys import (
     Do,
     MeanError,
     Net,

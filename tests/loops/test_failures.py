@@ -10,9 +10,8 @@ from mmengine.runner import BaseLoop
 from torch.utils.checkpoint import checkpoint
 
 from mmext_omni import ConfigError, OmniEvalHook, current_source
-
-from ..processes import Ranks, on_ranks
-from ..toys import (
+from tests.support.processes import Ranks, on_ranks
+from tests.support.toys import (
     Net,
     at_iter,
     by_epoch,

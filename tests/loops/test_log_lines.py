@@ -7,8 +7,7 @@ from mmengine.registry import VISBACKENDS
 from mmengine.visualization import BaseVisBackend
 
 from mmext_omni import OmniEvalHook
-
-from ..toys import by_epoch, log_of, source, train, validation
+from tests.support.toys import by_epoch, log_of, source, train, validation
 
 
 @VISBACKENDS.register_module()

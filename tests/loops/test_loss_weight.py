@@ -2,10 +2,9 @@ import pytest
 from mmengine.registry import MODELS
 
 from mmext_omni import ConfigError, build_dataloader
-
-from ..models.toy_tasks import MIXES, Headed, headed, omni, two_sources
-from ..processes import on_ranks
-from ..toys import Rows, by_iter, loader, logged, sgd, train, weights
+from tests.support.processes import on_ranks
+from tests.support.toy_tasks import MIXES, Headed, headed, omni, two_sources
+from tests.support.toys import Rows, by_iter, loader, logged, sgd, train, weights
 
 
 def both_ways(mix, tasks):

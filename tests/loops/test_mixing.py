@@ -9,9 +9,8 @@ from mmengine.structures import BaseDataElement
 
 import mmext_omni
 from mmext_omni import MIXES, ConfigError, Mix
-from mmext_omni.loading.tagging import tag_batch
-
-from ..toys import (
+from mmext_omni.loading.source_key import tag_batch
+from tests.support.toys import (
     Do,
     Rows,
     by_epoch,

@@ -9,11 +9,10 @@ from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_
 
 from mmext_omni import ConfigError, Mix, RatioMix
 from mmext_omni.compat.distributed import NO_SYNC_FORGETS_HEADS
-from mmext_omni.context import using_source
-
-from ..processes import on_ranks
-from ..resuming import assert_resumes_exactly
-from ..toys import (
+from mmext_omni.utils.context import using_source
+from tests.support.processes import on_ranks
+from tests.support.resuming import assert_resumes_exactly
+from tests.support.toys import (
     CpuAmp,
     Do,
     Net,

@@ -3,8 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mmext_omni import ConfigError, Mix
-
-from .shapes import bound, letters
+from tests.support.mixes import bound, letters
 
 
 def test_default_is_all_ones():

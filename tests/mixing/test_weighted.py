@@ -6,16 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mmext_omni import ConfigError
-
-from .shapes import bound, letters
+from tests.support.mixes import bound, letters, weighted
 
 WEIGHTS = st.lists(st.just(0.0) | st.floats(0.001, 100), min_size=1, max_size=8).filter(
     any
 )
-
-
-def weighted(**settings):
-    return dict(type='WeightedMix', **settings)
 
 
 @pytest.mark.parametrize(

@@ -14,11 +14,10 @@ from mmengine.runner import Runner
 from torch.utils.data import BatchSampler, DataLoader
 
 from mmext_omni import OmniEvalHook, build_dataloader, eval_history
-
-from ..evaluation.test_distributed import RowsByBatch
-from ..processes import on_ranks
-from ..resuming import assert_resumes_exactly
-from ..toys import (
+from tests.support.datasets import RowsByBatch
+from tests.support.processes import on_ranks
+from tests.support.resuming import assert_resumes_exactly
+from tests.support.toys import (
     Do,
     Rows,
     by_epoch,

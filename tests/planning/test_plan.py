@@ -7,12 +7,11 @@ from hypothesis import strategies as st
 
 from mmext_omni import MIXES
 from mmext_omni.planning.plan import Plan
-from mmext_omni.planning.state import PlanState
+from mmext_omni.planning.plan_state import PlanState
 from mmext_omni.planning.summary import SourceSummary, format_table
 from mmext_omni.sources.routes import Routes
-from mmext_omni.sources.training import build_sources
-
-from ..toys import loader, source
+from mmext_omni.sources.train_sources import build_sources
+from tests.support.toys import loader, source
 
 LENGTH = 12
 MIX = st.sampled_from(

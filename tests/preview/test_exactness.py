@@ -15,26 +15,19 @@ from mmengine.registry import (
 from mmengine.runner import Runner
 
 from mmext_omni import eval_history, preview_schedule
-
-from ..processes import on_ranks
-from ..toys import (
-    Net,
-    by_epoch,
-    by_iter,
-    loader,
-    order,
-    sgd,
-    source,
-    validation,
-)
-from .comparing import (
+from tests.support.previews import (
     COSINE,
     EPOCHS,
+    GROUPS,
+    MIXES,
+    WEB,
     assert_dry_equals_real,
     config,
     curves_of,
     real_run,
 )
+from tests.support.processes import on_ranks
+from tests.support.toys import Net, by_epoch, by_iter, loader, order, sgd, validation
 
 ARGUMENTS = dict(
     Constant=dict(factor=0.5, end=3),
@@ -54,8 +47,6 @@ SCHEDULERS = [
     if kind.__module__.startswith('mmengine')
 ]
 ITERS = dict(by_epoch=False, max_iters=13, val_interval=3)
-GROUPS = dict(paramwise_cfg=dict(custom_keys=dict(trunk=dict(lr_mult=0.1))))
-WEB = dict(web=source(14, 'web', batch_size=4))
 
 
 @pytest.mark.parametrize('name', SCHEDULERS)
@@ -102,9 +93,7 @@ LOADERS = dict(
         sampler=dict(type='MPerClassSampler', m_per_class=2, labels=[0, 1, 2] * 3)
     ),
     batched=dict(
-        batch_sampler=dict(
-            type='tests.checkpointing.test_resume.Buckets', drop_last=False
-        )
+        batch_sampler=dict(type='tests.support.datasets.Buckets', drop_last=False)
     ),
 )
 
@@ -145,19 +134,6 @@ def test_gpu_count_and_auto_scale_lr():
     assert list(map(curves_of, schedules)) == real
     assert schedules[0].lr_scale == 0.5
     assert not torch.distributed.is_initialized()
-
-
-MIXES = dict(
-    ratio=dict(type='RatioMix', ratio=[2, 3]),
-    weighted=dict(type='WeightedMix', weights='size', order='even'),
-    capped=dict(type='WeightedMix', max_passes=dict(web=1), order='even'),
-    scheduled=dict(
-        type='WeightedMix',
-        order='even',
-        schedule=dict(by='epoch', points=[(0, [0, 1]), (2, [1, 0])]),
-    ),
-    joint=dict(type='JointMix', combine='sum', length='min'),
-)
 
 
 @pytest.mark.parametrize('mix', MIXES)

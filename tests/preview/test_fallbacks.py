@@ -12,10 +12,8 @@ from mmengine.logging import MMLogger
 from mmengine.registry import MODELS
 
 from mmext_omni import ConfigError, preview_schedule
-
-from ..toys import Net, by_epoch, by_iter, loader, sgd, validation
-from .comparing import config, curves_of
-from .test_exactness import GROUPS
+from tests.support.previews import GROUPS, config, curves_of
+from tests.support.toys import Net, by_epoch, by_iter, loader, sgd, validation
 
 MISSING = dict(type='Missing')
 

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from mmext_omni import ConfigError
-from mmext_omni.preview.metrics import read_metrics
+from mmext_omni.preview.metrics_file import read_metrics
 
 CLEAN = 'epoch,loss,top1\n1,0.75,10.5\n2,0.5,20\n3,0.0625,30\n'
 GERMAN = CLEAN.replace(',', ';').replace('.', ',')

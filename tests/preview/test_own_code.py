@@ -12,21 +12,15 @@ from mmengine.registry import (
 )
 
 from mmext_omni import Mix, WeightedMix, preview_schedule
-
-from ..toys import (
-    MeanError,
-    by_epoch,
-    by_iter,
-    sgd,
-    validation,
-)
-from .comparing import (
+from tests.support.previews import (
+    MIXES,
+    WEB,
     assert_dry_equals_real,
     config,
     curves_of,
     real_run,
 )
-from .test_exactness import MIXES, WEB
+from tests.support.toys import MeanError, by_epoch, by_iter, sgd, validation
 
 
 @PARAM_SCHEDULERS.register_module()

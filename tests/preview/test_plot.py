@@ -10,9 +10,8 @@ from matplotlib import font_manager
 
 from mmext_omni import preview_schedule
 from mmext_omni.preview.plot import draw
-
-from ..toys import by_epoch, source
-from .comparing import config
+from tests.support.previews import config
+from tests.support.toys import by_epoch, source
 
 
 def with_curves(curves, **changes):

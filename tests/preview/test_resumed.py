@@ -9,9 +9,8 @@ from mmengine.config import Config
 
 from mmext_omni import ConfigError, preview_schedule
 from mmext_omni.cli.vis_lr import main
-
-from ..checkpointing.test_schedule import BEFORE, CHANGES, PLATEAU, WARM, run
-from ..toys import Do, by_epoch, by_iter, loader, validation
+from tests.support.schedules import BEFORE, CHANGES, PLATEAU, WARM, run
+from tests.support.toys import Do, by_epoch, by_iter, loader, validation
 
 
 def config(loop, **options):

@@ -13,8 +13,15 @@ from mmengine.runner import Runner
 from mmext_omni import ConfigError, eval_history
 from mmext_omni.report.run import read_run
 from mmext_omni.report.scores import format_scores
-
-from ..toys import Do, at_iter, by_epoch, by_iter, loader, source, validation
+from tests.support.toys import (
+    Do,
+    at_iter,
+    by_epoch,
+    by_iter,
+    loader,
+    source,
+    validation,
+)
 
 WEB = dict(web=source(6, 'web'))
 STOCK_EPOCHS, STOCK_ITERS = (

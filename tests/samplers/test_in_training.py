@@ -2,10 +2,18 @@ import pytest
 from mmengine.dist import get_rank
 
 from mmext_omni import ConfigError
-
-from ..processes import Ranks, on_ranks
-from ..resuming import assert_resumes_exactly
-from ..toys import Rows, at_iter, by_epoch, by_iter, loader, rows, train, weights
+from tests.support.processes import Ranks, on_ranks
+from tests.support.resuming import assert_resumes_exactly
+from tests.support.toys import (
+    Rows,
+    at_iter,
+    by_epoch,
+    by_iter,
+    loader,
+    rows,
+    train,
+    weights,
+)
 
 BY_CLASS = dict(
     type='MPerClassSampler', m_per_class=2, batch_size=4, labels=[0, 1, 2] * 4

@@ -10,9 +10,8 @@ from mmengine.dataset import BaseDataset
 from torch.utils.data import ConcatDataset, Subset
 
 from mmext_omni import ConfigError, MPerClassSampler
-from mmext_omni.samplers.labels import find_classes
-
-from .ranks import on_each_rank
+from mmext_omni.samplers.row_classes import find_classes
+from tests.support.ranks import on_each_rank
 
 
 @st.composite

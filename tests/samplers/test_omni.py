@@ -11,8 +11,7 @@ from scipy import stats
 
 from mmext_omni import ConfigError, OmniSampler
 from mmext_omni.samplers.permutation import permute
-
-from .ranks import on_each_rank
+from tests.support.ranks import on_each_rank
 
 SEEDS = st.integers(0, 2**31)
 KINDS = st.sampled_from([dict(), dict(shuffle=False), dict(replace=True)])

@@ -11,8 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from ..cli.test_launch import free_port
-from ..processes import ENV, wait_until
+from tests.support.processes import ENV, free_port, wait_until
 
 SETTINGS = """
 ClusterName=omni

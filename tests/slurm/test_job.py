@@ -10,9 +10,9 @@ import torch
 from mmengine.hooks import Hook
 from mmengine.registry import HOOKS
 
-from ..cli.test_train import config_with
-from ..processes import wait_until
-from ..toys import ROOT
+from tests.support.configs import config_with
+from tests.support.processes import wait_until
+from tests.support.toys import ROOT
 
 pytestmark = pytest.mark.timeout(600)
 SETTINGS = """

@@ -1,8 +1,15 @@
 import pytest
 
 from mmext_omni import ConfigError, SampleError
-
-from ..toys import by_epoch, by_iter, loader, make_runner, seen, source, train
+from tests.support.toys import (
+    by_epoch,
+    by_iter,
+    loader,
+    make_runner,
+    seen,
+    source,
+    train,
+)
 
 WEB = dict(web=source(6, 'web'))
 

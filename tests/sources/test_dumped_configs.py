@@ -10,9 +10,8 @@ from mmengine.runner import Runner
 from mmext_omni import ConfigError, eval_history, preview_schedule
 from mmext_omni.cli import test as test_command
 from mmext_omni.cli import train as train_command
-
-from .. import toys
-from ..toys import by_iter, log_of, order, seen, source, train, weights
+from tests.support import toys
+from tests.support.toys import by_iter, log_of, order, seen, source, train, weights
 
 BODY = """
 randomness = dict(seed=0)
@@ -45,7 +44,7 @@ default_hooks = dict(
 )
 """
 IMPORTS = {
-    'tests.toys': ['MeanError', 'Net', 'Rows'],
+    'tests.support.toys': ['MeanError', 'Net', 'Rows'],
     'mmengine.dataset': ['DefaultSampler', 'default_collate'],
     'mmengine.optim': ['PolyLR'],
     'mmext_omni': ['OmniEvalHook', 'OmniIterTrainLoop', 'OmniValLoop', 'RatioMix'],

@@ -3,9 +3,8 @@
 import pytest
 from torch.utils.data import BatchSampler
 
-from ..checkpointing.test_formats import FIXTURES
-from ..processes import on_ranks
-from ..toys import by_epoch, by_iter, loader, seen, source, train
+from tests.support.processes import on_ranks
+from tests.support.toys import FIXTURES, by_epoch, by_iter, loader, seen, source, train
 
 FULL = [dict(drop_last=True), dict(sampler=dict(type='InfiniteSampler'))]
 

@@ -10,9 +10,8 @@ from mmengine.runner import Runner
 from mmext_omni import ConfigError, OmniEvalHook, eval_history, preview_schedule
 from mmext_omni.cli import test as test_command
 from mmext_omni.cli import train as train_command
-
-from ..cli.test_train import CONFIG, config_with
-from ..toys import (
+from tests.support.configs import CONFIG, config_with
+from tests.support.toys import (
     Rows,
     by_epoch,
     by_iter,

@@ -1,4 +1,4 @@
-from .. import processes
+from tests.support import processes
 
 # Each script then starts in a fork that has done the slow imports.
-processes.preload('tests.toolboxes.running')
+processes.preload('tests.support.toolboxes.running')

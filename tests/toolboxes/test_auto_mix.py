@@ -6,11 +6,10 @@ import pytest
 import torch
 
 from mmext_omni.cli import report
-
-from ..toys import logged
-from .configs import every_dict, narrowed
-from .running import history_of, runner_of, weights_at
-from .tasks import plain, three_tasks
+from tests.support.toolboxes.configs import every_dict, narrowed
+from tests.support.toolboxes.running import history_of, runner_of, weights_at
+from tests.support.toolboxes.tasks import plain, three_tasks
+from tests.support.toys import logged
 
 
 def trained(cfg, mix):

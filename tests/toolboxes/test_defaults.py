@@ -7,10 +7,9 @@ import torch
 
 from mmext_omni import CheckpointError, ConfigError, eval_history
 from mmext_omni.cli import export
-
-from ..toys import log_of
-from .configs import narrowed
-from .running import runner_of, weights_at
+from tests.support.toolboxes.configs import narrowed
+from tests.support.toolboxes.running import runner_of, weights_at
+from tests.support.toys import log_of
 
 
 def trained(cfg, start=None):

@@ -10,11 +10,10 @@ from mmengine.registry import TRANSFORMS
 from PIL import Image
 
 from mmext_omni import ConfigError, eval_history
-
-from ..processes import on_ranks
-from . import data
-from .configs import narrowed, with_oracle
-from .running import runner_of
+from tests.support.processes import on_ranks
+from tests.support.toolboxes import data
+from tests.support.toolboxes.configs import narrowed, with_oracle
+from tests.support.toolboxes.running import runner_of
 
 PERFECT = dict(retinanet='coco/bbox_mAP', rtmpose='coco/AP')
 

@@ -7,11 +7,10 @@ from mmengine.structures import BaseDataElement
 from torch.utils.data import DataLoader
 
 from mmext_omni import build_dataloader
-
-from ..loading.test_parcel import facts
-from ..toys import weights
-from .configs import MODELS, narrowed
-from .running import runner_of
+from tests.support.batches import facts
+from tests.support.toolboxes.configs import MODELS, narrowed
+from tests.support.toolboxes.running import runner_of
+from tests.support.toys import weights
 
 
 def unwrapped(value):

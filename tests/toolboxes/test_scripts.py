@@ -9,9 +9,8 @@ import pytest
 from mmengine.runner import save_checkpoint
 
 from mmext_omni import ConfigError
-
-from .configs import MODELS, narrowed, with_oracle
-from .running import run_script, runner_of
+from tests.support.toolboxes.configs import MODELS, narrowed, with_oracle
+from tests.support.toolboxes.running import run_script, runner_of
 
 OWN = dict(
     retinanet=dict(type='CocoMetric', ann_file='data/web/val.json'),

@@ -17,14 +17,18 @@ from mmengine.registry import MODELS
 from mmext_omni import ConfigError, current_source, eval_history, preview_schedule
 from mmext_omni.cli import export
 from mmext_omni.cli import train as train_command
-
-from ..models.toy_tasks import MIXES
-from ..processes import on_ranks
-from ..toys import Do, log_of, logged
-from . import without_us
-from .configs import EXAMPLES, narrowed
-from .running import history_of, run_script, runner_of, weights_at
-from .tasks import SCORES, three_tasks
+from tests.support.processes import on_ranks
+from tests.support.toolboxes import without_us
+from tests.support.toolboxes.configs import EXAMPLES, narrowed
+from tests.support.toolboxes.running import (
+    history_of,
+    run_script,
+    runner_of,
+    weights_at,
+)
+from tests.support.toolboxes.tasks import SCORES, three_tasks
+from tests.support.toy_tasks import MIXES
+from tests.support.toys import Do, log_of, logged
 
 EMA = dict(type='EMAHook', momentum=0.5, update_buffers=True)
 

@@ -12,11 +12,15 @@ from mmengine.dist import get_rank
 
 from mmext_omni import ConfigError
 from mmext_omni.cli import train as train_command
-
-from ..processes import Ranks, wait_until
-from ..toys import Do, log_of
-from .configs import MODELS, narrowed, with_oracle
-from .running import history_of, run_script, runner_of, weights_at
+from tests.support.processes import Ranks, wait_until
+from tests.support.toolboxes.configs import MODELS, narrowed, with_oracle
+from tests.support.toolboxes.running import (
+    history_of,
+    run_script,
+    runner_of,
+    weights_at,
+)
+from tests.support.toys import Do, log_of
 
 SCORES = dict(
     mmdet='coco/bbox_mAP', mmseg='mIoU', mmpose='coco/AP', mmpretrain='accuracy/top1'

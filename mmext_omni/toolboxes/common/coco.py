@@ -9,7 +9,7 @@ from typing import Any
 
 from mmengine import fileio
 
-from ...settings import setting
+from ...utils.settings import setting
 from .datasets import paths_of
 
 Category = dict[str, Any]

@@ -7,13 +7,12 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from mmengine.fileio import join_path
-from mmengine.logging import MessageHub
 from mmengine.registry import DATASETS
 from mmengine.utils import is_abs
 
 from ...compat.ancestry import is_a
-from ...errors import ConfigError
-from ...settings import plain, setting, type_name
+from ...utils.errors import ConfigError
+from ...utils.settings import plain, setting
 
 #: Files that hold something about one dataset's images.
 OF_ONE_DATASET = ('bbox_file', 'proposal_file')
@@ -52,14 +51,6 @@ def inside(dataset: object) -> list[Any]:
 def leaves(dataset: object) -> list[Any]:
     """The datasets that hold the data, under any wrappers."""
     return [leaf for part in inside(dataset) for leaf in leaves(part)] or [dataset]
-
-
-def labelled_parts(dataset: object) -> list[Any]:
-    """Return its ``leaves``, but for a wrapper that gives them labels of its own."""
-    if type_name(dataset) == 'CombinedDataset':  # mmpose's, which converts keypoints
-        return [dataset]
-    parts = inside(dataset)
-    return [leaf for part in parts for leaf in labelled_parts(part)] or [dataset]
 
 
 def with_leaves(dataset: Any, change: Callable[[Any], Any]) -> Any:
@@ -135,11 +126,3 @@ def chosen_rows(dataset: object) -> list[object]:
 
 def _is_path(value: object) -> bool:
     return isinstance(value, (str, os.PathLike)) and bool(value)
-
-
-def announce_annotations(dataset: object) -> None:
-    """mmpose's ``CocoMetric`` with no ``ann_file`` takes that of the latest dataset."""
-    for leaf in leaves(dataset):
-        if is_a(leaf, 'mmpose.BaseCocoStyleDataset'):
-            key = f'{leaf.metainfo["dataset_name"]}_ann_file'
-            MessageHub.get_current_instance().update_info(key, leaf.ann_file)

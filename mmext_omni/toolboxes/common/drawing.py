@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from mmengine.config import Config
 from mmengine.hooks import Hook
@@ -10,41 +10,30 @@ from mmengine.registry import HOOKS, VISUALIZERS, DefaultScope
 from mmengine.visualization import Visualizer
 
 from ...compat.ancestry import is_a
-from ...errors import ConfigError
-from ...settings import Settings, arguments
-
-
-class _Ways(NamedTuple):
-    visualizer: str
-    hook: str
-    #: The hook's argument, and attribute, that switches it on.
-    switch: str
-
-
-_WAYS = dict(
-    mmdet=_Ways('DetLocalVisualizer', 'DetVisualizationHook', 'draw'),
-    mmseg=_Ways('SegLocalVisualizer', 'SegVisualizationHook', 'draw'),
-    mmpose=_Ways('PoseLocalVisualizer', 'PoseVisualizationHook', 'enable'),
-    mmpretrain=_Ways('UniversalVisualizer', 'VisualizationHook', 'enable'),
-)
+from ...utils.errors import ConfigError
+from ...utils.settings import Settings, arguments
+from ..registry import TOOLBOXES, Drawing
 
 
 def drawing_config(scope: str | None) -> dict[str, Any]:
     """What the default runtime of a toolbox's configs says about drawing."""
-    if (ways := _WAYS.get(scope or '')) is None:
+    if (drawing := _drawing_of(scope)) is None:
         return {}
     backends = [dict(type='LocalVisBackend')]
     return dict(
-        visualizer=dict(type=ways.visualizer, name='visualizer', vis_backends=backends),
-        default_hooks=dict(visualization=dict(type=ways.hook)),
+        visualizer=dict(
+            type=drawing.visualizer, name='visualizer', vis_backends=backends
+        ),
+        default_hooks=dict(visualization=dict(type=drawing.hook)),
     )
 
 
 def is_drawing(hook: Hook) -> bool:
     """Whether it is a toolbox's visualization hook, and is switched on."""
     return any(
-        is_a(hook, f'{scope}.{ways.hook}') and getattr(hook, ways.switch)
-        for scope, ways in _WAYS.items()
+        is_a(hook, f'{scope}.{drawing.hook}') and getattr(hook, drawing.switch)
+        for scope in TOOLBOXES
+        if (drawing := _drawing_of(scope))
     )
 
 
@@ -71,14 +60,18 @@ def build_drawing_hook(
 ) -> Hook:
     """A config's, on ``visualizer``. It draws, and shows, if the hook ``main`` does."""
     settings = (cfg.get('default_hooks') or {}).get('visualization')
-    if not settings or (ways := _WAYS.get(scope or '')) is None:
+    if not settings or (drawing := _drawing_of(scope)) is None:
         return Hook()
     settings = dict(settings)
     if main is not None:
-        settings.update({ways.switch: True, 'show': main.show})
-    if not settings.get(ways.switch):
+        settings.update({drawing.switch: True, 'show': main.show})
+    if not settings.get(drawing.switch):
         return Hook()
     with DefaultScope.overwrite_default_scope(scope):
         hook = HOOKS.build(settings)
     hook._visualizer = visualizer
     return hook
+
+
+def _drawing_of(scope: str | None) -> Drawing | None:
+    return TOOLBOXES[scope].drawing if scope in TOOLBOXES else None

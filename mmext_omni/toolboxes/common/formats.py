@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from ...compat.ancestry import keeps_stock, owner_of
 from ...compat.rows import stored_metainfo, stored_row
-from ...errors import ConfigError
-from ...settings import Settings
-from .fields import Renumbering
+from ...utils.errors import ConfigError
+from ...utils.settings import Settings
+from ..registry import row_for
+from .datasets import inside
 from .metainfo import ClassMetainfo, metainfo_of
+from .renumbering import Renumbering
 from .rows import has_label_fields, renumber_rows
 
 
@@ -40,6 +42,8 @@ class DatasetFormat:
     #: Whether its files decide the order of its classes. ``read_names`` then also takes
     #: the dataset's config.
     has_own_order = False
+    #: Whether it wraps other datasets, and gives their samples labels of its own.
+    relabels_parts = False
 
     def is_unlabelled(self, dataset: Any) -> bool:
         """Return whether it holds images only."""
@@ -70,10 +74,10 @@ class DatasetFormat:
             )
 
     def in_stock_order(
-        self, in_files: Sequence[Any], listed: Sequence[Any]
+        self, in_files: Sequence[Any], in_config: Sequence[Any]
     ) -> list[Any]:
         """Return the classes that the stock dataset loads under a config's list."""
-        return [name for name in in_files if name in listed]
+        return [name for name in in_files if name in in_config]
 
     def true_metainfo(self, dataset: Any) -> Settings:
         """Return a loaded dataset's metainfo, with names in the order of its labels."""
@@ -90,6 +94,17 @@ class DatasetFormat:
 
     def check_can_train(self, dataset: Any, renumbering: Renumbering) -> None:
         """Refuse a pipeline whose targets would be wrong under these labels."""
+
+    def check_fit_for_loss(self, steps: Sequence[Any]) -> Callable[[Any], None] | None:
+        """Refuse a validation pipeline that gives a loss no true targets.
+
+        Returns:
+            What mends the targets of one data sample in place, if they need it.
+        """
+        return None
+
+    def before_scoring(self, dataset: Any) -> None:
+        """Prepare what a metric reads when it is given the dataset's metainfo."""
 
     def check_rows(self, dataset: Any, count: int) -> None:
         """Refuse a label in ``dataset.data_list`` that has no name."""
@@ -135,3 +150,14 @@ class Masks(DatasetFormat):
             owner_of(type(dataset), 'prepare_data') == 'mmengine.BaseDataset'
         )
         return runs_pipeline and keeps_stock(dataset, '__getitem__')
+
+
+def format_of(dataset: object) -> DatasetFormat:
+    """Return the format of a dataset, or of a dataset class."""
+    return row_for('datasets', dataset) or DatasetFormat()
+
+
+def labelled_parts(dataset: object) -> list[Any]:
+    """Return the datasets under any wrappers, or a wrapper that relabels them."""
+    parts = [] if format_of(dataset).relabels_parts else inside(dataset)
+    return [leaf for part in parts for leaf in labelled_parts(part)] or [dataset]

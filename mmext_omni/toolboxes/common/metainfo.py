@@ -7,8 +7,8 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ...errors import ConfigError
-from ...settings import Settings
+from ...utils.errors import ConfigError
+from ...utils.settings import Settings
 
 #: What a metainfo says of each name besides its number, such as its colour.
 Traits = Mapping[str, Mapping[str, Any]]
@@ -100,3 +100,6 @@ class ClassMetainfo:
 def _colour(label: int) -> tuple[int, ...]:
     rgb = colorsys.hsv_to_rgb(label * _GOLDEN_ANGLE % 1, 0.8, 0.9)
     return tuple(round(255 * part) for part in rgb)
+
+
+CLASSES = ClassMetainfo()

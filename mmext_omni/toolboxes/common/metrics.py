@@ -1,12 +1,16 @@
-"""The settings through which metrics and hooks read the truth, and write results."""
+"""What is known of metrics: where they read the truth, what they write, and their rules."""
 
 from __future__ import annotations
 
 import math
 import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from ...compat.ancestry import is_a, owner_of
+from ...utils.errors import ConfigError
+from ...utils.settings import type_name
+from ..registry import row_for
 
 #: The attributes in which a metric has the folder, or the file, that it writes.
 OUTPUT_FOLDERS = ('output_dir', 'csv_dir', 'save_dir')
@@ -14,15 +18,6 @@ OUTPUT_FILES = ('outfile_prefix', 'out_file_path', 'outfile_path', 'file_path')
 #: The one that mmseg's test script sets for ``--out``.
 SET_BY_SCRIPT = 'output_dir'
 _HELD_TRUTH = ('ann_file', '_coco_api', '_lvis_api', 'coco')
-_PRECISIONS = ('mAP', 'mAP_50', 'mAP_75', 'mAP_s', 'mAP_m', 'mAP_l')
-_RECALLS = ('AR@100', 'AR@300', 'AR@1000', 'AR_s@1000', 'AR_m@1000', 'AR_l@1000')
-_PICTURE_FOLDERS = {
-    'mmdet.DetVisualizationHook': 'test_out_dir',
-    'mmdet.TrackVisualizationHook': 'test_out_dir',
-    'mmpose.PoseVisualizationHook': 'out_dir',
-    'mmpose.BadCaseAnalysisHook': 'out_dir',
-    'mmpretrain.VisualizationHook': 'out_dir',
-}
 
 
 def names_annotations(key: str) -> bool:
@@ -33,26 +28,6 @@ def names_annotations(key: str) -> bool:
 def holds_annotations(metric: object) -> bool:
     """Whether a built metric has been given the truth."""
     return any(getattr(metric, key, None) for key in _HELD_TRUTH)
-
-
-def known_keys(metric: Any) -> list[str]:
-    """List the keys of mmdet's ``CocoMetric``, and none of any other metric.
-
-    It reports nothing for a model that detects nothing, so it cannot be tried.
-    """
-    if owner_of(type(metric), 'compute_metrics') != 'mmdet.CocoMetric':
-        return []
-    keys = []
-    for kind in metric.metrics:
-        if kind == 'proposal_fast':
-            keys += [f'AR@{count}' for count in metric.proposal_nums]
-        elif kind == 'proposal':
-            keys += metric.metric_items or _RECALLS
-        else:
-            keys += [f'{kind}_{item}' for item in metric.metric_items or _PRECISIONS]
-            if metric.classwise:
-                keys += [f'{name}_precision' for name in metric.dataset_meta['classes']]
-    return keys
 
 
 def scores_detections(key: str) -> bool:
@@ -72,6 +47,87 @@ def is_per_class(key: str) -> bool:
     return key.endswith('_precision')
 
 
-def picture_folder(hook: object) -> str | None:
-    """The attribute in which a hook has the folder of ``--show-dir``."""
-    return next((v for k, v in _PICTURE_FOLDERS.items() if is_a(hook, k)), None)
+@dataclass(frozen=True)
+class ScoredClasses:
+    """The classes in which a set's metrics are given predictions.
+
+    Args:
+        names: The name of each label that they are given.
+        label_of: By the name in the set's files, its label. Dropped ones are missing.
+        own: The name of each label in the set's files.
+        void: The value of the pixels that are not scored.
+    """
+
+    names: tuple[str, ...]
+    label_of: Mapping[str, int]
+    own: tuple[str, ...]
+    void: int
+
+    @property
+    def labelled(self) -> set[int]:
+        """The labels that the set's annotations may have."""
+        return set(self.label_of.values())
+
+    def refuse_changes(self, metric: object) -> None:
+        """Refuse drops and merges, for a metric that scores the files as they are."""
+        dropped = [name for name in self.own if name not in self.label_of]
+        if dropped or len(self.labelled) < len(self.label_of):
+            what = f'drop {dropped[0]!r}' if dropped else 'merge two of them'
+            raise ConfigError(
+                f'{type_name(metric)} scores all that its annotations name, as they '
+                f'name it, so labels cannot {what}. Do that in the annotations, or use '
+                'another metric.'
+            )
+
+
+class MetricRules:
+    """Fits a metric to a set's classes. This base serves a metric that is not known."""
+
+    #: What it scores, as in ``DatasetFormat``, for a dataset whose type does not tell.
+    target: str | None = None
+    #: Whether it scores each class by itself, so that classes do not compete.
+    is_multi_label = False
+
+    def needs_own_classes(self, metric: Any) -> bool:
+        """Return whether it reads the set's own numbers and names from some file."""
+        return holds_annotations(metric)
+
+    def known_keys(self, metric: Any) -> list[str]:
+        """List its keys, if it would not report them all for an untrained model."""
+        return []
+
+    def order(self, metric: Any) -> Sequence[str] | None:
+        """Return the names in the set's files, if it needs them in a certain order."""
+        return None
+
+    def overrides(self, metric: Any, classes: ScoredClasses) -> dict[str, Any]:
+        """Return the attributes that it must have while it scores the set."""
+        if self.needs_own_classes(metric):
+            classes.refuse_changes(metric)
+        return {}
+
+
+class ScoresOwnFiles(MetricRules):
+    """For a metric that finds the truth by itself, or counts on fixed numbers."""
+
+    def needs_own_classes(self, metric: Any) -> bool:
+        return True
+
+
+def rescaled(
+    metric: Any, factor_of: Callable[[str, list[Any]], float | None]
+) -> dict[str, Any]:
+    """Return an override that multiplies results by ``factor_of(key, results)``."""
+    compute = metric.compute_metrics
+
+    def compute_metrics(results: list[Any]) -> dict[str, Any]:
+        values = compute(results)
+        factors = {key: factor_of(key, results) for key in values}
+        return {k: v * factors[k] if factors[k] else v for k, v in values.items()}
+
+    return dict(compute_metrics=compute_metrics)
+
+
+def rules_of(metric: object) -> MetricRules:
+    """Return the way to fit a metric to a set's classes."""
+    return row_for('metrics', metric) or MetricRules()

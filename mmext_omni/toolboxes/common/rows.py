@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ...settings import Settings, plain
-from .fields import DROPPED, Renumbering, refuse_unknown_fields
+from ...utils.settings import Settings, plain
+from .renumbering import DROPPED, Renumbering, refuse_unknown_fields
 
 Row = dict[str, Any]
 #: A row's own label or labels: mmpretrain's key, and mmaction2's.

@@ -11,8 +11,8 @@ from mmengine.structures import BaseDataElement, InstanceData, PixelData
 from mmengine.utils import apply_to
 from torch import Tensor
 
-from ...errors import ConfigError
-from .fields import (
+from ...utils.errors import ConfigError
+from .renumbering import (
     DEFAULT_VOID,
     DROPPED,
     Renumbering,

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..common.fields import Renumbering
 from ..common.formats import LabelList
+from ..common.renumbering import Renumbering
 
 
 class Videos(LabelList):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..common.scoring import MetricRules, ScoredClasses, rescaled
+from ..common.metrics import MetricRules, ScoredClasses, rescaled
 
 
 class Accuracy(MetricRules):

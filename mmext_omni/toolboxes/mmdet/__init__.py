@@ -1,1 +1,27 @@
-"""The tables of mmdet's datasets, metrics and heads."""
+"""The tables of mmdetection."""
+
+from ..registry import Drawing, Toolbox
+from . import datasets, heads, metrics
+
+TOOLBOX = Toolbox(
+    'mmdet',
+    is_stock=True,
+    datasets=datasets.FORMATS,
+    metrics=metrics.RULES,
+    class_layers=heads.LAYERS,
+    entangled_heads=['mmdet.MaskPointHead'],
+    other_classes=['rpn_head', 'semantic_head', 'reid', 'track_head'],
+    text_encoders=['language_model'],
+    classless_models=['RPN'],
+    teacher_student_models=['mmdet.SemiBaseDetector'],
+    random_resizers=['mmdet.BatchSyncRandomResize'],
+    infinite_samplers=['mmdet.MultiSourceSampler'],
+    fixed_size_batch_samplers=['AspectRatioBatchSampler'],
+    drawing=Drawing('DetLocalVisualizer', 'DetVisualizationHook', 'draw'),
+    picture_folders={
+        'mmdet.DetVisualizationHook': 'test_out_dir',
+        'mmdet.TrackVisualizationHook': 'test_out_dir',
+    },
+    class_check_hooks=['mmdet.NumClassCheckHook'],
+    averaging_hooks=['mmdet.MeanTeacherHook'],
+)

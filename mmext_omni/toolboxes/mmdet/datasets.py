@@ -3,25 +3,50 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 from xml.etree import ElementTree
 
 from mmengine import fileio
+from mmengine.structures import BaseDataElement
 
+from ...compat.ancestry import is_a
 from ...compat.rows import stored_metainfo
-from ...settings import Settings
+from ...utils.errors import ConfigError
+from ...utils.settings import Settings, type_name
 from ..common.coco import Category, CocoFile
-from ..common.fields import DROPPED, Renumbering
 from ..common.formats import DatasetFormat, Masks, NamesInFiles
 from ..common.metainfo import ClassMetainfo, metainfo_of
+from ..common.pipelines import find_target_step
+from ..common.renumbering import DROPPED, Renumbering
+
+_RESIZES = ('mmdet.Resize', 'mmdet.ResizeShortestEdge')
+_MOVES = re.compile('Resize|Crop|Flip|Shift|Affine|Rotate|Shear|Translate|Expand')
 
 
 class Boxes(DatasetFormat):
     """Rows with ``instances``, numbered as the metainfo says once they are loaded."""
 
     target = 'boxes'
+
+    def check_fit_for_loss(self, steps: Sequence[Any]) -> Callable[[Any], None] | None:
+        place = find_target_step('LoadAnnotations', steps, 'PackDetInputs')
+        if place is None:
+            return None
+        resizes = [step for step in steps[:place] if is_a(step, *_RESIZES)]
+        others = [step for step in steps[:place] if step not in resizes]
+        moving = [step for step in others if _MOVES.search(type_name(step))]
+        has_map = getattr(steps[place], 'with_seg', False)
+        if blocking := moving or (resizes if has_map else resizes[1:]):
+            raise ConfigError(
+                'compute_loss needs annotations that fit the image, but its pipeline '
+                f'loads them after {type_name(blocking[0])}. Move LoadAnnotations '
+                'before that, if its metric has an ann_file, or else remove '
+                'compute_loss.'
+            )
+        return _scale_targets if resizes else None
 
 
 class Coco(Boxes):
@@ -90,7 +115,7 @@ class Lvis(Coco):
     loaders = ('mmdet.LVISV05Dataset', 'mmdet.LVISV1Dataset')
 
     def in_stock_order(
-        self, in_files: Sequence[Any], listed: Sequence[Any]
+        self, in_files: Sequence[Any], in_config: Sequence[Any]
     ) -> list[Any]:
         return list(in_files)
 
@@ -128,9 +153,9 @@ class Xml(Boxes):
         return NamesInFiles(sorted(filter(None, names)))
 
     def in_stock_order(
-        self, in_files: Sequence[Any], listed: Sequence[Any]
+        self, in_files: Sequence[Any], in_config: Sequence[Any]
     ) -> list[Any]:
-        return list(listed)
+        return list(in_config)
 
 
 class SemanticMasks(Masks):
@@ -150,3 +175,18 @@ FORMATS = {
     'mmdet.WIDERFaceDataset': Boxes(),
     'mmdet.BaseSegDataset': SemanticMasks(),
 }
+
+
+def _scale_targets(sample: BaseDataElement) -> None:
+    """Resize boxes and masks that were loaded after ``Resize``, as that would have."""
+    scale = sample.scale_factor
+    height, width = (round(n * s) for n, s in zip(sample.ori_shape, scale[::-1]))
+    for instances in (sample.gt_instances, sample.get('ignored_instances', ())):
+        if 'bboxes' in instances:
+            boxes = getattr(instances.bboxes, 'tensor', instances.bboxes)
+            boxes.mul_(boxes.new_tensor([*scale, *scale]))
+            boxes[:, 0::2].clamp_(0, width)
+            boxes[:, 1::2].clamp_(0, height)
+        if 'masks' in instances:
+            masks = instances.masks.resize((height, width))
+            instances.masks = masks.pad(sample.img_shape[:2])

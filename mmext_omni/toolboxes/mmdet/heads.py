@@ -17,11 +17,3 @@ LAYERS = (
     ClassLayer(r'cls_embed', among='all'),
     ClassLayer(r'^semantic_head\.conv_logits', among='stuff'),
 )
-#: Heads in which other tensors than those rows depend on the classes too.
-ENTANGLED = ('mmdet.MaskPointHead',)
-#: The parts of a model whose ``num_classes`` counts something else.
-OTHER_CLASSES = ('rpn_head', 'semantic_head', 'reid', 'track_head')
-#: Models that give boxes no class.
-CLASS_AGNOSTIC = ('RPN',)
-#: A model with this part is told its classes in words, and fits any number.
-TEXT_ENCODERS = ('language_model',)

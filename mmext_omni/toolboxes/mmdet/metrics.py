@@ -6,11 +6,15 @@ import copy
 from collections.abc import Sequence
 from typing import Any
 
-from ...errors import ConfigError
-from ...settings import type_name
+from ...compat.ancestry import owner_of
+from ...utils.errors import ConfigError
+from ...utils.settings import type_name
 from ..common.coco import Category, changed_api
 from ..common.metainfo import clean_name
-from ..common.scoring import MetricRules, ScoredClasses, ScoresOwnFiles
+from ..common.metrics import MetricRules, ScoredClasses, ScoresOwnFiles
+
+_PRECISIONS = ('mAP', 'mAP_50', 'mAP_75', 'mAP_s', 'mAP_m', 'mAP_l')
+_RECALLS = ('AR@100', 'AR@300', 'AR@1000', 'AR_s@1000', 'AR_m@1000', 'AR_l@1000')
 
 
 class Coco(MetricRules):
@@ -25,6 +29,23 @@ class Coco(MetricRules):
             return None
         names = _main_ids(api)
         return sorted(names, key=names.__getitem__)
+
+    def known_keys(self, metric: Any) -> list[str]:
+        # It reports nothing for a model that detects nothing.
+        if owner_of(type(metric), 'compute_metrics') != 'mmdet.CocoMetric':
+            return []
+        keys = []
+        for kind in metric.metrics:
+            if kind == 'proposal_fast':
+                keys += [f'AR@{count}' for count in metric.proposal_nums]
+            elif kind == 'proposal':
+                keys += metric.metric_items or _RECALLS
+            else:
+                items = metric.metric_items or _PRECISIONS
+                classes = metric.dataset_meta['classes'] if metric.classwise else ()
+                keys += [f'{kind}_{item}' for item in items]
+                keys += [f'{name}_precision' for name in classes]
+        return keys
 
     def _api(self, metric: Any) -> Any:
         return metric._coco_api

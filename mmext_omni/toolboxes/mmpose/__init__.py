@@ -1,1 +1,22 @@
-"""The tables of mmpose's datasets, metrics and heads."""
+"""The tables of mmpose."""
+
+from ..registry import Drawing, Toolbox
+from . import datasets, heads, metrics
+
+TOOLBOX = Toolbox(
+    'mmpose',
+    is_stock=True,
+    datasets=datasets.FORMATS,
+    metrics=metrics.RULES,
+    class_layers=heads.LAYERS,
+    entangled_heads=heads.ENTANGLED,
+    classless_models=['PoseLifter'],
+    random_resizers=['mmpose.BatchSyncRandomResize'],
+    infinite_samplers=['mmpose.MultiSourceSampler'],
+    drawing=Drawing('PoseLocalVisualizer', 'PoseVisualizationHook', 'enable'),
+    picture_folders={
+        'mmpose.PoseVisualizationHook': 'out_dir',
+        'mmpose.BadCaseAnalysisHook': 'out_dir',
+    },
+    loader_rebuilding_hooks=['mmpose.YOLOXPoseModeSwitchHook'],
+)

@@ -7,18 +7,18 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from mmengine.logging import MessageHub
 
 from ...compat.ancestry import is_a, keeps_stock
 from ...compat.rows import stored_metainfo
-from ...errors import ConfigError
-from ...errors import listed as quoted
-from ...settings import type_name
+from ...utils.errors import ConfigError, listed
+from ...utils.settings import type_name
 from ..common.coco import CocoFile
-from ..common.fields import DROPPED, Renumbering
 from ..common.formats import DatasetFormat, NamesInFiles
+from ..common.keypoints import UNDESCRIBED, KeypointMetainfo
 from ..common.metainfo import clean_name, metainfo_of
-from ..common.pipelines import transforms_of
-from .metainfo import UNDESCRIBED, KeypointMetainfo
+from ..common.pipelines import find_target_step, transforms_of
+from ..common.renumbering import DROPPED, Renumbering
 
 _KNOWN = ('keypoints', 'keypoints_visible', 'num_keypoints')
 #: The transforms that go by the keypoint numbers in the dataset's metainfo.
@@ -55,14 +55,16 @@ class Keypoints(DatasetFormat):
         return None if is_part or all(map(str.isdigit, names)) else NamesInFiles(names)
 
     def in_stock_order(
-        self, in_files: Sequence[Any], listed: Sequence[Any]
+        self, in_files: Sequence[Any], in_config: Sequence[Any]
     ) -> list[Any]:
-        spelling = {_letters(name): name for name in listed}
+        spelling = {_letters(name): name for name in in_config}
         own = [spelling.get(_letters(name), name) for name in in_files]
-        is_moved = any(name in listed and name != at for name, at in zip(own, listed))
-        if is_moved and len(own) == len(listed):
+        is_moved = any(
+            name in in_config and name != at for name, at in zip(own, in_config)
+        )
+        if is_moved and len(own) == len(in_config):
             return own
-        return list(listed)  # any other names are synonyms, as CrowdPose's are
+        return list(in_config)  # any other names are synonyms, as CrowdPose's are
 
     def has_labelled_rows(self, dataset: Any) -> bool:
         return True  # `renumber` refuses rows without them
@@ -77,11 +79,19 @@ class Keypoints(DatasetFormat):
                 encoder, 'generate_keypoint_heatmaps', True
             ):
                 raise ConfigError(
-                    f'it lacks the keypoints {quoted(lacks)}, and the heatmaps of '
+                    f'it lacks the keypoints {listed(lacks)}, and the heatmaps of '
                     f'{type_name(encoder)} would teach the model that they are never '
                     'there. Set classes in train_cfg to the keypoints that all sources '
                     'have, or give this source a task of its own.'
                 )
+
+    def check_fit_for_loss(self, steps: Sequence[Any]) -> None:
+        find_target_step('GenerateTarget', steps, 'PackPoseInputs')
+
+    def before_scoring(self, dataset: Any) -> None:
+        # A `CocoMetric` with no `ann_file` takes that of the dataset built last.
+        key = f'{dataset.metainfo["dataset_name"]}_ann_file'
+        MessageHub.get_current_instance().update_info(key, dataset.ann_file)
 
     def load_only(self, dataset: Any, names: Sequence[Any]) -> None:
         keypoints, metainfo = KeypointMetainfo(), stored_metainfo(dataset)
@@ -176,6 +186,7 @@ class Combined(DatasetFormat):
     """mmpose's own way to join datasets, which converts keypoints by itself."""
 
     target = 'keypoints'
+    relabels_parts = True
 
     def has_labelled_rows(self, dataset: Any) -> bool:
         return False

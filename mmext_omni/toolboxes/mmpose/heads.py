@@ -13,8 +13,3 @@ ENTANGLED = tuple(
     f'mmpose.{name}Head'
     for name in ('AssociativeEmbedding', 'CID', 'DEKR', 'MSPN', 'RTMO', 'VisPredict')
 )
-#: The keys that count keypoints, and the parts of a model in which they do.
-COUNTS = ('out_channels', 'num_joints', 'num_keypoints')
-COUNTED_IN = ('head', 'head.pose_cfg', 'head.decoder', 'head.head_module_cfg')
-#: Models whose outputs are not their datasets' keypoints.
-OTHER_KEYPOINTS = ('PoseLifter',)

@@ -7,10 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..common.coco import changed_api
-from ..common.scoring import MetricRules, ScoredClasses, ScoresOwnFiles
-
-#: With one of these, a metric's config says itself which keypoint is which.
-CONVERTERS = ('gt_converter', 'pred_converter')
+from ..common.metrics import MetricRules, ScoredClasses, ScoresOwnFiles
 
 
 class Coco(MetricRules):

@@ -8,7 +8,7 @@ from typing import Any
 from mmengine import fileio
 
 from ...compat.ancestry import is_a
-from ...settings import Settings, setting
+from ...utils.settings import Settings, setting
 from ..common.datasets import paths_of
 from ..common.formats import LabelList, NamesInFiles
 from ..common.metainfo import metainfo_of
@@ -46,15 +46,15 @@ class Folders(Images):
         )
 
     def in_stock_order(
-        self, in_files: Sequence[Any], listed: Sequence[Any]
+        self, in_files: Sequence[Any], in_config: Sequence[Any]
     ) -> list[Any]:
-        spelling = {str(name).casefold(): name for name in listed}
+        spelling = {str(name).casefold(): name for name in in_config}
         folders = [name.casefold() for name in in_files]
         if sorted(spelling) == sorted(folders):
             return [spelling[name] for name in folders]
         # As in ImageNet, whose folders have ids and whose metainfo has words.
-        are_titles = len(listed) == len(in_files) and not spelling.keys() & folders
-        return list(listed if are_titles else in_files)
+        are_titles = len(in_config) == len(in_files) and not spelling.keys() & folders
+        return list(in_config if are_titles else in_files)
 
     def true_metainfo(self, dataset: Any) -> Settings:
         metainfo = metainfo_of(dataset)

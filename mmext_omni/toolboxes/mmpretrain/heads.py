@@ -9,5 +9,3 @@ LAYERS = (
     ClassLayer(r'head\.(layers\.head(_dist)?|csra_heads\.\d+\.head)'),
     ClassLayer(r'head\.layers\.\d+\.fc|backbone\.classifier\.\d+'),
 )
-#: The backbones that hold the classifier themselves.
-CLASSIFIERS = ('AlexNet', 'LeNet5', 'VGG')

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from ...errors import ConfigError
-from ..common.scoring import MetricRules, ScoredClasses, rescaled
+from ...utils.errors import ConfigError
+from ..common.metrics import MetricRules, ScoredClasses, rescaled
 
 
 class MultiLabel(MetricRules):

@@ -1,1 +1,16 @@
-"""The tables of mmsegmentation's datasets, metrics and heads."""
+"""The tables of mmsegmentation."""
+
+from ..registry import Drawing, Toolbox
+from . import datasets, heads, metrics
+
+TOOLBOX = Toolbox(
+    'mmseg',
+    is_stock=True,
+    datasets=datasets.FORMATS,
+    metrics=metrics.RULES,
+    class_layers=heads.LAYERS,
+    entangled_heads=['mmseg.PointHead', 'mmseg.SegmenterMaskTransformerHead'],
+    other_classes=['STDCHead'],
+    text_encoders=['text_encoder'],
+    drawing=Drawing('SegLocalVisualizer', 'SegVisualizationHook', 'draw'),
+)

@@ -5,7 +5,3 @@ from __future__ import annotations
 from ..common.heads import ClassLayer
 
 LAYERS = (ClassLayer(r'(pam_|cam_)?conv_seg|(aux|p)_cls_seg|decode_head\.se_layer'),)
-ENTANGLED = ('mmseg.PointHead', 'mmseg.SegmenterMaskTransformerHead')
-#: The types of the heads whose ``num_classes`` counts something else.
-OTHER_CLASSES = ('STDCHead',)
-TEXT_ENCODERS = ('text_encoder',)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..common.scoring import MetricRules, ScoredClasses, ScoresOwnFiles
+from ..common.metrics import MetricRules, ScoredClasses, ScoresOwnFiles
 
 
 class IoU(MetricRules):

@@ -9,12 +9,8 @@ import pytest
 from mmengine.runner import CheckpointLoader
 
 from mmext_omni import ConfigError
-
-from ...toys import log_of
-from .. import data
-from ..configs import narrowed, with_oracle
-from ..running import runner_of
-from .common import (
+from tests.support.toolboxes import data
+from tests.support.toolboxes.classes import (
     ALL,
     TRAIN,
     VAL,
@@ -24,6 +20,9 @@ from .common import (
     sources_of,
     trained,
 )
+from tests.support.toolboxes.configs import narrowed, with_oracle
+from tests.support.toolboxes.running import runner_of
+from tests.support.toys import log_of
 
 MAP, WEB_MAP = 'coco/bbox_mAP', 'web/coco/bbox_mAP'
 FOUR = ('red', 'green', 'blue', 'yellow')
@@ -426,7 +425,7 @@ def test_the_table_shows_renames_and_drops():
 
 
 def test_a_loader_that_a_hook_assigns_is_mapped_too():
-    from ...toys import Do
+    from tests.support.toys import Do
 
     def switch(runner):
         loader = runner.build_dataloader(runner.cfg.train_dataloader)

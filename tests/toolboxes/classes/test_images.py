@@ -9,11 +9,17 @@ from mmcv.transforms import BaseTransform
 from mmpretrain.datasets import BaseDataset
 
 from mmext_omni import ConfigError
-
-from .. import data
-from ..configs import narrowed, with_oracle
-from ..running import runner_of
-from .common import ALL, only_main, pasted, set_labels, sources_of, trained
+from tests.support.toolboxes import data
+from tests.support.toolboxes.classes import (
+    ALL,
+    only_main,
+    pasted,
+    set_labels,
+    sources_of,
+    trained,
+)
+from tests.support.toolboxes.configs import narrowed, with_oracle
+from tests.support.toolboxes.running import runner_of
 
 TOP1, WEB_TOP1 = 'accuracy/top1', 'web/accuracy/top1'
 SORTED = ('blue', 'green', 'red')
@@ -44,7 +50,7 @@ def test_a_folder_that_lacks_a_class(where, compete, accuracy, monkeypatch):
         return sample.set_pred_score(scores).set_pred_label(scores.index(max(scores)))
 
     cfg = classifier()
-    monkeypatch.setattr('tests.toolboxes.oracles.Oracle.predict', predict)
+    monkeypatch.setattr('tests.support.toolboxes.oracles.Oracle.predict', predict)
     entry = cfg.val_cfg.sources.web
     if where != 'set':
         shutil.rmtree('data/val/blue')

@@ -10,12 +10,17 @@ from mmengine.structures import InstanceData
 from mmpose.datasets import CocoDataset
 
 from mmext_omni import ConfigError
-
-from .. import data
-from ..configs import narrowed
-from ..oracles import Oracle
-from ..running import runner_of, script_of
-from .common import edit_json, pasted, set_labels, sources_of, trained
+from tests.support.toolboxes import data
+from tests.support.toolboxes.classes import (
+    edit_json,
+    pasted,
+    set_labels,
+    sources_of,
+    trained,
+)
+from tests.support.toolboxes.configs import narrowed
+from tests.support.toolboxes.oracles import Oracle
+from tests.support.toolboxes.running import runner_of, script_of
 
 DATASETS = script_of('mmpose', '').with_name('configs') / '_base_/datasets'
 

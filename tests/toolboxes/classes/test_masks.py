@@ -7,11 +7,10 @@ from mmseg.datasets import BaseSegDataset
 from PIL import Image
 
 from mmext_omni import ConfigError, SampleError
-
-from .. import data
-from ..configs import narrowed, with_oracle
-from ..running import runner_of
-from .common import ALL, only_main, pasted, sources_of, trained
+from tests.support.toolboxes import data
+from tests.support.toolboxes.classes import ALL, only_main, pasted, sources_of, trained
+from tests.support.toolboxes.configs import narrowed, with_oracle
+from tests.support.toolboxes.running import runner_of
 
 STRIPES = {0: 'red', 1: 'green', 2: 'blue'}
 

@@ -11,12 +11,11 @@ from mmengine.structures import PixelData
 from PIL import Image
 
 from mmext_omni import ConfigError
-
-from .. import data
-from ..configs import with_oracle
-from ..oracles import Oracle
-from ..running import runner_of
-from .common import set_labels, sources_of, trained
+from tests.support.toolboxes import data
+from tests.support.toolboxes.classes import set_labels, sources_of, trained
+from tests.support.toolboxes.configs import with_oracle
+from tests.support.toolboxes.oracles import Oracle
+from tests.support.toolboxes.running import runner_of
 
 STUFF = ('blue', 'grey')
 

@@ -13,13 +13,20 @@ from mmengine.runner import CheckpointLoader, Runner
 from mmext_omni import ConfigError, preview_schedule
 from mmext_omni.cli import export
 from mmext_omni.cli import test as test_command
-
-from ...toys import log_of
-from .. import data
-from ..configs import narrowed, with_oracle
-from ..running import run_script, runner_of
-from ..tasks import three_tasks
-from .common import ALL, VAL, edit_json, only_main, pasted, sources_of, trained
+from tests.support.toolboxes import data
+from tests.support.toolboxes.classes import (
+    ALL,
+    VAL,
+    edit_json,
+    only_main,
+    pasted,
+    sources_of,
+    trained,
+)
+from tests.support.toolboxes.configs import narrowed, with_oracle
+from tests.support.toolboxes.running import run_script, runner_of
+from tests.support.toolboxes.tasks import three_tasks
+from tests.support.toys import log_of
 
 FOUR = (*data.MAIN, 'yellow')
 

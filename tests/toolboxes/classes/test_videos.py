@@ -9,11 +9,10 @@ import torch
 from mmengine.hub import get_config
 
 from mmext_omni import ConfigError
-
-from ...toys import Do
-from .. import data
-from ..running import runner_of
-from .common import pasted, sources_of
+from tests.support.toolboxes import data
+from tests.support.toolboxes.classes import pasted, sources_of
+from tests.support.toolboxes.running import runner_of
+from tests.support.toys import Do
 
 # Its wheel imports a module that it lacks.
 sys.modules['mmaction.models.localizers.drn.drn'] = SimpleNamespace(DRN=None)

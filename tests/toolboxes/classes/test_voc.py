@@ -7,11 +7,10 @@ from mmengine.config import Config
 
 from mmext_omni import ConfigError
 from mmext_omni.cli import export
-
-from .. import data
-from ..configs import with_oracle
-from ..running import runner_of
-from .common import ALL, only_main, set_labels, trained
+from tests.support.toolboxes import data
+from tests.support.toolboxes.classes import ALL, only_main, set_labels, trained
+from tests.support.toolboxes.configs import with_oracle
+from tests.support.toolboxes.running import runner_of
 
 BOX = '<bndbox><xmin>{}</xmin><ymin>9</ymin><xmax>{}</xmax><ymax>48</ymax></bndbox>'
 #: As CVAT exports them, with names that are no class.

@@ -11,13 +11,12 @@ from mmengine.runner import CheckpointLoader
 
 from mmext_omni import CheckpointError, ConfigError, eval_history
 from mmext_omni.labels.weights import ClassRows, Names
-
-from ...toys import Do, log_of
-from .. import data
-from ..configs import every_dict, narrowed
-from ..running import runner_of
-from ..tasks import plain, three_tasks
-from .common import TRAIN, only_main, pasted
+from tests.support.toolboxes import data
+from tests.support.toolboxes.classes import TRAIN, only_main, pasted
+from tests.support.toolboxes.configs import every_dict, narrowed
+from tests.support.toolboxes.running import runner_of
+from tests.support.toolboxes.tasks import plain, three_tasks
+from tests.support.toys import Do, log_of
 
 OLD, NEW = ('a', 'b', 'c'), ('c', 'new', 'a', 'b')
 #: Where NEW has each of OLD.

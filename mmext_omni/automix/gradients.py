@@ -1,0 +1,130 @@
+"""Takes a batch's gradient without affecting the run, and compares two gradients."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from mmengine.dist import all_reduce_params
+from torch import Tensor, nn
+from torch.func import functional_call
+
+from ..compat.optim import without_optimizer_step
+from ..distributed.collectives import on_any_rank
+from ..sources.routes import model_for, serving
+from ..utils.context import current_source
+from ..utils.patching import overriding
+
+
+class GradientProbe:
+    """Stands for a model, and runs its ``train_step`` on copies of all its tensors.
+
+    Not ``autograd.grad`` on the real ones, which ``with_cp=True`` refuses.
+    """
+
+    def __init__(self, model: nn.Module) -> None:
+        self._model = model
+        self._gradients: dict[Tensor, Tensor | None] = {}
+
+    def train_step(self, batch: object, optim_wrapper: Any) -> None:
+        """Take the gradient of a batch of the current source."""
+        source = current_source()
+        with serving(self._model, source):
+            step = _TrainStep(model_for(self._model, source))
+            parameters = dict(step.named_parameters())
+            copies = {name: one.clone() for name, one in step.named_buffers()}
+            for name, one in parameters.items():
+                copies[name] = nn.Parameter(one.detach().clone(), one.requires_grad)
+            with (
+                _keeping_attributes(step),
+                without_optimizer_step(optim_wrapper),
+                overriding(optim_wrapper, scale_loss=_unscaled),  # by the window's size
+            ):
+                functional_call(step, copies, (batch, optim_wrapper))
+        self._gradients = {one: copies[name].grad for name, one in parameters.items()}
+
+    def take_gradients(self) -> dict[Tensor, Tensor]:
+        """By parameter, those that any rank has, summed over ranks. A collective."""
+        own, self._gradients = self._gradients, {}
+        is_used = on_any_rank([gradient is not None for gradient in own.values()])
+        gradients = {
+            parameter: torch.zeros_like(parameter) if one is None else one.to_dense()
+            for (parameter, one), used in zip(own.items(), is_used)
+            if used
+        }
+        all_reduce_params(list(gradients.values()), bucket_size_mb=25)
+        return gradients
+
+
+def _unscaled(loss: Tensor) -> Tensor:
+    return loss
+
+
+class _TrainStep(nn.Module):
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, batch: object, wrapper: object) -> None:
+        self.model.train_step(batch, optim_wrapper=wrapper)
+
+
+@contextmanager
+def _keeping_attributes(model: nn.Module) -> Iterator[None]:
+    """Undo what modules assign to themselves inside: a counter, a drawn input size.
+
+    Also to their dicts: ``functional_call`` leaves its copies in a module that stands
+    twice in the tree.
+    """
+    own = [vars(module) for module in model.modules()]
+    inner = [one for each in own for one in each.values() if isinstance(one, dict)]
+    before = [(mapping, dict(mapping)) for mapping in (*own, *inner)]
+    try:
+        yield
+    finally:
+        for mapping, former in before:
+            if not _holds_the_same(mapping, former):
+                mapping.clear()
+                mapping.update(former)
+
+
+def _holds_the_same(first: dict[Any, Any], second: dict[Any, Any]) -> bool:
+    return list(first) == list(second) and all(first[k] is second[k] for k in first)
+
+
+class Direction:
+    """The signs of a gradient, which no loss scale and no single layer can sway.
+
+    Each unit's mean is taken out first. It follows the mean of the unit's inputs, on
+    which even noise agrees with everything.
+
+    Args:
+        gradients: By parameter.
+    """
+
+    def __init__(self, gradients: Mapping[Tensor, Tensor]) -> None:
+        self.signs = {parameter: _signs(one) for parameter, one in gradients.items()}
+        flags = [one.isfinite().all() for one in gradients.values()]
+        self.is_finite = not flags or bool(torch.stack(flags).all())
+
+    def agreement(self, other: Direction) -> float | None:
+        """The cosine over the parameters of both; ``None`` if that is not defined."""
+        pairs = [
+            (one, other.signs[p]) for p, one in self.signs.items() if p in other.signs
+        ]
+        if not (pairs and self.is_finite and other.is_finite):
+            return None
+        # Whole numbers, so that every rank comes to the same result.
+        sums = [
+            torch.stack([(a * b).sum(), (a * a).sum(), (b * b).sum()]) for a, b in pairs
+        ]
+        product, first, second = torch.stack(sums).sum(dim=0).tolist()
+        return product / (first * second) ** 0.5 if first and second else None
+
+
+def _signs(gradient: Tensor) -> Tensor:
+    if gradient.ndim > 1 and (units := gradient.flatten(1)).shape[1] > 1:
+        gradient = units - units.mean(dim=1, keepdim=True)
+    return gradient.sign().to(torch.int8)

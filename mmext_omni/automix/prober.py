@@ -1,0 +1,181 @@
+"""Measures the probes of an ``AutoMix``, and tells the user what it has found."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from mmengine.dist import broadcast_object_list, master_only
+from mmengine.optim import OptimWrapperDict
+from mmengine.runner import Runner
+
+from ..compat.log_buffers import set_gauge
+from ..extension import LoopExtension
+from ..loading.train_loader import TrainLoader
+from ..mixing.combine import Step
+from ..utils.errors import ConfigError, add_note, log
+from ..utils.files import replacing
+from ..utils.hashing import hash_at
+from ..utils.seeding import fork_generators, preserve_generators
+from .evidence import Reading
+from .gradients import Direction, GradientProbe
+
+if TYPE_CHECKING:
+    from .mix import AutoMix
+
+FOUND_FILE = 'found_mix.py'
+
+
+class Prober(LoopExtension):
+    """Measures a round of probes after an iteration's step, and updates the weights."""
+
+    def __init__(self, runner: Runner, mix: AutoMix) -> None:
+        self._runner, self._mix = runner, mix
+
+    def on_start(self, loader: TrainLoader) -> None:
+        runner, mix = self._runner, self._mix
+        if isinstance(runner.optim_wrapper, OptimWrapperDict):
+            raise ConfigError(
+                'AutoMix needs one optimizer, but there are '
+                f"{len(runner.optim_wrapper)}. Use mix=dict(type='WeightedMix')."
+            )
+        if not loader.plan.sources[mix.target].loss_weight:
+            raise ConfigError(
+                f"AutoMix's target, {mix.target!r}, has loss_weight=0, so nothing can "
+                'agree with it. Raise that, or name another target.'
+            )
+        self._loader = loader
+        self._probe = GradientProbe(runner.model)
+        self._measured = set(mix.agreements(loader.plan.cursor.memory))
+        self._warned_of: set[str] = set()
+        self._stretches_written = 0
+        if self._first_iteration == loader.plan.cursor.iteration > 0:
+            log(
+                f'AutoMix begins its search at iteration {self._first_iteration}, on '
+                'the target alone: the checkpoint is of another mix or other sources.'
+            )
+        self._show()
+
+    @property
+    def _first_iteration(self) -> int:
+        cursor = self._loader.plan.cursor
+        return cursor.iteration - self._mix.iterations_searched(cursor.memory)
+
+    @contextmanager
+    def committing(self, seed: int) -> Iterator[None]:
+        """Measure before the commit, and learn after it. A checkpoint has both or none."""
+        reading = self._measure(seed)
+        yield
+        if reading is not None:
+            self._learn(reading)
+
+    def _measure(self, key: int) -> Reading | None:
+        """The round of the iteration in hand, if it has one, seeded by ``key``."""
+        steps = self._loader.extra_steps()
+        if steps is None:
+            return None
+        with preserve_generators(devices=True):
+            directions = (
+                (step.sources[0], self._direction(step, hash_at(key, number)))
+                for number, step in enumerate(steps)
+            )
+            (target, first), (_, second) = next(directions), next(directions)
+            values = {target: [first.agreement(second)]}
+            with_own_head = []
+            for name, direction in directions:
+                self._check_shares_parameters(name, direction, first)
+                values[name] = [direction.agreement(one) for one in (first, second)]
+                if direction.signs.keys() - first.signs.keys() - second.signs.keys():
+                    with_own_head.append(name)
+        known = {n: [v for v in both if v is not None] for n, both in values.items()}
+        agreements = {name: sum(v) / len(v) for name, v in known.items() if v}
+        self._warn_of_unmeasured([name for name in values if name not in agreements])
+        self._measured.update(agreements)
+        shared = [Reading(agreements, [n for n in with_own_head if n in agreements])]
+        broadcast_object_list(shared)  # unlike processors may round a mean differently
+        return shared[0]
+
+    def _learn(self, reading: Reading) -> None:
+        """Set the weights of the coming iterations. Call it after the commit."""
+        cursor = self._loader.plan.cursor
+        cursor.memory = self._mix.learn(cursor.memory, reading)
+        self._loader.replan()
+        self._show()
+        if len(cursor.memory['trail']) != self._stretches_written:
+            self._stretches_written = len(cursor.memory['trail'])
+            self._write()
+
+    def on_end(self) -> None:
+        """Say what was found."""
+        if (memory := self._loader.plan.cursor.memory) is None:
+            return
+        self._write()
+        names, counts = self._loader.plan.sources, memory['counts']
+        parts = (f'{n}: {count / sum(counts):.1%}' for n, count in zip(names, counts))
+        since = f' since iteration {first}' if (first := self._first_iteration) else ''
+        self._runner.logger.info(
+            f'AutoMix gave {", ".join(parts)} of the steps{since}. '
+            f'{Path(self._runner.work_dir, FOUND_FILE)} replays that.'
+        )
+
+    def _direction(self, step: Step, seed: int) -> Direction:
+        plan = self._loader.plan
+        try:
+            with fork_generators(seed):
+                plan.combination.train(step, self._probe, self._runner.optim_wrapper)
+        except Exception as error:
+            add_note(error, 'That batch was a probe of AutoMix.')
+            raise
+        gradients = self._probe.take_gradients()
+        if not plan.sources[step.sources[0]].loss_weight:  # any other keeps the signs
+            gradients = {parameter: one * 0 for parameter, one in gradients.items()}
+        return Direction(gradients)
+
+    def _check_shares_parameters(
+        self, name: str, direction: Direction, reference: Direction
+    ) -> None:
+        is_apart = direction.signs.keys().isdisjoint(reference.signs)
+        if is_apart and name not in {*self._mix.fixed, *self._measured}:
+            raise ConfigError(
+                f'AutoMix cannot weigh source {name!r}: it trains no parameter that '
+                f'the target, {self._mix.target!r}, trains. Let them share a module '
+                f'that is not frozen, or give the mix fixed={{{name!r}: WEIGHT}}.'
+            )
+
+    def _warn_of_unmeasured(self, names: list[str]) -> None:
+        for name in names:
+            if name not in {*self._mix.fixed, *self._warned_of}:
+                self._warned_of.add(name)
+                log(
+                    f'AutoMix leaves out the probe of source {name!r} at iteration '
+                    f"{self._runner.iter}: its gradient, or the target's, is zero or "
+                    'not finite. Later ones are left out without a warning.'
+                )
+
+    def _show(self) -> None:
+        memory = self._loader.plan.cursor.memory
+        shown = dict(
+            share=self._mix.shares(memory), agreement=self._mix.agreements(memory)
+        )
+        for key, values in shown.items():
+            for name, value in values.items():
+                set_gauge(self._runner.message_hub, f'train/{key}/{name}', value)
+
+    @master_only
+    def _write(self) -> None:
+        cursor = self._loader.plan.cursor
+        points = self._mix.found(cursor.memory, cursor.iteration)
+        lines = [
+            f'# The steps that AutoMix gave, from iteration {self._first_iteration}'
+            f' to {cursor.iteration} of {self._runner.max_iters}.',
+            'found_mix = dict(',
+            "    _delete_=True, type='WeightedMix', order='even',",
+            "    schedule=dict(by='fraction', mode='stage', points=[",
+            *(f'        {point!r},' for point in points),
+            '    ]),',
+            ')\n',
+        ]
+        with replacing(Path(self._runner.work_dir, FOUND_FILE)) as draft:
+            draft.write_text('\n'.join(lines), encoding='utf-8')

@@ -1,0 +1,189 @@
+"""The config that a run was given, as plain values, and how two of them differ."""
+
+from __future__ import annotations
+
+import filecmp
+import math
+import os
+import zlib
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from mmengine.config import Config
+from mmengine.optim import OptimWrapper
+from mmengine.runner import Runner
+from torch import Tensor
+from torch.optim import Optimizer
+
+from ..compat.config import UNREADABLE, read_dump
+from ..compat.runner import given_settings
+from ..sources.config_files import is_config_file
+from ..sources.routes import Routes, multi_task_class, routes_of
+from ..sources.train_spec import KEYS_OF_ONE_START
+from ..state.format import peek_state
+from ..utils.settings import Settings, arguments, plain, type_name
+
+#: The keys of a config that bear on what a run trains, and on how it is scored.
+SECTIONS = (
+    'model',
+    'data_preprocessor',
+    'optim_wrapper',
+    'param_scheduler',
+    'auto_scale_lr',
+    'train_cfg',
+    'train_dataloader',
+    'val_cfg',
+    'val_dataloader',
+    'val_evaluator',
+    'default_hooks',
+    'custom_hooks',
+)
+#: These say how to resume, or are written into the config as a run starts.
+_NO_CHANGE = {
+    'val_cfg.source_order',
+    'val_cfg.type',
+    *(f'train_cfg.{key}' for key in KEYS_OF_ONE_START),
+}
+_OF_MODEL = ('model', 'data_preprocessor')
+_MOST_LETTERS, _MOST_VALUES = 80, 1000
+
+
+class Change(NamedTuple):
+    """One setting, by its dotted path. A value is ``None`` where it is not set."""
+
+    path: str
+    old: Any
+    new: Any
+
+    def is_under(self, *paths: str) -> bool:
+        """Return whether it changes any of ``paths``, or something inside one."""
+        own = f'{self.path}.'
+        return any(own.startswith(f'{x}.') or f'{x}.'.startswith(own) for x in paths)
+
+    @property
+    def moves_data(self) -> bool:
+        """Whether it may only give the same files another folder."""
+        if not (isinstance(self.old, str) and isinstance(self.new, str)):
+            return False
+        if os.path.isfile(self.old) and os.path.isfile(self.new):
+            return filecmp.cmp(self.old, self.new, shallow=False)
+        names = {os.path.basename(one.rstrip('/')) for one in (self.old, self.new)}
+        is_path = self.path.endswith(('root', '_dir')) or '.data_prefix' in self.path
+        return is_path or len(names) == 1
+
+    @property
+    def alters_model(self) -> bool:
+        """Whether the same weights may now compute something else."""
+        keys = self.path.split('.')
+        is_moved = keys[-1] == 'like' and self.moves_data
+        is_start = bool({'init_cfg', 'pretrained', 'load_from'} & set(keys))
+        return keys[0] in (*_OF_MODEL, 'task_files') and not (is_moved or is_start)
+
+    def __str__(self) -> str:
+        old, new = (_short(repr(one)) for one in (self.old, self.new))
+        return f'{self.path} went from {old} to {new}'
+
+
+def given_config(runner: Runner) -> dict[str, Any]:
+    """Describe what a Runner was given. Call it before the optimizer is built."""
+    if runner.cfg.get('model'):
+        return described_config(runner.cfg, routes_of(runner.model))
+    return described(given_settings(runner))
+
+
+def described_config(cfg: Config, routes: Routes | None = None) -> dict[str, Any]:
+    """Describe the ``SECTIONS`` of a config, and the files that its tasks are like."""
+    sections = _described_sections(cfg.to_dict())
+    tasks = routes.tasks if routes else {}
+    if files := {name: one.file for name, one in tasks.items() if one.file}:
+        sections['task_files'] = {
+            name: described({key: file.get(key) for key in _OF_MODEL})
+            for name, file in files.items()
+        }
+    return sections
+
+
+def task_files(routes: Routes) -> dict[str, str]:
+    """Dump each config that a task is like, under each name that it may have."""
+    dumps = {}
+    for task in routes.tasks.values():
+        if task.file and task.like and is_config_file(task.like):
+            text = Config(task.file.to_dict(), format_python_code=False).pretty_text
+            dumps[task.like] = dumps[os.path.relpath(task.file.filename)] = text
+    return dumps
+
+
+def stored_config(checkpoint: Settings) -> dict[str, Any]:
+    """Return ``given_config`` of a checkpoint's run, as far as it tells."""
+    if stored := peek_state(checkpoint, 'config'):
+        return dict(stored['given'])
+    cfg = read_dump((checkpoint.get('meta') or {}).get('cfg'))
+    return _described_sections(cfg) if 'model' in cfg else {}
+
+
+def _described_sections(cfg: Settings) -> dict[str, Any]:
+    known = [key for key in SECTIONS if cfg.get(key) is not UNREADABLE]
+    sections = described({key: cfg.get(key) for key in known})
+    if kind := multi_task_class(model := sections.get('model')):
+        sections['model'] = described(kind.canonical_config(model))
+    return sections
+
+
+def described(value: Any) -> Any:
+    """Return settings in JSON's types. An object is known by its class.
+
+    >>> described(dict(type='mmdet.X', _delete_=True, size=(1, 2), model=object()))
+    {'type': 'X', 'size': [1, 2], 'model': 'object'}
+    """
+    if isinstance(value, OptimWrapper) and hasattr(value, 'optimizer'):
+        value = dict(optimizer=value.optimizer)
+    elif isinstance(value, Optimizer):
+        value = dict(value.defaults, type=type(value))
+    if (
+        isinstance(value, (np.ndarray, Tensor))
+        and math.prod(value.shape) > _MOST_VALUES
+    ):
+        return f'an array of shape {tuple(value.shape)}'
+    value = os.fspath(value) if isinstance(value, os.PathLike) else plain(value)
+    if isinstance(value, Mapping):
+        own = {str(key): described(item) for key, item in arguments(value).items()}
+        return dict(own, type=type_name(value)) if value.get('type') else own
+    if isinstance(value, (list, tuple)) and len(value) > _MOST_VALUES:
+        simple = repr([item for item in value if isinstance(item, (str, int, float))])
+        return f'{len(value):,} values, checksum {zlib.crc32(simple.encode()):x}'
+    if isinstance(value, (list, tuple)):
+        return [described(item) for item in value]
+    if isinstance(value, (str, int, float, type(None))):
+        return value
+    return getattr(value, '__name__', type(value).__name__)
+
+
+def changes_between(old: Settings, new: Settings) -> list[Change]:
+    """List what differs in the sections that both have.
+
+    >>> print(*changes_between(dict(a=dict(b=[1, 2])), dict(a=dict(b=[1, 3]), c=0)))
+    a.b went from [1, 2] to [1, 3]
+    """
+    found = (_changes(key, old[key], new[key]) for key in new if key in old)
+    return [one for part in found for one in part if one.path not in _NO_CHANGE]
+
+
+def _changes(path: str, old: Any, new: Any) -> Iterator[Change]:
+    pair = old, new
+    if all(isinstance(one, dict) for one in pair):
+        for key in sorted({*old, *new}):
+            yield from _changes(f'{path}.{key}', old.get(key), new.get(key))
+    elif all(map(_is_list_of_configs, pair)) and len(old) == len(new):
+        for number, items in enumerate(zip(old, new)):
+            yield from _changes(f'{path}.{number}', *items)
+    elif old != new and repr(old) != repr(new):  # NaN equals nothing
+        yield Change(path, old, new)
+
+
+def _is_list_of_configs(value: object) -> bool:
+    return isinstance(value, list) and any(isinstance(item, dict) for item in value)
+
+
+def _short(text: str) -> str:
+    return text if len(text) <= _MOST_LETTERS else f'{text[: _MOST_LETTERS - 3]}...'

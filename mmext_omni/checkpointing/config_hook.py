@@ -1,0 +1,171 @@
+"""Puts a run's config into its checkpoints, and meets a config that has changed."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from mmengine.dataset import BaseDataset
+from mmengine.hooks import CheckpointHook
+from mmengine.runner import Runner
+
+from ..compat.optim import has_built_optimizer
+from ..compat.rows import stored_row
+from ..compat.runner import awaits_resume, is_training, runner_calling
+from ..evaluation.hook_sets import validation_datasets
+from ..extension import RunnerHook
+from ..sources.routes import routes_of
+from ..state.format import peek_state, store_state
+from ..toolboxes.common.datasets import leaves
+from ..utils.settings import Settings, setting
+from .best_scores import changed_sets, forget_best_files, rescore
+from .config_changes import (
+    Change,
+    changes_between,
+    given_config,
+    stored_config,
+    task_files,
+)
+from .lr_schedule import ResumedSchedule
+
+_MOST_LISTED = 30
+_ROWS = 32
+#: The keys under which the toolboxes' rows name their input.
+_INPUTS = ('img_path', 'filename', 'frame_dir')
+
+
+class ConfigHook(RunnerHook):
+    """Saves the config in each checkpoint, and deals with its changes on a resume.
+
+    Attributes:
+        schedule: Chooses the learning rate of a resumed run. A train loop sets it.
+        other_data: The sources that have other images than in the resumed checkpoint.
+    """
+
+    # After users' hooks, which may still change the optimizer or the checkpoint.
+    priority = 'NORMAL'
+
+    def __init__(self, runner: Runner) -> None:
+        super().__init__(runner)
+        savers = [
+            h for h in runner.hooks if isinstance(h, CheckpointHook) and h.save_best
+        ]
+        self._best_keys = [key for hook in savers for key in hook.key_indicators]
+        rules = [rule for hook in savers for rule in hook.rules]
+        self._given = dict(given_config(runner), save_best=[*self._best_keys, *rules])
+        self._files = task_files(routes_of(runner.model))
+        self._digests: dict[str, Settings] | None = None
+        self.schedule: ResumedSchedule | None = None
+        self.other_data: set[str] = set()
+
+    def before_run(self, runner: Runner) -> None:
+        if self.schedule and has_built_optimizer(runner) and runner.iter == 0:
+            self.schedule.note_start()
+
+    def before_save_checkpoint(
+        self, runner: Runner, checkpoint: dict[str, Any]
+    ) -> None:
+        if self.schedule is not None:
+            state = dict(
+                given=self._given, files=self._files, digests=self.dataset_digests()
+            )
+            store_state(checkpoint, 'config', state)
+
+    def after_load_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
+        stored = stored_config(checkpoint)
+        changes = changes_between(stored, self._given)
+        is_resume = runner_calling(Runner.resume) is not None
+        of_model = [change for change in changes if change.alters_model]
+        if of_model and not is_resume and not is_training(runner):
+            runner.logger.warning(
+                f'The checkpoint was trained with another model:{_listed(of_model)}'
+            )
+        if self.schedule is None:
+            return
+        if is_resume and changes:
+            runner.logger.info(f'The config has changed:{_listed(changes)}')
+            self._apply_changes(runner, checkpoint, changes)
+        self.schedule.note_checkpoint(
+            checkpoint, changes if is_resume and stored else None
+        )
+        if awaits_resume(runner):
+            self.schedule.fit_optimizer(checkpoint)
+
+    def _apply_changes(
+        self, runner: Runner, checkpoint: dict[str, Any], changes: list[Change]
+    ) -> None:
+        before = peek_state(checkpoint, 'config').get('digests', {})
+        other = {
+            stage: {
+                name
+                for name, digest in digests.items()
+                if digest and before.get(stage, {}).get(name) not in (None, digest)
+            }
+            for stage, digests in self.dataset_digests().items()
+        }
+        if any(x.is_under('train_dataloader', 'train_cfg.sources') for x in changes):
+            self.other_data = other['train']
+        saver = 'default_hooks.checkpoint'
+        if any(
+            x.is_under('save_best', f'{saver}.save_best', f'{saver}.rule')
+            for x in changes
+        ):
+            forget_best_files(checkpoint)
+        factors = setting(self._given.get('val_cfg'), 'score')
+        is_new = any(change.is_under('val_cfg.score') for change in changes)
+        sets = changed_sets(changes, other['val'])
+        for note in rescore(checkpoint, factors, sets, self._best_keys, is_new):
+            runner.logger.info(note)
+
+    def dataset_digests(self) -> dict[str, Settings]:
+        """Return a digest of each source and validation set, as it was at first."""
+        runner = self.runner
+        if self._digests is None:
+            sets = {k or '': v for k, v in validation_datasets(runner).items()}
+            self._digests = {
+                stage: {
+                    name: digest_of_files(one, stage == 'val')
+                    for name, one in datasets.items()
+                }
+                for stage, datasets in dict(
+                    train=runner.train_loop.datasets, val=sets
+                ).items()
+            }
+        return self._digests
+
+
+def _listed(changes: list[Change]) -> str:
+    lines = [*map(str, changes[:_MOST_LISTED])]
+    lines += [f'and {len(changes) - len(lines)} more'] * (len(changes) > len(lines))
+    return ''.join(f'\n- {line}' for line in lines)
+
+
+def digest_of_files(dataset: object, with_labels: bool) -> str | None:
+    """Hash the names and sizes of a few images; ``None`` if its rows name none.
+
+    ``with_labels`` adds their masks, and the annotation file.
+    """
+    keys = (*_INPUTS, 'seg_map_path') if with_labels else _INPUTS
+    files = [
+        (os.path.basename(path), _size(path))
+        for leaf in leaves(dataset)
+        if isinstance(leaf, BaseDataset) and len(leaf)
+        for row in np.linspace(0, len(leaf) - 1, _ROWS, dtype=int).tolist()
+        for key, path in stored_row(leaf, row).items()
+        if key in keys and isinstance(path, str)
+    ]
+    lists = [_size(str(getattr(leaf, 'ann_file', ''))) for leaf in leaves(dataset)]
+    return (
+        hashlib.sha256(repr((files, with_labels and lists)).encode()).hexdigest()
+        if files
+        else None
+    )
+
+
+def _size(path: str) -> int | None:
+    with suppress(OSError):
+        return os.path.getsize(path) if os.path.isfile(path) else None
+    return None

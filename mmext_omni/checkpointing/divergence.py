@@ -1,0 +1,56 @@
+"""Stops a run whose weights have become NaN, before they replace a good checkpoint."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import torch
+from mmengine.dist import all_gather_object
+from mmengine.runner import Runner
+from torch import Tensor
+from torch.nn.parameter import is_lazy
+
+from ..compat.modules import unwrapped
+
+
+class FiniteWeights:
+    """Build it as training starts. What is not finite by design then, may stay so."""
+
+    def __init__(self, runner: Runner) -> None:
+        self._runner = runner
+        self._by_design = {
+            name
+            for name, tensor in self._not_finite()
+            if not (tensor.requires_grad and tensor.isnan().any())
+        }
+
+    def check(self, together: bool) -> None:
+        """Raise a ``FloatingPointError``; if ``together``, on all ranks or on none."""
+        own = (name for name, _ in self._not_finite() if name not in self._by_design)
+        names = all_gather_object(next(own, None)) if together else own
+        if name := next(filter(None, names), None):
+            raise FloatingPointError(
+                f'training has diverged by iteration {self._runner.iter + 1}: {name} '
+                'holds NaN or infinity. The checkpoints are from before that. Lower '
+                'the learning rate, set clip_grad, or look for a bad sample, and '
+                'resume.'
+            )
+
+    def _not_finite(self) -> Iterator[tuple[str, Tensor]]:
+        model = unwrapped(self._runner.model)
+        for name, tensor in _readable(model.named_parameters()):
+            if not tensor.isfinite().all():
+                yield name, tensor
+        for name, tensor in _readable(model.named_buffers()):
+            # Masks and running extremes may be infinite, and a norm's statistics not.
+            is_statistic = name.endswith(('running_mean', 'running_var'))
+            if (~tensor.isfinite() if is_statistic else tensor.isnan()).any():
+                yield name, tensor
+
+
+def _readable(named: Iterator[tuple[str, Tensor]]) -> Iterator[tuple[str, Tensor]]:
+    """Yield this rank's share of each dense tensor of floats."""
+    for name, tensor in named:
+        is_dense = not is_lazy(tensor) and tensor.layout == torch.strided
+        if is_dense and tensor.is_floating_point():
+            yield name, tensor.to_local() if hasattr(tensor, 'to_local') else tensor

@@ -1,0 +1,119 @@
+"""Steps fresh schedulers through the part of a run that is over."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from mmengine.hooks import ParamSchedulerHook
+from mmengine.runner import Runner
+
+from ..compat.loops import set_progress, validation_is_due
+from ..compat.optim import monitored_keys, schedulers_of
+from ..utils.errors import ConfigError
+from ..utils.settings import Settings
+
+
+def replay_schedule(
+    runner: Runner, records: list[Settings], is_validated: bool
+) -> None:
+    """Bring them from iteration 0 to the run's.
+
+    Args:
+        runner: With an Omni train loop.
+        records: The evaluation history, for schedulers that watch a metric.
+        is_validated: Whether a validation that is due now has taken place.
+    """
+    loop, end = runner.train_loop, (runner.epoch, runner.iter)
+    hooks = [hook for hook in runner.hooks if isinstance(hook, ParamSchedulerHook)]
+    monitors = monitored_keys(schedulers_of(runner))
+    records = [one for one in records if set(monitors) <= set(one['metrics'])]
+    results = ReplayedMetrics(records or None, monitors, loop.by_epoch)
+    unknown = []
+
+    def validate() -> None:
+        is_past = loop.iter < end[1] or is_validated
+        if monitors and is_past and loop.validates and validation_is_due(loop):
+            if (metrics := results.recorded(loop.epoch, loop.iter)) is None:
+                unknown.append(loop.iter)
+                return
+            for hook in hooks:
+                hook.after_val_epoch(runner, metrics)
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings('ignore', 'Detected call of `scheduler.step')
+        for iteration in range(end[1]):
+            epoch, place = divmod(
+                iteration, len(loop.dataloader) if loop.by_epoch else end[1]
+            )
+            set_progress(loop, epoch, iteration)
+            for hook in hooks:
+                hook.after_train_iter(runner, place)
+            set_progress(loop, epoch, iteration + 1)
+            if not loop.by_epoch:
+                validate()
+            elif place + 1 == len(loop.dataloader) and epoch < end[0]:
+                for hook in hooks:
+                    hook.after_train_epoch(runner)
+                set_progress(loop, epoch + 1, iteration + 1)
+                validate()
+    set_progress(loop, *end)
+    if unknown:
+        runner.logger.warning(
+            f'The checkpoint has no {monitors} for {len(unknown)} of the validations '
+            'that the config would have made so far. The schedule leaves those out.'
+        )
+
+
+class ReplayedMetrics:
+    """Answers each validation from ``metrics``.
+
+    Args:
+        metrics: A number or a dict for each validation in turn; or the records of
+            ``eval_history``, matched by their epoch or iteration; or ``None``.
+        monitors: The keys that plateau schedulers and hooks watch.
+        by_epoch: Whether the run counts epochs.
+    """
+
+    def __init__(
+        self,
+        metrics: Sequence[Any] | None,
+        monitors: Sequence[str],
+        by_epoch: bool,
+    ) -> None:
+        self._watched = ' and '.join(map(repr, monitors))
+        self._given = metrics is not None
+        self._clock: str | None = None
+        self._rows: dict[int, Mapping[str, Any]] = {}
+        self._asked = 0
+        first_at: dict[int, int] = {}
+        for number, row in enumerate(metrics or (), 1):
+            if not isinstance(row, Mapping):
+                row = dict.fromkeys(monitors, row)
+            elif isinstance(row.get('metrics'), Mapping):
+                self._clock = 'epoch' if by_epoch and 'epoch' in row else 'iter'
+                number, at, row = row[self._clock], row.get('iter', 0), row['metrics']
+                # A hook's results from inside the next epoch have this one's number.
+                if at > first_at.get(number, at):
+                    continue
+                if all(monitor in row for monitor in monitors):
+                    first_at[number] = at
+            if all(monitor in row for monitor in monitors):
+                # The history file writes NaN as null.
+                self._rows[number] = {
+                    k: float('nan') if v is None else v for k, v in row.items()
+                }
+        self._end = max(self._rows, default=0)
+        if self._given and not self._rows:
+            raise ConfigError(
+                f'the given metrics have no value of {self._watched}, '
+                'which the run monitors. Give those of a run that reports it.'
+            )
+
+    def recorded(self, epoch: int, iteration: int) -> dict[str, Any] | None:
+        """The given results of the next validation, at this epoch and iteration."""
+        self._asked += 1
+        clocks = {None: self._asked, 'epoch': epoch, 'iter': iteration}
+        self._number = clocks[self._clock]
+        return dict(self._rows[self._number]) if self._number in self._rows else None

@@ -1,0 +1,6 @@
+"""The attributes of EasyCV's datasets that are honoured, for those who port one."""
+
+
+def is_split_by_rank(dataset: object) -> bool:
+    """Return whether a dataset says that each rank has loaded only its own part."""
+    return getattr(dataset, 'split_huge_listfile_byrank', False)

@@ -1,0 +1,120 @@
+"""Log buffers for the message hub, built on ``HistoryBuffer``'s private arrays."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from mmengine.logging import HistoryBuffer, MessageHub
+
+# The values that an array takes without becoming a wider one.
+_FITS = dict(float64=(int, float), int64=(int,), bool=(bool,))
+
+
+class _Column:
+    """An array with room to grow at its end, which forgets from its start."""
+
+    def __init__(self, values: Any) -> None:
+        self._array = np.asarray(values)
+        self._start, self._stop = 0, len(self._array)
+        self._fits = _FITS.get(self._array.dtype.name, ())
+
+    @property
+    def values(self) -> np.ndarray:
+        return self._array[self._start : self._stop]
+
+    def append(self, value: float, limit: int) -> None:
+        if not isinstance(value, self._fits) or self._stop == len(self._array):
+            grown = np.append(self.values, value)  # picks the dtype as mmengine does
+            room = np.empty(len(grown) // 4 + 64, grown.dtype)
+            self._array = np.concatenate([grown, room])
+            self._start, self._stop = 0, len(grown)
+            self._fits = _FITS.get(grown.dtype.name, ())
+        else:
+            self._array[self._stop] = value
+            self._stop += 1
+        if self._stop - self._start > limit:
+            self._start = self._stop - limit
+
+
+class GrowingHistory(HistoryBuffer):
+    """A ``HistoryBuffer`` whose ``update`` does not copy the whole history.
+
+    Its copies are stock buffers, so checkpoints do not depend on this package.
+    """
+
+    def __init__(self, stock: HistoryBuffer) -> None:
+        self.max_length = stock.max_length
+        self._log_history, self._count_history = stock.data
+
+    @property
+    def _log_history(self) -> np.ndarray:
+        return self._logs.values
+
+    @_log_history.setter
+    def _log_history(self, values: np.ndarray) -> None:
+        self._logs = _Column(values)
+        self._means: dict[int | None, Any] = {}
+
+    @property
+    def _count_history(self) -> np.ndarray:
+        return self._counts.values
+
+    @_count_history.setter
+    def _count_history(self, values: np.ndarray) -> None:
+        self._counts, self._means = _Column(values), {}
+
+    def update(self, log_val: float, count: int = 1) -> None:
+        if not isinstance(log_val, (int, float)) or not isinstance(count, (int, float)):
+            raise TypeError(f'cannot log {log_val!r} with count {count!r}: not numbers')
+        self._logs.append(log_val, self.max_length)
+        self._counts.append(count, self.max_length)
+        self._means.clear()
+
+    def mean(self, window_size: int | None = None) -> Any:
+        """Remembered, since of many sources only a few change from line to line."""
+        if window_size not in self._means:
+            self._means[window_size] = super().mean(window_size).item()
+        return self._means[window_size]
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> HistoryBuffer:
+        return HistoryBuffer(*self.data, self.max_length)
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return HistoryBuffer, (*self.data, self.max_length)
+
+
+class Gauge(HistoryBuffer):
+    """Holds its last value only, so the log processor has nothing to average.
+
+    That averages any key with ``loss`` or ``time`` in it, even in a source's name.
+    """
+
+    def __init__(self, value: float) -> None:
+        super().__init__([value], [1], max_length=1)
+        self._value = value
+        self.was_read = False
+
+    def update(self, log_val: float, count: int = 1) -> None:
+        self._value, self._log_history = log_val, np.array([log_val])
+
+    def current(self) -> Any:
+        self.was_read = True
+        return self._value  # a log line copies and encodes NumPy's scalars far slower
+
+    def mean(self, window_size: int | None = None) -> Any:
+        return self.current()
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return HistoryBuffer, (*self.data, self.max_length)
+
+
+def set_gauge(hub: MessageHub, key: str, value: float) -> None:
+    """Show ``value`` in the log under ``key``, without a history.
+
+    Unlike ``update_scalar``, this keeps the key out of checkpoints.
+    """
+    if (gauge := hub.log_scalars.get(key)) is None:
+        hub.log_scalars[key] = Gauge(value)
+    else:
+        gauge.update(value)

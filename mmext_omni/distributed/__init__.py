@@ -1,0 +1,1 @@
+"""Lets ranks agree, through collectives or through the process group's store."""

@@ -1,1 +1,0 @@
-"""What the pictures have in common."""

@@ -1,0 +1,232 @@
+"""Checks before training that validation finds its images and reports the watched keys."""
+
+from __future__ import annotations
+
+import copy
+import io
+import itertools
+import logging
+import os
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, redirect_stdout
+
+import torch
+from mmengine.dataset import BaseDataset
+from mmengine.dist import all_gather_object
+from mmengine.evaluator import BaseMetric, Evaluator
+from mmengine.hooks import CheckpointHook, EarlyStoppingHook, Hook
+from mmengine.runner import Runner, ValLoop
+
+from ..compat.ancestry import is_stock
+from ..compat.optim import schedulers_of
+from ..compat.rows import stored_row
+from ..distributed.collectives import failing_together
+from ..extension import OmniEvalLoop, gathered
+from ..sources.routes import model_for
+from ..sources.set_entries import title_of
+from ..toolboxes.common.datasets import leaves
+from ..toolboxes.common.metrics import is_per_class, rules_of
+from ..toolboxes.common.models import branches_of
+from ..utils.context import using_source
+from ..utils.errors import ConfigError, describe, did_you_mean, error_context, listed
+from ..utils.seeding import preserve_generators
+from .engine import eval_mode, precision
+from .hook_sets import validation_datasets, validation_sets
+from .outputs import split_off_losses
+from .score import SCORE
+from .sets import EvalSet
+
+
+def check_validation(runner: Runner, reported: Collection[str]) -> None:
+    """Refuse a validation that would fail, or steer nothing. A collective.
+
+    Args:
+        runner: The Runner, as training starts.
+        reported: The keys that a resumed run has reported so far.
+    """
+    with failing_together():
+        for name, dataset in validation_datasets(runner).items():
+            with error_context(title_of(name)):
+                check_images_are_there(dataset)
+    _check_watched_keys(runner, reported)
+
+
+def _check_watched_keys(runner: Runner, reported: Collection[str]) -> None:
+    """Check the keys of ``score``, ``save_best``, early stopping and schedulers."""
+    loop = runner.val_loop
+    if not isinstance(loop, OmniEvalLoop) and type(loop) is not ValLoop:
+        return  # it may report anything
+    given = {'auto', *reported, *([SCORE] if getattr(loop, 'score', None) else [])}
+    watched = [pair for pair in _watched(runner) if pair[1] not in given]
+    if any(map(_may_add_keys, runner.hooks)):
+        watched = [pair for pair in watched if pair[0] == 'score']  # which comes first
+    if not watched:
+        return
+    sets = validation_sets(runner)
+    trials = {one.name: _Trial(runner, one) for one in sets}
+    names = [name for name in trials if name is not None]
+    for watcher, key in watched:
+        if not _may_report(trials, key):
+            seen = [
+                one.prefix + own
+                for one, trial in zip(sets, trials.values())
+                for own in trial.keys
+            ]
+            raise ConfigError(_explanation(watcher, key, seen, names))
+
+
+def _may_add_keys(hook: Hook) -> bool:
+    """Return whether a user's hook is given the metrics, which it may change."""
+    method = hook.after_val_epoch
+    is_ours = getattr(method, '__module__', '').startswith('mmext_omni.')
+    return not (is_stock(method) or is_ours)
+
+
+def _may_report(trials: dict[str | None, _Trial], key: str) -> bool:
+    for name, trial in trials.items():
+        if (
+            name
+            and key.startswith(f'{name}/')
+            and trial.may_report(key[len(name) + 1 :])
+        ):
+            return True
+    if len(trials) > 1 and key.startswith('mean/'):
+        key = key.removeprefix('mean/')
+        answers = [trial.may_report(key) for trial in trials.values()]
+        return any(answers) if is_per_class(key) else all(answers)
+    return trials[None].may_report(key)
+
+
+def _explanation(watcher: str, key: str, known: list[str], sets: list[str]) -> str:
+    instead = f'{did_you_mean(key, known)} It reports {listed(known)}.' if known else ''
+    return (
+        f'{watcher} watches {key!r}, but validation reports no such key.{instead} Its '
+        f'sets besides the main one: {listed([*sets, "mean"]) if sets else "none"}. '
+        "Mend the key, or add the set to val_cfg with type='OmniValLoop'; an "
+        'OmniEvalHook only observes. A metric must report the key for an untrained '
+        'model too, if only as NaN.'
+    )
+
+
+def _watched(runner: Runner) -> Iterator[tuple[str, str]]:
+    if isinstance(runner.val_loop, OmniEvalLoop):
+        yield from (('score', key) for key in runner.val_loop.score)
+    for hook in runner.hooks:
+        if isinstance(hook, CheckpointHook) and hook.save_best:
+            yield from (('save_best', key) for key in hook.key_indicators)
+        elif isinstance(hook, EarlyStoppingHook):
+            yield 'EarlyStoppingHook', hook.monitor
+    for scheduler in schedulers_of(runner):
+        if key := getattr(scheduler, 'monitor', None):
+            yield type(scheduler).__name__, key
+
+
+class _Trial:
+    """Learns a set's keys by scoring the untrained model with copies of its metrics.
+
+    Attributes:
+        keys: Those that have been seen so far.
+    """
+
+    def __init__(self, runner: Runner, eval_set: EvalSet) -> None:
+        self._runner, self._set = runner, eval_set
+        self.keys: dict[str, None] = {}
+
+    def may_report(self, key: str) -> bool:
+        """Return ``False`` only if it is certain that the set will not report it."""
+        runner, evaluator = self._runner, self._set.evaluator
+        for branch in branches_of(model_for(runner.model, self._set.name)):
+            key = key.removeprefix(f'{branch}/')
+        is_loss = '/' not in key and getattr(runner.val_loop, 'compute_loss', False)
+        if (
+            evaluator is None
+            or type(evaluator) is not Evaluator
+            or is_loss
+            or key in self.keys
+        ):
+            return True
+        metrics = [one for one in evaluator.metrics if key.startswith(_prefix(one))]
+        if any(type(one).evaluate is not BaseMetric.evaluate for one in metrics):
+            return True  # it may add keys, and cannot be tried on one rank
+        tabled = {
+            id(one): keys for one in metrics if (keys := rules_of(one).known_keys(one))
+        }
+        for metric in metrics:
+            self._note(metric, tabled.get(id(metric), ()))
+        untabled = [one for one in metrics if id(one) not in tabled]
+        if key in self.keys or (not untabled and '/' in key):
+            return key in self.keys
+        # One batch finds nearly every key. That of a rare class needs the whole set.
+        return any(self._finds(key, untabled, batches) for batches in (1, None))
+
+    def _finds(self, key: str, metrics: list[object], batches: int | None) -> bool:
+        with gathered(self._runner.model), self._set.being_scored():
+            try:
+                is_telling = self._score(copy.deepcopy(metrics), batches)
+            except Exception:  # many need the whole set, so the real validation decides
+                is_telling = False
+            finally:
+                self._set.shard.close()
+        shared = all_gather_object((self.keys, is_telling))  # all ranks decide alike
+        self.keys = {key: None for keys, _ in shared for key in keys}
+        return key in self.keys or not all(tells for _, tells in shared)
+
+    def _score(self, metrics: list[object], batches: int | None) -> bool:
+        """Note the keys, and return whether every metric has reported something."""
+        runner, eval_set, trial = self._runner, self._set, Evaluator(metrics)
+        with (
+            preserve_generators(devices=True),
+            eval_mode(runner.model),
+            torch.no_grad(),
+            using_source(eval_set.name),
+            _silenced(runner.logger),
+        ):
+            for batch in itertools.islice(eval_set.shard, batches):
+                with precision(runner.model, runner.val_loop.fp16):
+                    outputs = runner.model.val_step(batch := eval_set.for_model(batch))
+                outputs, losses = split_off_losses(outputs)
+                self.keys.update(dict.fromkeys([*losses, 'val_loss'] if losses else ()))
+                trial.process(eval_set.for_metric(outputs), batch)
+            results = [one.compute_metrics(one.results) for one in trial.metrics]
+        for metric, keys in zip(trial.metrics, results):
+            self._note(metric, keys)
+        return all(results)
+
+    def _note(self, metric: object, keys: Collection[str]) -> None:
+        self.keys.update(dict.fromkeys(_prefix(metric) + key for key in keys))
+
+
+def _prefix(metric: object) -> str:
+    prefix = getattr(metric, 'prefix', None)
+    return f'{prefix}/' if prefix else ''
+
+
+@contextmanager
+def _silenced(logger: logging.Logger) -> Iterator[None]:
+    """Keep the tables that metrics print for the trial out of the log."""
+    was_disabled, logger.disabled = logger.disabled, True
+    try:
+        with redirect_stdout(io.StringIO()):
+            yield
+    finally:
+        logger.disabled = was_disabled
+
+
+def check_images_are_there(dataset: object) -> None:
+    """Refuse a dataset whose first or last image is missing."""
+    for leaf in (one for one in leaves(dataset) if isinstance(one, BaseDataset)):
+        for row in {0, len(leaf) - 1} if len(leaf) else ():
+            path = stored_row(leaf, row).get('img_path')
+            if isinstance(path, str) and '://' not in path and not os.path.exists(path):
+                _try_to_load(leaf, row, path)  # since a backend may know the path
+
+
+def _try_to_load(dataset: BaseDataset, row: int, path: str) -> None:
+    try:
+        with preserve_generators():
+            dataset[row]
+    except Exception as error:
+        raise ConfigError(
+            f'its image {path} is missing ({describe(error)}). Check the data_root and '
+            'the data_prefix of its dataset.'
+        ) from error

@@ -1,0 +1,86 @@
+"""Records every evaluation of a run."""
+
+from __future__ import annotations
+
+import copy
+from pathlib import Path
+from typing import Any
+
+from mmengine.runner import Runner
+
+from ..extension import RunnerHook
+from ..state.format import store_state, take_state
+from ..utils.settings import Settings
+from .checks import check_validation
+from .history import HISTORY_FILE, VALIDATION, History, KeyClaims
+
+
+def eval_history(runner: Runner) -> list[dict[str, Any]]:
+    """A ``dict(epoch, iter, metrics)`` for each evaluation so far, oldest first.
+
+    ``epoch`` and ``iter`` count those completed. Test results are under ``test/``.
+
+    Args:
+        runner: One with an Omni loop or an ``OmniEvalHook``. Any other has none.
+    """
+    hook = EvalHistoryHook.find(runner)
+    return copy.deepcopy(hook.history.records) if hook else []
+
+
+class EvalHistoryHook(RunnerHook):
+    """Records each evaluation, before any other hook can save a checkpoint.
+
+    Attributes:
+        history: The records.
+        claims: Who reports which keys.
+        checks_validation: Whether to run ``check_validation`` before training.
+    """
+
+    def __init__(self, runner: Runner) -> None:
+        super().__init__(runner)
+        self.history = History()
+        self.claims = KeyClaims()
+        self.checks_validation = False
+        self._training = False
+        self._loaded_progress = 0, 0
+
+    def add(
+        self, runner: Runner, epoch: int, iteration: int, metrics: Settings
+    ) -> None:
+        """Record one evaluation."""
+        self.history.add(epoch, iteration, metrics)
+        # A lone validation or test must not touch the file of the run that it scores.
+        folder = runner.work_dir if self._training else runner.log_dir
+        self.history.write(Path(folder, HISTORY_FILE))
+
+    def before_train(self, runner: Runner) -> None:
+        if self._training:
+            return
+        self._training = True
+        if state := take_state(runner.message_hub, 'evaluation'):
+            self.history.load_state_dict(state)
+        path = Path(runner.work_dir, HISTORY_FILE)
+        self.history.take_over(path, runner.iter, runner.timestamp, state is not None)
+        if self.checks_validation:
+            reported = {key for one in self.history.records for key in one['metrics']}
+            check_validation(runner, reported)
+
+    def after_val_epoch(self, runner: Runner, metrics: Settings | None = None) -> None:
+        self.claims.claim(VALIDATION, metrics or ())
+        self.add(runner, *self._progress(runner), metrics or {})
+
+    def after_test_epoch(self, runner: Runner, metrics: Settings | None = None) -> None:
+        named = {f'test/{key}': value for key, value in (metrics or {}).items()}
+        self.add(runner, *self._progress(runner), named)
+
+    def after_load_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
+        meta = checkpoint.get('meta', {})
+        self._loaded_progress = meta.get('epoch', 0), meta.get('iter', 0)
+
+    def before_save_checkpoint(
+        self, runner: Runner, checkpoint: dict[str, Any]
+    ) -> None:
+        store_state(checkpoint, 'evaluation', self.history.state_dict())
+
+    def _progress(self, runner: Runner) -> tuple[int, int]:
+        return (runner.epoch, runner.iter) if self._training else self._loaded_progress

@@ -1,0 +1,1 @@
+"""Writes one task of a run as a plain config and checkpoint, for ``omni-export``."""

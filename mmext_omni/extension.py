@@ -1,0 +1,216 @@
+"""What a plugin implements to take part in a run, and what it may ask of a loop.
+
+A plugin is a model, a model wrapper or a mix that the user names in a config. The
+rest of the package knows it only by these base classes::
+
+    MultiTaskModel     a model that holds a model for each task       tasks/
+    ShardedModel       a wrapper that divides a model among ranks     fsdp/
+    Mix                chooses the sources; see mixing/base.py        automix/
+
+Each of them may give the loops a ``LoopExtension``.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from mmengine.hooks import Hook
+from mmengine.runner import BaseLoop, Runner
+from torch import nn
+
+from .compat.loops import loop_class
+from .compat.runner import given_loop
+from .utils.settings import Settings
+
+if TYPE_CHECKING:
+    from .evaluation.sets import EvalSet
+    from .loading.train_loader import TrainLoader
+    from .mixing import Mix
+    from .sources.routes import Routes
+    from .sources.train_spec import TrainSpec
+
+HookType = TypeVar('HookType', bound='RunnerHook')
+#: Writes a checkpoint to a path. On a rank that has no part in that, it does nothing.
+Write = Callable[[str], None]
+
+
+class LoopExtension:
+    """A plugin's part in the loops. Each method does nothing unless it is overridden.
+
+    The train loop calls the first five, in this order; its docstring shows where. The
+    validation and test loops call the last two.
+    """
+
+    def on_build(self, spec: TrainSpec, mix: Mix) -> None:
+        """Refuse settings that do not fit the plugin, before any dataset is built."""
+
+    def on_loaded(self, cleanup: ExitStack) -> None:
+        """Prepare the loaded model and optimizer. Add to ``cleanup`` what to undo."""
+
+    def on_start(self, loader: TrainLoader) -> None:
+        """Get ready for the first iteration. A resumed run has been restored."""
+
+    def committing(self, seed: int) -> AbstractContextManager[None]:
+        """Surround the commit of an iteration. No checkpoint is saved inside.
+
+        Args:
+            seed: For any random numbers that the plugin draws in this iteration.
+        """
+        return nullcontext()
+
+    def on_end(self) -> None:
+        """Finish after the last iteration, before the hooks' ``after_train``."""
+
+    def on_sets(self, names: Sequence[str]) -> None:
+        """Prepare for the evaluation sets of these names, as their loop is built."""
+
+    def evaluating(self, name: str | None) -> AbstractContextManager[None]:
+        """Surround the evaluation of one set. ``None`` names the main set."""
+        return nullcontext()
+
+
+class Plugin:
+    """The base of a model, a wrapper or a mix that may extend the loops."""
+
+    def loop_extension(self, runner: Runner) -> LoopExtension | None:
+        """Return its part in the loops of ``runner``, if it has one."""
+        return None
+
+
+class RunnerHook(Hook):
+    """A hook that this package adds by itself, at most once for a Runner."""
+
+    priority = 'HIGHEST'
+
+    def __init__(self, runner: Runner) -> None:
+        self.runner = runner
+
+    @classmethod
+    def find(cls: type[HookType], runner: Runner) -> HookType | None:
+        """Return the hook of this class that ``runner`` has, if any."""
+        return next((hook for hook in runner.hooks if isinstance(hook, cls)), None)
+
+    @classmethod
+    def of(cls: type[HookType], runner: Runner) -> HookType:
+        """Return the hook of this class, and register one if ``runner`` has none."""
+        if (hook := cls.find(runner)) is None:
+            runner.register_hook(hook := cls(runner))
+        return hook
+
+
+class CheckpointWriter:
+    """Takes what a checkpoint is to hold. The checkpoint hook calls it at each save."""
+
+    #: Whether every rank writes a part. The checkpoint is then a folder.
+    needs_all_ranks = False
+
+    def snapshot(self, **options: Any) -> Write:
+        """Take the run's state now, and return the function that writes it.
+
+        Args:
+            **options: Those of ``Runner.save_checkpoint``.
+        """
+        raise NotImplementedError
+
+
+class ShardedModel(Plugin):
+    """A model wrapper under which each rank holds a share of the parameters."""
+
+    def gathered(self) -> AbstractContextManager[None]:
+        """Give each rank the whole model inside, to run alone. A collective."""
+        raise NotImplementedError
+
+    def autocast(self) -> AbstractContextManager[object]:
+        """Cast inputs to the precision of the gathered parameters, inside."""
+        raise NotImplementedError
+
+    def checkpoint_writer(self, runner: Runner, copies: bool) -> CheckpointWriter:
+        """Return the writer of its checkpoints. A collective.
+
+        Args:
+            runner: The Runner.
+            copies: Whether training goes on before a snapshot is written.
+        """
+        raise NotImplementedError
+
+
+class MultiTaskModel(Plugin):
+    """A model that holds a whole model for each task.
+
+    Attributes:
+        routes: Its tasks, and which of them each source and set goes to.
+    """
+
+    routes: Routes
+
+    @property
+    def task_models(self) -> Mapping[str, Any]:
+        """The model of each task, by the task's name."""
+        raise NotImplementedError
+
+    @property
+    def tells_sources_apart(self) -> bool:
+        """Whether it needs to know which source a batch is from."""
+        raise NotImplementedError
+
+    def serving(self, name: str | None) -> AbstractContextManager[None]:
+        """Make a task's model ready for the batches of a source or a set, inside."""
+        raise NotImplementedError
+
+    @staticmethod
+    def canonical_config(cfg: Settings) -> Settings:
+        """Spell its config in one way, so that two configs can be compared."""
+        return cfg
+
+
+class OmniTrainLoop(BaseLoop):
+    """What a hook or a plugin can ask of an Omni train loop, and of no stock one."""
+
+    #: ``False`` in the preview's loop, which only goes through the schedule.
+    loads_data = True
+    #: What to undo when ``run`` ends, however it ends. Hooks may add to it.
+    cleanup: ExitStack
+    #: Whether the run validates.
+    validates: bool
+
+    @property
+    def steps(self) -> int:
+        """The calls of ``train_step`` so far, which ``accumulative_counts`` counts."""
+        raise NotImplementedError
+
+    @property
+    def iterations_done(self) -> int:
+        """``iter``, or one more while the hooks of ``after_train_iter`` run."""
+        raise NotImplementedError
+
+
+class OmniEvalLoop(BaseLoop):
+    """What a hook or a plugin can ask of an Omni validation or test loop."""
+
+    #: ``'val'`` or ``'test'``: which sets ``like`` takes from a config file.
+    config_stage: str
+    #: The sets that it scores, with the main set first.
+    sets: Sequence[EvalSet]
+    #: The entries of its ``sources``, by name.
+    entries: Settings
+    #: The factor of each key in its ``score``.
+    score: Mapping[str, float]
+
+
+def has_omni_training(runner: Runner) -> bool:
+    """Return whether a Runner's train loop, built or not, trains on a plan."""
+    kind = loop_class(given_loop(runner, 'train'))
+    return issubclass(kind, OmniTrainLoop) and kind.loads_data
+
+
+def when_training_ends(runner: Runner, undo: Callable[[], None]) -> None:
+    """Call ``undo`` when an Omni train loop ends. No hook is told of a failure."""
+    if isinstance(runner.train_loop, OmniTrainLoop):
+        runner.train_loop.cleanup.callback(undo)
+
+
+def gathered(model: nn.Module) -> AbstractContextManager[None]:
+    """Give each rank the whole model inside, if the model is sharded."""
+    return model.gathered() if isinstance(model, ShardedModel) else nullcontext()

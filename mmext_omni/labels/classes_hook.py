@@ -1,0 +1,201 @@
+"""Keeps a run's classes, and fits its checkpoints to them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from mmengine.model import BaseTTAModel
+from mmengine.runner import BaseLoop, Runner
+
+from ..compat.modules import unwrapped
+from ..compat.runner import (
+    built_train_loop,
+    checkpoint_to_load,
+    given_dataloader,
+    given_loop,
+    runner_calling,
+)
+from ..extension import MultiTaskModel, RunnerHook, has_omni_training
+from ..sources.set_entries import STAGES
+from ..sources.train_sources import DatasetBuilder
+from ..sources.train_spec import TrainSpec
+from ..state.format import peek_state
+from ..state.shards import read_checkpoint
+from ..toolboxes.common.hooks import rebuilds_train_loader
+from ..toolboxes.common.keypoints import names_in
+from ..utils.errors import ConfigError, log
+from ..utils.settings import Settings, setting, type_name
+from .checkpoints import LoadedCheckpoint, describe_tasks, store_names
+from .config import RunConfig
+from .run import RunClasses
+from .stored import IN_TRUE_ORDER, has_names
+from .table import CLASSES_FILE
+from .training import Access
+
+
+class ClassesHook(RunnerHook):
+    """Holds the classes of a run, saves their names, and fits loaded weights to them.
+
+    It runs first, before an EMA copies the weights that are being loaded.
+
+    Attributes:
+        has_met_loops: Whether the Runner's stock loops have been looked at.
+        resized_sources: Those whose rows a resumed run may have counted otherwise.
+    """
+
+    def __init__(self, runner: Runner) -> None:
+        super().__init__(runner)
+        self._classes: RunClasses | None = None
+        self._is_reported = self.has_met_loops = False
+        self.resized_sources: list[str] = []
+
+    @property
+    def classes(self) -> RunClasses:
+        """The run's. Without training, they are read from its config."""
+        if self._classes is None:
+            self._classes = self._read_config()
+        return self._classes
+
+    @classes.setter
+    def classes(self, classes: RunClasses) -> None:
+        self._classes = classes
+
+    def start_training(
+        self, entries: Mapping[str, Any], choice: object, ready: Mapping[str, object]
+    ) -> DatasetBuilder:
+        """Choose the classes of a train loop, and return the builder of its datasets.
+
+        The arguments are those of ``RunConfig.open_classes``.
+        """
+        if setting(next(iter(entries.values())), 'labels') is not None:
+            for hook in filter(rebuilds_train_loader, self.runner.hooks):
+                raise ConfigError(
+                    f'{type_name(hook)} builds a stock loader from train_dataloader, '
+                    "which would fail on its labels. Rename main's classes in its "
+                    'files.'
+                )
+        config, access = RunConfig.of(self.runner), Access(needed=list(entries))
+        self._classes = config.open_classes(entries, choice, access, ready)
+        return self._classes.build_source
+
+    def _read_config(self) -> RunClasses:
+        runner, config = self.runner, RunConfig.of(self.runner)
+        access = Access(read_meta=cache(self._read_meta))
+        loop, main = given_loop(runner, 'train'), given_dataloader(runner, 'train')
+        if not has_omni_training(runner):
+            main = getattr(built_train_loop(runner), 'dataloader', main)
+            sources = {} if main is None else dict(main=main)
+            return config.open_classes(sources, None, access, is_omni=False)
+        spec = TrainSpec.parse(loop)
+        return config.open_classes(
+            spec.entries(main, config.read_config), spec.classes, access
+        )
+
+    def _read_meta(self) -> Settings:
+        path = checkpoint_to_load(self.runner)
+        return (read_checkpoint(path).get('meta') or {}) if path else {}
+
+    def report(self, runner: Runner) -> None:
+        """Log the table of classes, and write all of it to a CSV file."""
+        self._is_reported = True
+        if not (table := self.classes.table()):
+            return
+        # A lone validation or test must not touch the file of the run that it scores.
+        path = Path(
+            runner.work_dir if built_train_loop(runner) else runner.log_dir,
+            CLASSES_FILE,
+        )
+        if runner.rank == 0:
+            table.write(path)
+        runner.logger.info(
+            f'The classes, all of which are in {path}:\n{table.as_text()}'
+        )
+
+    def before_train(self, runner: Runner) -> None:
+        if self._trains_by_name:
+            metainfo, *_ = describe_tasks(
+                self.classes, runner.train_loop.datasets
+            ).values()
+            shown = runner.visualizer.dataset_meta
+            if (
+                metainfo
+                and isinstance(shown, Mapping)
+                and names_in(shown) != names_in(metainfo)
+            ):
+                runner.visualizer.dataset_meta = metainfo
+
+    @property
+    def _trains_by_name(self) -> bool:
+        return bool(built_train_loop(self.runner)) and has_omni_training(self.runner)
+
+    def before_val(self, runner: Runner) -> None:
+        if not self._is_reported and self._classes is not None:
+            self.report(runner)
+
+    before_test = before_val
+
+    def before_save_checkpoint(
+        self, runner: Runner, checkpoint: dict[str, Any]
+    ) -> None:
+        if self._trains_by_name:
+            by_task = describe_tasks(self.classes, runner.train_loop.datasets)
+            has_tasks = isinstance(unwrapped(runner.model), MultiTaskModel)
+            store_names(checkpoint['meta'], by_task, has_tasks)
+
+    def after_load_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
+        if (loaded := self._open(checkpoint)) is None:
+            return
+        if runner_calling(Runner.resume) is None:
+            loaded.carry_over()
+            return
+        loaded.check_resumes()
+        if not checkpoint['meta'].get(IN_TRUE_ORDER):
+            self._meet_unmapped_run(checkpoint)
+
+    def fit_task_checkpoint(self, task: str, checkpoint: dict[str, Any]) -> None:
+        """Fit the checkpoint that one task starts from to that task's classes."""
+        if loaded := self._open(checkpoint):
+            loaded.carry_over_to(task)
+
+    def _open(self, checkpoint: dict[str, Any]) -> LoadedCheckpoint | None:
+        """Return ``None`` if it has no names, or if a stock loop is to train on it."""
+        runner, meta = self.runner, checkpoint.get('meta')
+        is_named = isinstance(meta, Mapping) and has_names(meta)
+        is_for_stock = built_train_loop(runner) and not has_omni_training(runner)
+        if is_for_stock or not is_named or not checkpoint.get('state_dict'):
+            return None
+        model = unwrapped(runner.model)
+        model = model.module if isinstance(model, BaseTTAModel) else model
+        models = (
+            model.task_models if isinstance(model, MultiTaskModel) else dict(main=model)
+        )
+        scores = any(
+            isinstance(given_loop(runner, stage), BaseLoop) for stage in STAGES
+        )
+        trains = self._trains_by_name or not scores
+        return LoadedCheckpoint(checkpoint, self.classes, models, trains)
+
+    def _meet_unmapped_run(self, checkpoint: Settings) -> None:
+        """Say what changes for a run of a release that mapped labels only if asked."""
+        trained = peek_state(checkpoint, 'train').get('sources', ())
+        for one in self.classes.class_maps:
+            entry = one.entry
+            if entry.is_set or entry.name not in trained:
+                continue
+            if not one.is_as_stock:  # its filters may now see other labels
+                self.resized_sources.append(entry.name)
+            if entry.labels is None and not one.keeps_numbers:
+                line = (
+                    f"train_cfg = dict(sources={{{entry.name!r}: dict(labels='own')}})"
+                )
+                if entry.is_main:
+                    line = "train_dataloader = dict(labels='own')"
+                log(
+                    f'The checkpoint was trained on the numbers of {entry.title} as '
+                    "they are, which are not the model's. From here on they go by "
+                    'name. To keep them as they were, merge this into the config: '
+                    f'{line}'
+                )

@@ -1,0 +1,148 @@
+"""Decides which worker loads each batch, and how far ahead of training.
+
+Each source goes round the workers by itself, so a slow one is spread over them all.
+That never depends on timing, or a transform that caches would not repeat. Only how far
+the plan is read does: further while the trainer waits and a worker has nothing to do.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from typing import cast
+from weakref import WeakKeyDictionary
+
+import torch
+
+from ..planning.order import Draw
+from .pool import Job, RequestPool
+from .prefetch import Copy, copier_to
+from .reader import FetchResult
+from .waits import waiting_for
+
+#: With several sources, up to this many times a stock loader's steps are read ahead.
+_FURTHEST = 8
+#: A shorter silence is taken for answers that are still in the pipe.
+_SILENCE_SECONDS = 0.002
+
+
+class ReadAhead:
+    """Keeps a pool busy with the coming steps, and hands out their batches in order.
+
+    Args:
+        pool: The workers.
+        source_indices: The place in it of each source that is not a stream.
+        together: Whether a step's draws are collated as one batch.
+        device: Where to copy the next step's batches while this one trains.
+    """
+
+    def __init__(
+        self,
+        pool: RequestPool,
+        source_indices: Mapping[str, int],
+        together: bool,
+        device: str | torch.device | None,
+    ) -> None:
+        self.pool, self._source_indices, self._together = pool, source_indices, together
+        self._begin_copy = copier_to(device)
+        #: In steps: how far it always reads, how far it does now, and how far it may.
+        self._least = self._reach = max(pool.depth, self._begin_copy is not None)
+        self._most = pool.depth * (_FURTHEST if len(source_indices) > 1 else 1)
+        # From different workers on, so that the first batches are spread too.
+        self._turns = {
+            name: itertools.count(n) for n, name in enumerate(source_indices)
+        }
+        self._steps: Iterator[Sequence[Draw]] = iter(())
+        self._planned: deque[list[Job]] = deque()
+        #: By the identity of their first draw: the jobs of those steps, and those of
+        #: former plans, oldest first.
+        self._jobs: dict[int, Job] = {}
+        self._kept: dict[int, Job] = {}
+        self._copies: WeakKeyDictionary[Job, Copy] = WeakKeyDictionary()
+
+    def follow(self, steps: Iterator[Sequence[Draw]]) -> None:
+        """Load ``steps``, in place of any earlier ones.
+
+        A source's draws do not depend on the mix, so what was loaded for the earlier
+        steps is kept for the source's next turn, as far as there is room.
+        """
+        self._steps = steps
+        self._planned.clear()
+        if not self._together:  # else its companions in the batch may have changed
+            self._kept.update(reversed(self._jobs.items()))
+        self._jobs.clear()
+
+    def next_step(self) -> list[FetchResult]:
+        """The next step's batches, but for those of streams."""
+        while self._has_room(self._reach) and self._plan_step():
+            pass
+        self._forget_surplus()
+        for job in self._planned[0]:
+            self._wait_for(job)
+        if self._begin_copy is not None and len(self._planned) > 1:
+            for job in self._planned[1]:
+                self._wait_for(job)
+        return list(map(self._take, self._planned.popleft()))
+
+    def _has_room(self, reach: int) -> bool:
+        """Whether to plan another step, beyond the one that is due."""
+        if len(self._planned) <= self._least:
+            return True
+        return len(self._planned) <= reach and self._shm_fraction(self._jobs) < 1
+
+    def _shm_fraction(self, jobs: Mapping[int, Job]) -> float:
+        """The part of the spare room that ``jobs`` will take."""
+        shm_fractions, unknown = self.pool.shm_fractions, 1 / (self._least or 1)
+        return sum(
+            shm_fractions.get(job.source_index, unknown) for job in jobs.values()
+        )
+
+    def _forget_surplus(self) -> None:
+        while (count := len(self._kept)) > self._least and (
+            count > self._most or self._shm_fraction(self._jobs | self._kept) > 1
+        ):
+            del self._kept[next(iter(self._kept))]
+
+    def _plan_step(self) -> bool:
+        if (draws := next(self._steps, None)) is None:
+            return False
+        groups = [draws] if self._together else [(draw,) for draw in draws]
+        self._planned.append([self._job(g) for g in groups if g[0].rows is not None])
+        return True
+
+    def _job(self, draws: Sequence[Draw]) -> Job:
+        if (job := self._kept.pop(key := id(draws[0]), None)) is None:
+            request = [(self._source_indices[draw.source], draw) for draw in draws]
+            turn = next(self._turns[draws[0].source])
+            job = self.pool.submit(request, turn)
+        self._jobs[key] = job
+        return job
+
+    def _wait_for(self, job: Job) -> None:
+        if job.outcome is None:
+            with waiting_for(job.describe):
+                self._receive(job)
+        begin_copy = None if job in self._copies else self._begin_copy
+        if begin_copy is not None and isinstance(job.outcome, FetchResult):
+            self._copies[job] = begin_copy(job.outcome.batch)
+
+    def _receive(self, job: Job) -> None:
+        while job.outcome is None:
+            could_help = self.pool.has_idle_worker and self._has_room(self._most)
+            if not self.pool.advance(job, _SILENCE_SECONDS if could_help else None):
+                self._reach_further(job)
+
+    def _reach_further(self, job: Job) -> None:
+        while self.pool.has_idle_worker and self._has_room(self._most):
+            if not self._plan_step():  # the plan has ended, so there is only waiting
+                self.pool.advance(job)
+                return
+            self._reach = max(self._reach, len(self._planned) - 1)
+
+    def _take(self, job: Job) -> FetchResult:
+        del self._jobs[id(job.request[0][1])]
+        answer, copy = job.outcome, self._copies.pop(job, None)
+        if not isinstance(answer, FetchResult):
+            raise cast(Exception, answer)
+        return answer if copy is None else answer._replace(batch=copy())

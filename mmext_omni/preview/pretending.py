@@ -1,0 +1,81 @@
+"""Gives a dry run another world size, and fewer parameter groups.
+
+These set private attributes of mmengine and torch, which only the preview needs.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch.distributed as dist
+from mmengine.dist import get_world_size, is_distributed
+from mmengine.optim import OptimWrapper
+from mmengine.runner import Runner
+
+from ..compat.ancestry import is_stock
+from ..utils.errors import ConfigError
+from ..utils.settings import Settings
+
+#: Where mmengine's schedulers keep a value for each parameter group.
+_PER_GROUP = ('base_values', '_last_value', 'min_values')
+
+
+@contextmanager
+def pretend_ranks(world_size: int) -> Iterator[None]:
+    """Be rank 0 of ``world_size`` inside, for samplers, which ask torch directly."""
+    if world_size == get_world_size():
+        yield
+        return
+    if is_distributed():
+        raise ConfigError(
+            f'cannot pretend to have {world_size} GPUs inside a real process group of '
+            f'{get_world_size()}. Run the preview in a process of its own.'
+        )
+    from torch.testing._internal.distributed import fake_pg  # registers 'fake'
+
+    excepthook = sys.excepthook  # which torch wraps, to prefix the rank
+    dist.init_process_group(
+        'fake', rank=0, world_size=world_size, store=fake_pg.FakeStore()
+    )
+    try:
+        yield
+    finally:
+        dist.destroy_process_group()
+        sys.excepthook = excepthook
+
+
+def pretend_world_size(runner: Runner, world_size: int) -> None:
+    """Set the read-only ``runner.world_size``, which ``auto_scale_lr`` reads."""
+    runner._world_size = world_size
+
+
+def take_stored_groups(wrapper: OptimWrapper, state: Settings) -> None:
+    """Give it the groups of a ``state_dict``, with its own parameters if they fit."""
+    groups, stored = wrapper.optimizer.param_groups, state['param_groups']
+    fits = len(groups) == len(stored)
+    groups[:] = [
+        dict(group, params=groups[number]['params'] if fits else [])
+        for number, group in enumerate(stored)
+    ]
+    wrapper.base_param_settings = state.get('base_param_settings')
+
+
+def treats_groups_alike(scheduler: object) -> bool:
+    """Whether a built scheduler is known to keep equal groups equal."""
+    floors = getattr(scheduler, 'min_values', ())
+    return is_stock(type(scheduler)) and len(set(floors)) < 2
+
+
+def keep_groups(
+    wrapper: OptimWrapper, kept: list[int], schedulers: Sequence[Any]
+) -> None:
+    """Drop all other groups, also from ``schedulers`` of mmengine that are built."""
+    groups = wrapper.optimizer.param_groups
+    for scheduler in schedulers:
+        for key in set(_PER_GROUP) & set(vars(scheduler)):
+            values = getattr(scheduler, key)  # whose last may be the base group's
+            setattr(scheduler, key, [values[n] for n in kept] + values[len(groups) :])
+    groups[:] = [groups[number] for number in kept]

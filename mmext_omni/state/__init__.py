@@ -1,0 +1,1 @@
+"""The stored formats: what a checkpoint holds, its versions, and the sharded folder."""

@@ -1,0 +1,180 @@
+"""The weights that an ``OmniModel`` starts from: initialised, or loaded."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from mmengine.model import BaseModel
+from mmengine.runner import Runner
+from mmengine.runner.checkpoint import load_state_dict
+from torch import nn
+from torch.nn.parameter import is_lazy
+
+from ..compat.runner import runner_calling, will_resume
+from ..sources.routes import Task
+from ..state.shards import read_checkpoint
+from ..utils.errors import CheckpointError, error_context
+from .config import own_generators
+from .module_view import key_of
+from .own_norms import OwnNorms
+from .tying import Sharing
+
+State = dict[str, Any]
+
+
+class StartingWeights:
+    """Lets no task but the main one write to what is shared.
+
+    Args:
+        whole: The ``OmniModel``.
+        tasks, models: By name, the main task first.
+        sharing: What they share.
+        norms: By source.
+    """
+
+    def __init__(
+        self,
+        whole: nn.Module,
+        tasks: Mapping[str, Task],
+        models: Mapping[str, BaseModel],
+        sharing: Sharing,
+        norms: Mapping[str, OwnNorms],
+    ) -> None:
+        self._whole, self._models = whole, models
+        self._sharing, self._norms = sharing, norms
+        self._main, *self._others = models
+        self._prefixes = {name: tasks[name].key_prefix for name in self._others}
+        self._files = {n: task.load_from for n, task in tasks.items() if task.load_from}
+        self._is_done = False
+        #: By task, its own parameters that the checkpoint loaded last did not have.
+        self.lacking: dict[str, list[str]] = {}
+        #: May change a task's own checkpoint, before it is loaded.
+        self.adapt: Callable[[str, State], None] | None = None
+
+    def __getstate__(self) -> dict[str, object]:
+        return dict(vars(self), adapt=None)  # a copy leaves the Runner behind
+
+    def initialise(self) -> None:
+        """As each task's ``init_cfg`` and ``load_from`` say."""
+        self._models[self._main].init_weights()
+        for task in self._others:
+            with own_generators(task), self._sharing.protected_from(task):
+                self._models[task].init_weights()
+        # A resume loads only those that its checkpoint lacks, so the rest may be gone.
+        resumes = (runner := runner_calling(Runner.train)) and will_resume(runner)
+        for task in () if resumes else self._files:
+            self._load_own_file(task)
+        for norms in self._norms.values():
+            norms.reset()
+        self._is_done = not resumes
+
+    def unloaded_keys(self, task: str) -> list[str]:
+        """List a task's parameters, shared ones too, that the last checkpoint lacked."""
+        shared = tuple(f'{path}.' for path in self._sharing.borrowed[task])
+        of_shared = [
+            k for k in self.lacking.get(self._main, ()) if k.startswith(shared)
+        ]
+        return [*self.lacking.get(task, ()), *of_shared]
+
+    def complete(self, state: State, prefix: str) -> None:
+        """Give a ``state`` that is being loaded, if it is a plain model's, our keys."""
+        places = {task: prefix + own for task, own in self._prefixes.items()}
+        absent = {
+            task: place
+            for task, place in places.items()
+            if not any(key.startswith(place) for key in state)
+        }
+        self._hand_out(state, prefix, absent)
+        check_some_match('the checkpoint', state, self._whole, prefix)
+        for task in filter(self._files.__contains__, absent):
+            if not self._is_done:  # as in a test, which initialises nothing
+                self._load_own_file(task)
+            state.update(self._own_part(task).state_dict(prefix=absent[task]))
+        for task, place in {self._main: prefix, **places}.items():
+            self.lacking[task] = lacking(state, self._own_part(task), place)
+        keys = {id(buffer): prefix + key for key, buffer in self._whole.named_buffers()}
+        for source, norms in self._norms.items():
+            for key, value in norms.starting_from(state, keys).items():
+                state.setdefault(f'{prefix}norms.{key_of(source)}.{key}', value)
+        self._is_done = True
+
+    def _hand_out(self, state: State, prefix: str, places: Mapping[str, str]) -> None:
+        """Move what the main task has no use for to those of the tasks that have."""
+        mains = self._models[self._main].state_dict()
+        moves = [
+            (prefix + key, place + key)
+            for task, place in places.items()
+            for key in matching(state, self._own_part(task), prefix)
+            if key not in mains
+        ]
+        state.update({new: state[old] for old, new in moves})
+        for old, _ in moves:
+            state.pop(old, None)
+
+    def _own_part(self, task: str) -> nn.Module:
+        if task == self._main:
+            return self._models[task]
+        return dict(self._whole.get_submodule('tasks').named_children())[key_of(task)]
+
+    def _load_own_file(self, task: str) -> None:
+        with error_context(
+            subject := f'task {task!r}: load_from={self._files[task]!r}'
+        ):
+            checkpoint = read_checkpoint(self._files[task])
+            if self.adapt is not None:
+                self.adapt(task, checkpoint)
+        state = weights_in(checkpoint)
+        check_some_match(
+            f'{subject}, which load_from=None leaves out,', state, self._own_part(task)
+        )
+        with self._sharing.protected_from(task):
+            load_state_dict(self._models[task], state)
+
+
+def weights_in(checkpoint: Mapping[str, Any]) -> State:
+    """A checkpoint's weights, as the Runner would load them."""
+    stored = checkpoint.get('state_dict', checkpoint)
+    weights: Any = OrderedDict(
+        (k.removeprefix('module.'), v) for k, v in stored.items()
+    )
+    vars(weights).update(getattr(stored, '__dict__', {}))  # the layers' versions
+    return weights
+
+
+def matching(state: State, module: nn.Module, prefix: str = '') -> list[str]:
+    """The keys of ``module`` that ``state`` has under ``prefix``, in the same shape."""
+    return [
+        key
+        for key, value in module.state_dict().items()
+        if getattr(state.get(prefix + key), 'shape', ()) == getattr(value, 'shape', ())
+        and prefix + key in state
+    ]
+
+
+def lacking(state: State, module: nn.Module, prefix: str) -> list[str]:
+    """The parameters of ``module`` that loading ``state`` would leave as they are."""
+
+    def shape(tensor: Any) -> tuple[int, ...]:
+        return tuple(tensor.shape) or (1,)  # as FSDP keeps a scalar
+
+    return [
+        key
+        for key, value in module.named_parameters()
+        if prefix + key not in state
+        or not (is_lazy(value) or shape(state[prefix + key]) == shape(value))
+    ]
+
+
+def check_some_match(
+    what: str, state: State, module: nn.Module, prefix: str = ''
+) -> None:
+    """Refuse weights of which ``module`` would take none."""
+    if not matching(state, module, prefix) and (own := module.state_dict()):
+        found = f'begin with {next(iter(state))!r}' if state else 'are none'
+        raise CheckpointError(
+            f"{what} matches nothing: its keys {found}, and the model's with "
+            f'{next(iter(own))!r}. Name a checkpoint of this model. For the weights of '
+            "one part, give that part init_cfg=dict(type='Pretrained', ...)."
+        )

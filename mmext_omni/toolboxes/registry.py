@@ -1,0 +1,144 @@
+"""The tables that describe a toolbox, and the registry in which they are looked up."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import TYPE_CHECKING, Any, NamedTuple, Union
+
+from ..compat.ancestry import STOCK_PACKAGES, ancestors, is_a
+from ..utils.errors import ConfigError
+
+if TYPE_CHECKING:
+    from .common.formats import DatasetFormat
+    from .common.heads import ClassLayer
+    from .common.metrics import MetricRules
+
+#: A class, or its package and name as in ``'mmdet.CocoDataset'``, which imports nothing.
+#: It stands for its subclasses too.
+ClassName = Union[type, str]
+
+
+class Drawing(NamedTuple):
+    """The types of a toolbox's visualizer and visualization hook.
+
+    Args:
+        visualizer: The visualizer's.
+        hook: The hook's.
+        switch: The hook's argument, and attribute, that switches it on.
+    """
+
+    visualizer: str
+    hook: str
+    switch: str
+
+
+@dataclass(frozen=True)
+class Toolbox:
+    """What this package needs to know of a toolbox, or of a user's own project.
+
+    Every table may be left out.
+
+    Args:
+        name: The toolbox's package, which is also its scope.
+        is_stock: Whether its classes keep mmengine's conventions: a transform makes no
+            labels of its own, and a sampler's length is true.
+        datasets: How each dataset numbers its classes.
+        metrics: How each metric is fitted to the classes of a set.
+        class_layers: The layers of its heads that have a row for each class.
+        entangled_heads: Heads in which other weights depend on the classes too.
+        classifier_backbones: The types of the backbones that have a ``num_classes``.
+        other_classes: The keys and types of model parts whose ``num_classes`` counts
+            something else, such as an RPN's.
+        text_encoders: The keys of model parts that take class names as text, so that
+            the model fits any number of classes.
+        classless_models: The types of models whose outputs are not of their datasets'
+            classes.
+        teacher_student_models: Models whose teacher and student are both validated.
+        random_resizers: Batch augmentations that keep a drawn ``_input_size``.
+        infinite_samplers: Samplers that never end, and ignore ``set_epoch``.
+        fixed_size_batch_samplers: The types of batch samplers whose batches are short
+            only as a pass ends.
+        drawing: Its visualizer and visualization hook.
+        picture_folders: For each hook that saves pictures, its folder's attribute.
+        class_check_hooks: Hooks whose ``_check_head`` counts every head's classes.
+        averaging_hooks: Hooks that move averaged weights on, as an ``EMAHook`` does.
+        loader_rebuilding_hooks: Hooks that build a new loader from the config.
+        bare_model_calls: For each hook that runs the model without its wrapper, the
+            method in which it does.
+    """
+
+    name: str
+    is_stock: bool = False
+    datasets: Mapping[Any, DatasetFormat] = field(default_factory=dict)
+    metrics: Mapping[Any, MetricRules] = field(default_factory=dict)
+    class_layers: Sequence[ClassLayer] = ()
+    entangled_heads: Sequence[ClassName] = ()
+    classifier_backbones: Sequence[str] = ()
+    other_classes: Sequence[str] = ()
+    text_encoders: Sequence[str] = ()
+    classless_models: Sequence[str] = ()
+    teacher_student_models: Sequence[ClassName] = ()
+    random_resizers: Sequence[ClassName] = ()
+    infinite_samplers: Sequence[ClassName] = ()
+    fixed_size_batch_samplers: Sequence[str] = ()
+    drawing: Drawing | None = None
+    picture_folders: Mapping[Any, str] = field(default_factory=dict)
+    class_check_hooks: Sequence[ClassName] = ()
+    averaging_hooks: Sequence[ClassName] = ()
+    loader_rebuilding_hooks: Sequence[ClassName] = ()
+    bare_model_calls: Mapping[Any, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for one in fields(self):
+            if one.default == () and not isinstance(getattr(self, one.name), list):
+                _check_is_tuple(self.name, one.name, getattr(self, one.name))
+
+
+def _check_is_tuple(toolbox: str, table: str, value: object) -> None:
+    """Refuse a single row, which a forgotten comma leaves in place of a tuple."""
+    if type(value) is not tuple:
+        raise ConfigError(
+            f'toolbox {toolbox!r}: {table} is {value!r}. Give a list, even of one.'
+        )
+
+
+#: By name, with the one that was registered last first.
+TOOLBOXES: dict[str, Toolbox] = {}
+
+
+def register_toolbox(toolbox: Toolbox) -> None:
+    """Add a toolbox's tables. They replace those of its name, and outrank all others.
+
+    Args:
+        toolbox: The tables.
+    """
+    others = {name: one for name, one in TOOLBOXES.items() if name != toolbox.name}
+    TOOLBOXES.clear()
+    TOOLBOXES.update({toolbox.name: toolbox, **others})
+    if toolbox.is_stock:
+        STOCK_PACKAGES.add(toolbox.name)
+
+
+def all_rows(table: str) -> list[Any]:
+    """List the rows that any toolbox has in a table of ``Toolbox``."""
+    return [row for one in TOOLBOXES.values() for row in getattr(one, table)]
+
+
+def is_listed(table: str, thing: object) -> bool:
+    """Return whether a table lists the class of ``thing``, or one of its bases."""
+    return is_a(thing, *map(_spelled, all_rows(table)))
+
+
+def row_for(table: str, thing: object) -> Any:
+    """Return a table's row for the nearest class of ``thing``, or else ``None``."""
+    rows = {
+        _spelled(name): row
+        for one in reversed(TOOLBOXES.values())
+        for name, row in getattr(one, table).items()
+    }
+    return next((rows[name] for name in ancestors(thing) if name in rows), None)
+
+
+def _spelled(name: ClassName) -> str:
+    return name if isinstance(name, str) else ancestors(name)[0]

@@ -1,0 +1,43 @@
+"""Changes another project's object for a while, where it offers no other way in.
+
+docs/architecture.md lists every use.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
+from typing import Any
+
+
+@contextmanager
+def overriding(owner: object, /, **attributes: object) -> Iterator[None]:
+    """Give one object, and not its class, these attributes inside."""
+    former = {name: vars(owner)[name] for name in attributes if name in vars(owner)}
+    for name, value in attributes.items():
+        setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        for name in attributes:
+            if name in former:
+                setattr(owner, name, former[name])
+            else:
+                delattr(owner, name)
+
+
+def intercepting(
+    owner: object, method: str, interceptor: Callable[..., Any]
+) -> AbstractContextManager[None]:
+    """Send each call of an object's method through ``interceptor``, inside.
+
+    The interceptor is given the method as it was, and then the call's arguments.
+
+    >>> from argparse import Namespace
+    >>> dog = Namespace(bark=lambda: 'woof')
+    >>> with intercepting(dog, 'bark', lambda bark: bark().upper()):
+    ...     dog.bark()
+    'WOOF'
+    """
+    return overriding(owner, **{method: partial(interceptor, getattr(owner, method))})

@@ -1,0 +1,46 @@
+"""Helpers for the tensors in batches, outputs and metrics."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Callable, Mapping, MutableMapping
+from typing import Any
+
+import numpy as np
+import torch
+from mmengine.structures import BaseDataElement
+from mmengine.utils import apply_to
+from torch import Tensor
+
+
+def map_tensors(data: object, convert: Callable[[Tensor], Tensor]) -> Any:
+    """A copy of ``data``, in the same containers, with every tensor converted."""
+
+    def visit(item: Tensor | BaseDataElement | Mapping[str, object]) -> object:
+        if isinstance(item, Tensor):
+            return convert(item)
+        values = map_tensors(dict(item.items()), convert)
+        if isinstance(item, BaseDataElement):
+            return item.new(**values)
+        mapping = copy.copy(item) if isinstance(item, MutableMapping) else {}
+        mapping.update(values)
+        return mapping
+
+    # `apply_to` itself looks inside dicts, lists and tuples.
+    return apply_to(
+        data, lambda item: isinstance(item, (Tensor, BaseDataElement, Mapping)), visit
+    )
+
+
+def as_scalar(value: object) -> float | None:
+    """``value`` as a Python number, if it is a single one."""
+    if isinstance(value, (torch.Tensor, np.ndarray, np.generic)):
+        value = value.item() if math.prod(value.shape) == 1 else None
+    return value if isinstance(value, (int, float)) else None
+
+
+def scalars_of(metrics: Mapping[str, object]) -> dict[str, float]:
+    """Those of ``metrics`` that are single numbers."""
+    numbers = {key: as_scalar(value) for key, value in metrics.items()}
+    return {key: number for key, number in numbers.items() if number is not None}

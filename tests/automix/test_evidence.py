@@ -1,0 +1,80 @@
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mmext_omni import AutoMix, WeightedMix
+from mmext_omni.automix.evidence import OWN_HEAD_WEIGHT, Evidence, Reading
+from mmext_omni.mixing import RunShape, SourceShape
+
+NAMES = ['main', 'a', 'b']
+readings = st.builds(
+    Reading,
+    st.dictionaries(st.sampled_from(NAMES), st.floats(-1, 1)),
+    st.sets(st.sampled_from(NAMES[1:])),
+)
+
+
+def bound(mix, max_iters=200, **options):
+    mix.bind(RunShape([SourceShape(n, 8, 4) for n in NAMES], max_iters, **options))
+    return mix
+
+
+def weights_after(rounds, noise=0.02, evidence=None, **means):
+    random, evidence = np.random.default_rng(0), evidence or Evidence()
+    for _ in range(rounds):
+        values = {name: mean + noise * random.normal() for name, mean in means.items()}
+        evidence = evidence.after(Reading(values), 'main')
+    return evidence, evidence.weights('main', ['a', 'b'])
+
+
+@given(st.lists(readings, max_size=20))
+def test_whatever_is_read_the_shares_are_shares_and_the_target_keeps_one(all_readings):
+    mix, memory = bound(AutoMix()), None
+    for iteration, reading in enumerate(all_readings):
+        _, memory = mix.choose(iteration, memory)
+        before = repr(memory)
+        learnt = mix.learn(memory, reading)
+        assert repr(memory) == before
+        shares = mix.shares(memory := learnt)
+        assert math.isclose(sum(shares.values()), 1)
+        assert min(shares.values()) >= 0
+        assert shares['main'] >= 1 / (4.1 + 2 * OWN_HEAD_WEIGHT)
+
+
+@given(st.integers(1, 12), st.integers(0, 60))
+def test_rounds_are_counted_as_they_fall(interval, iteration):
+    mix = bound(AutoMix(interval=interval))
+    assert mix.rounds_before(iteration) == sum(map(mix.is_due, range(iteration)))
+
+
+@given(st.lists(readings, min_size=1, max_size=40), st.integers(0, 50))
+def test_the_found_schedule_gives_each_source_the_steps_that_it_had(rounds, start):
+    mix, memory = bound(AutoMix(), start + 5 * len(rounds)), None
+    for number in range(5 * len(rounds)):
+        _, memory = mix.choose(start + number, memory)
+        if number % 5 == 0:
+            memory = mix.learn(memory, rounds[number // 5])
+    schedule = dict(by='fraction', points=mix.found(memory, mix.run.max_iters))
+    replay = bound(WeightedMix(schedule=schedule), 5 * len(rounds))
+    counts = replay.count_batches(0, 5 * len(rounds))
+    assert list(counts.values()) == pytest.approx(memory['counts'])
+
+
+def test_a_source_comes_in_on_strong_evidence_and_leaves_once_it_disagrees():
+    evidence, weights = weights_after(8, main=0.3, a=0.2, b=-0.1)
+    assert weights == dict(a=pytest.approx(1, abs=0.05), b=0)
+    evidence, weights = weights_after(40, 0.002, evidence, main=0.3, a=0.01, b=0.01)
+    assert weights['a'] > 0.9 and weights['b'] == 0
+    assert weights_after(8, 0.002, evidence, main=0.3, a=-0.1, b=0)[1] == dict(a=0, b=0)
+
+
+def test_two_probes_prove_nothing():
+    assert weights_after(2, main=0.3, a=0.3, b=0.3)[1] == dict(a=0, b=0)
+
+
+def test_the_better_of_two_helpers_gets_most():
+    weights = weights_after(20, 0.001, main=0.3, a=0.2, b=0.1)[1]
+    assert weights['a'] == pytest.approx(4 * weights['b'], rel=0.05)

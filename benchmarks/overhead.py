@@ -50,7 +50,7 @@ def run(rounds, jpegs):
         times['ours'],
         times['seeded'],
         'µs',
-        at_most=1.1,
+        at_most=1.05,
     )
     yield ratio_row(
         'the same', 'the plain stock loop', times['ours'], times['plain'], 'µs'

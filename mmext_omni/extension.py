@@ -87,6 +87,12 @@ class RunnerHook(Hook):
     def __init__(self, runner: Runner) -> None:
         self.runner = runner
 
+    def before_train_iter(self, *args: object, **kwargs: object) -> None:
+        """Do nothing, in one call where ``Hook`` takes two."""
+
+    def after_train_iter(self, *args: object, **kwargs: object) -> None:
+        """Do nothing, in one call where ``Hook`` takes two."""
+
     @classmethod
     def find(cls: type[HookType], runner: Runner) -> HookType | None:
         """Return the hook of this class that ``runner`` has, if any."""

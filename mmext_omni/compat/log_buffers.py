@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from mmengine.logging import HistoryBuffer, MessageHub
 
-# The values that an array takes without becoming a wider one.
-_FITS = dict(float64=(int, float), int64=(int,), bool=(bool,))
+#: Updates wait in a list until they are read, or until there are so many.
+_MOST_PENDING = 1024
 
 
 class _Column:
@@ -17,24 +18,23 @@ class _Column:
     def __init__(self, values: Any) -> None:
         self._array = np.asarray(values)
         self._start, self._stop = 0, len(self._array)
-        self._fits = _FITS.get(self._array.dtype.name, ())
 
     @property
     def values(self) -> np.ndarray:
         return self._array[self._start : self._stop]
 
-    def append(self, value: float, limit: int) -> None:
-        if not isinstance(value, self._fits) or self._stop == len(self._array):
-            grown = np.append(self.values, value)  # picks the dtype as mmengine does
+    def extend(self, values: Sequence[float], limit: int) -> None:
+        new = np.asarray(values)
+        stop, dtype = self._stop + len(new), self._array.dtype
+        if stop <= len(self._array) and np.promote_types(dtype, new.dtype) == dtype:
+            self._array[self._stop : stop] = new
+            self._stop = stop
+        else:
+            grown = np.append(self.values, new)  # picks the dtype as mmengine does
             room = np.empty(len(grown) // 4 + 64, grown.dtype)
             self._array = np.concatenate([grown, room])
             self._start, self._stop = 0, len(grown)
-            self._fits = _FITS.get(grown.dtype.name, ())
-        else:
-            self._array[self._stop] = value
-            self._stop += 1
-        if self._stop - self._start > limit:
-            self._start = self._stop - limit
+        self._start = max(self._start, self._stop - limit)
 
 
 class GrowingHistory(HistoryBuffer):
@@ -45,34 +45,48 @@ class GrowingHistory(HistoryBuffer):
 
     def __init__(self, stock: HistoryBuffer) -> None:
         self.max_length = stock.max_length
+        self._new_values: list[float] = []
+        self._new_counts: list[int] = []
         self._log_history, self._count_history = stock.data
 
     @property
     def _log_history(self) -> np.ndarray:
+        self._flush()
         return self._logs.values
 
     @_log_history.setter
     def _log_history(self, values: np.ndarray) -> None:
+        self._flush()
         self._logs = _Column(values)
         self._means: dict[int | None, Any] = {}
 
     @property
     def _count_history(self) -> np.ndarray:
+        self._flush()
         return self._counts.values
 
     @_count_history.setter
     def _count_history(self, values: np.ndarray) -> None:
+        self._flush()
         self._counts, self._means = _Column(values), {}
 
     def update(self, log_val: float, count: int = 1) -> None:
         if not isinstance(log_val, (int, float)) or not isinstance(count, (int, float)):
             raise TypeError(f'cannot log {log_val!r} with count {count!r}: not numbers')
-        self._logs.append(log_val, self.max_length)
-        self._counts.append(count, self.max_length)
-        self._means.clear()
+        self._new_values.append(log_val)
+        self._new_counts.append(count)
+        if len(self._new_values) == _MOST_PENDING:
+            self._flush()
+
+    def _flush(self) -> None:
+        if self._new_values:
+            self._logs.extend(self._new_values, self.max_length)
+            self._counts.extend(self._new_counts, self.max_length)
+            self._new_values, self._new_counts, self._means = [], [], {}
 
     def mean(self, window_size: int | None = None) -> Any:
         """Remembered, since of many sources only a few change from line to line."""
+        self._flush()
         if window_size not in self._means:
             self._means[window_size] = super().mean(window_size).item()
         return self._means[window_size]

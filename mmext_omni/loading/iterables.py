@@ -16,7 +16,7 @@ from ..utils.hashing import derive_key, hash_at
 from ..utils.seeding import preserve_generators, seed_host
 from .payload import BatchPayload, PackedBatch
 from .pool import WorkerPool, WorkerSetup
-from .shared_memory import explaining_lack_of_room
+from .shared_memory import explain_lack_of_room
 from .worker_shard import acting_as, worker_shard
 
 _NEEDS_NO_COLLATING = (
@@ -73,9 +73,13 @@ class IterableLoader:
         batches = None
         while True:
             # Without workers, the dataset's code runs here, from the pool's start on.
-            with acting_as(self._source.shards), guard(), explaining_lack_of_room():
-                batches = pool.start() if batches is None else batches
-                payload = next(batches, None)
+            try:
+                with acting_as(self._source.shards), guard():
+                    batches = pool.start() if batches is None else batches
+                    payload = next(batches, None)
+            except Exception as error:
+                explain_lack_of_room(error)
+                raise
             self.has_run_out = pool.dataset.has_run_out
             if payload is None:
                 return

@@ -19,7 +19,7 @@ from ..sources.source import IndexedSource
 from .pool import RequestPool
 from .read_ahead import ReadAhead
 from .reader import BadRows
-from .shared_memory import explaining_lack_of_room
+from .shared_memory import explain_lack_of_room
 from .source_key import tag_batch
 from .stream import Stream
 
@@ -148,9 +148,10 @@ class PlanLoader:
     def _take(self, draws: Sequence[Draw], ahead: ReadAhead) -> Step:
         batches = self._read_pool(ahead)
         names = [draw.source for draw in draws]
-        for number, name in enumerate(names):
-            if name in self.streams:
-                batches.insert(number, self._read_stream(name))
+        if self.streams:
+            for number, name in enumerate(names):
+                if name in self.streams:
+                    batches.insert(number, self._read_stream(name))
         rows = [draw.rows for draw in draws]
         if self.source_key is None:
             return Step(names, rows, batches)
@@ -161,8 +162,11 @@ class PlanLoader:
         return Step(names, rows, tagged)
 
     def _read_pool(self, ahead: ReadAhead) -> list[object]:
-        with explaining_lack_of_room():
+        try:
             answers = ahead.next_step()
+        except Exception as error:
+            explain_lack_of_room(error)
+            raise
         for answer in answers:
             for failure in answer.failures:
                 self.bad_rows[failure.source].report(failure)
@@ -181,4 +185,6 @@ class PlanLoader:
 
 
 def _loads(iteration: Iteration) -> Sequence[Sequence[Draw]]:
+    if not iteration.extra_draws:
+        return iteration.steps
     return [*iteration.steps, *([draw] for draw in iteration.extra_draws)]

@@ -96,10 +96,10 @@ class Job:
     def source_index(self) -> int:
         return self.request[0][0]
 
-    def describe(self) -> str:
-        """Its sources and rows, for a message."""
-        draws = (draw for _, draw in self.request)
-        return ' and '.join(f'source {d.source!r}, indices {d.rows}' for d in draws)
+
+def describe_request(request: Request) -> str:
+    """Name the sources and rows of a request, for a message."""
+    return ' and '.join(f'source {d.source!r}, indices {d.rows}' for _, d in request)
 
 
 class RequestPool(WorkerPool):
@@ -157,16 +157,22 @@ class RequestPool(WorkerPool):
             send_to_worker(self._iterator, worker, request_id, request)
         return job
 
+    def fetch(self, request: Request) -> FetchResult:
+        """Load ``request`` in this process, as a pool without workers does."""
+        result = self._fetcher[request]
+        return BatchPayload(result).pin_memory().open() if self._pins else result
+
     def advance(self, job: Job, patience: float | None = None) -> bool:
         """Take one answer, which may be another job's. ``False`` if none has come."""
         if not self.size:
-            payload = BatchPayload(self._fetcher[job.request])
-            job.outcome = (payload.pin_memory() if self._pins else payload).open()
+            job.outcome = self.fetch(job.request)
             return True
         try:
             arrival = next_arrival(self._iterator, patience)
         except RuntimeError as error:  # a timeout, or a worker's death
-            add_note(error, f'This happened in waiting for {job.describe()}.')
+            add_note(
+                error, f'This happened in waiting for {describe_request(job.request)}.'
+            )
             raise
         if arrival is None:
             return False

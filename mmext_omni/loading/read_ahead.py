@@ -10,15 +10,16 @@ from __future__ import annotations
 import itertools
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import cast
 from weakref import WeakKeyDictionary
 
 import torch
 
 from ..planning.order import Draw
-from .pool import Job, RequestPool
+from .pool import Job, RequestPool, describe_request
 from .prefetch import Copy, copier_to
-from .reader import FetchResult
+from .reader import FetchResult, Request
 from .waits import waiting_for
 
 #: With several sources, up to this many times a stock loader's steps are read ahead.
@@ -75,6 +76,8 @@ class ReadAhead:
 
     def next_step(self) -> list[FetchResult]:
         """The next step's batches, but for those of streams."""
+        if not self._least:  # no workers and no device, so nothing to do ahead
+            return list(map(self._fetch_now, self._requests(next(self._steps))))
         while self._has_room(self._reach) and self._plan_step():
             pass
         self._forget_surplus()
@@ -107,21 +110,31 @@ class ReadAhead:
     def _plan_step(self) -> bool:
         if (draws := next(self._steps, None)) is None:
             return False
-        groups = [draws] if self._together else [(draw,) for draw in draws]
-        self._planned.append([self._job(g) for g in groups if g[0].rows is not None])
+        self._planned.append(list(map(self._job, self._requests(draws))))
         return True
 
-    def _job(self, draws: Sequence[Draw]) -> Job:
-        if (job := self._kept.pop(key := id(draws[0]), None)) is None:
-            request = [(self._source_indices[draw.source], draw) for draw in draws]
-            turn = next(self._turns[draws[0].source])
-            job = self.pool.submit(request, turn)
-        self._jobs[key] = job
+    def _requests(self, draws: Sequence[Draw]) -> list[Request]:
+        """Make a request for each batch of a step, but for those of streams."""
+        indices = self._source_indices
+        pooled = [
+            (indices[draw.source], draw) for draw in draws if draw.rows is not None
+        ]
+        return [pooled] if self._together else [[one] for one in pooled]
+
+    def _fetch_now(self, request: Request) -> FetchResult:
+        with waiting_for(partial(describe_request, request)):
+            return self.pool.fetch(request)
+
+    def _job(self, request: Request) -> Job:
+        _, first = request[0]
+        if (job := self._kept.pop(id(first), None)) is None:
+            job = self.pool.submit(request, next(self._turns[first.source]))
+        self._jobs[id(first)] = job
         return job
 
     def _wait_for(self, job: Job) -> None:
         if job.outcome is None:
-            with waiting_for(job.describe):
+            with waiting_for(partial(describe_request, job.request)):
                 self._receive(job)
         begin_copy = None if job in self._copies else self._begin_copy
         if begin_copy is not None and isinstance(job.outcome, FetchResult):

@@ -7,6 +7,8 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import torch
+from mmengine.dataset import default_collate, pseudo_collate
 from torch.utils.data import Subset
 
 from ..compat.dataloader import show_dataset_to_worker
@@ -19,11 +21,11 @@ from ..utils.settings import plain
 
 #: The draws that make one batch, each with its source's source_index: its number in the pool.
 Request = Sequence[tuple[int, Draw]]
-#: A row, or the one that stood in for it, and what the dataset gave for it.
-_Read = tuple[object, object]
 #: When so many rows fail one after another, it is not the rows that are at fault.
 MOST_IN_A_ROW = 1000
 _MOST_LISTED = 10
+#: These draw no random number, and so need no seed.
+_PLAIN_COLLATES = (default_collate, pseudo_collate, torch.utils.data.default_collate)
 
 
 class Failure(NamedTuple):
@@ -43,6 +45,8 @@ class Reader:
         self.dataset, self._collate_fn = source.dataset, source.loader.collate_fn
         self._budget, self._labels = source.max_bad_samples, source.labels
         self._key = derive_key(source.seed, 'samples')
+        function = getattr(self._collate_fn, 'func', self._collate_fn)
+        self._collate_may_draw = function not in _PLAIN_COLLATES
         inner = source.dataset
         while isinstance(inner, Subset):  # its `__getitems__` is only a loop
             inner = inner.dataset
@@ -50,28 +54,30 @@ class Reader:
 
     def read(self, draw: Draw, failures: list[Failure]) -> list[object]:
         """The samples of ``draw``. Rows that were swapped are added to ``failures``."""
-        samples = self._read(draw, failures)
+        if self._reads_batches:
+            samples = self._read_at_once(draw, failures)
+        else:
+            _, samples = self._read_rows(draw, failures)
         try:
             return samples if self._labels is None else self._labels(samples)
         except Exception as error:
             raise self._error(f'labelling indices {draw.rows}', error) from error
 
-    def _read(self, draw: Draw, failures: list[Failure]) -> list[object]:
-        if not self._reads_batches:
-            return [sample for _, sample in self._read_rows(draw, failures)]
+    def _read_at_once(self, draw: Draw, failures: list[Failure]) -> list[object]:
         try:
             return self._read_batch(draw)
         except SampleError:
             known = len(failures)
-            rows = [row for row, _ in self._read_rows(draw, failures)]
+            rows, _ = self._read_rows(draw, failures)
             if len(failures) == known:  # no row is to blame
                 raise
         return self._read_batch(draw._replace(rows=rows))
 
     def collate(self, draw: Draw, samples: list[object]) -> object:
         """Collate ``samples``, seeded by the place of ``draw``."""
-        key, first = self._locate(draw)
-        seed_host(hash_at(key, -1 - first))
+        if self._collate_may_draw:
+            key, first = self._locate(draw)
+            seed_host(hash_at(key, -1 - first))
         try:
             return self._collate_fn(samples)
         except Exception as error:
@@ -88,29 +94,42 @@ class Reader:
         except Exception as error:
             raise self._error(f'indices {draw.rows}', error) from error
 
-    def _read_rows(self, draw: Draw, failures: list[Failure]) -> list[_Read]:
-        (key, first), stride = self._locate(draw), self._ranks[1]
-        return [
-            self._read_row(row, hash_at(key, first + number * stride), failures)
-            for number, row in enumerate(draw.rows or ())
-        ]
-
-    def _read_row(self, row: object, bits: int, failures: list[Failure]) -> _Read:
-        dataset, failed = self.dataset, []
-        while True:
-            seed_host(bits)
+    def _read_rows(
+        self, draw: Draw, failures: list[Failure]
+    ) -> tuple[list[object], list[object]]:
+        """Return the rows, with others in place of any that fail, and their samples."""
+        (key, place), stride = self._locate(draw), self._ranks[1]
+        rows, samples = list(draw.rows or ()), []
+        for number, row in enumerate(rows):
+            seed_host(seed := hash_at(key, place + number * stride))
             try:
-                if self._reads_batches:
-                    return row, dataset.__getitems__([row])
-                return row, dataset[row]
+                samples.append(self._load(row))
             except Exception as error:
-                failed.append(row)
-                if len(failed) >= min(self._budget + 1, len(dataset), MOST_IN_A_ROW):
-                    raise self._error(f'index {row}', error, failed) from error
-                failures.append(Failure(self._name, row, describe(error)))
+                rows[number], sample = self._swap(row, seed, error, failures)
+                samples.append(sample)
+        return rows, samples
+
+    def _load(self, row: object) -> object:
+        dataset = self.dataset
+        return dataset.__getitems__([row]) if self._reads_batches else dataset[row]
+
+    def _swap(
+        self, row: object, seed: int, error: Exception, failures: list[Failure]
+    ) -> tuple[object, object]:
+        """Return a row that loads, and its sample, in place of one that has failed."""
+        failed = [row]
+        while len(failed) < min(self._budget + 1, len(self.dataset), MOST_IN_A_ROW):
+            failures.append(Failure(self._name, row, describe(error)))
             while row in failed:
-                bits = hash_at(bits, 1)
-                row = bits % len(dataset)
+                seed = hash_at(seed, 1)
+                row = seed % len(self.dataset)
+            seed_host(seed)
+            try:
+                return row, self._load(row)
+            except Exception as next_error:
+                error = next_error
+                failed.append(row)
+        raise self._error(f'index {row}', error, failed) from error
 
     def _error(
         self, where: str, error: Exception, failed: Sequence[object] = ()

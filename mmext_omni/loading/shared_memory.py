@@ -6,8 +6,6 @@ import logging
 import os
 import shutil
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cache
 
 from ..utils.errors import add_note, log
@@ -48,14 +46,8 @@ def warn_that_it_is_full() -> None:
     log(f'{FOLDER} is full, {slower}. {_CURE}', logging.ERROR)  # from any rank
 
 
-@contextmanager
-def explaining_lack_of_room() -> Iterator[None]:
-    """Add the cause and the cure to torch's errors about shared memory."""
-    try:
-        yield
-    except Exception as error:
-        # torch wraps a death that it learns of while it waits.
-        text = f'{error} {error.__cause__}'
-        if 'Bus error' in text or ('No space left' in text and '</torch_' in text):
-            add_note(error, f'{FOLDER} seems to be full. {_CURE}')
-        raise
+def explain_lack_of_room(error: Exception) -> None:
+    """Add the cause and the cure to an error of torch's about shared memory."""
+    text = f'{error} {error.__cause__}'  # torch wraps a death that it learns of late
+    if 'Bus error' in text or ('No space left' in text and '</torch_' in text):
+        add_note(error, f'{FOLDER} seems to be full. {_CURE}')

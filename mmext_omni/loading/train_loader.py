@@ -92,7 +92,8 @@ class TrainLoader(PlanLoader):
 
     def commit(self) -> set[str]:
         names, self.begun = super().commit(), 0
-        self._apply_shares()
+        if self._new_shares is not None:
+            self._apply_shares()
         return names
 
     def state_dict(self) -> dict[str, Any]:

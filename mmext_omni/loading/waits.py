@@ -7,8 +7,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack
 from functools import partial
 
 from mmengine.runner import Runner, ValLoop
@@ -21,33 +20,34 @@ WARN_SECONDS = 30.0
 _POLL_SECONDS = 0.25
 
 
-@dataclass
-class _Wait:
-    subject: Callable[[], str]
-    began: float
-    warns_after: float
-
-
-_wait: _Wait | None = None
+_wait: waiting_for | None = None
 _watcher: threading.Thread | None = None
 #: Are called from the watching thread, again and again while a wait lasts.
 listeners: list[Callable[[], None]] = []
 
 
-@contextmanager
-def waiting_for(subject: Callable[[], str]) -> Iterator[None]:
-    """Watch what the main thread does inside. Of nested waits, the outer one counts."""
-    global _wait, _watcher
-    if _wait is not None or threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    if _watcher is None or not _watcher.is_alive():  # no thread survives a fork
-        (_watcher := threading.Thread(target=_watch, daemon=True)).start()
-    try:
-        _wait = _Wait(subject, time.monotonic(), WARN_SECONDS)
-        yield
-    finally:
-        _wait = None
+class waiting_for:
+    """Watch what the main thread does inside. Of nested waits, the outer one counts.
+
+    Args:
+        subject: Says what is waited for, if a warning needs it.
+    """
+
+    def __init__(self, subject: Callable[[], str]) -> None:
+        self.subject, self.warns_after = subject, WARN_SECONDS
+
+    def __enter__(self) -> None:
+        global _wait, _watcher
+        if _wait is None and threading.get_ident() == threading.main_thread().ident:
+            if _watcher is None or not _watcher.is_alive():  # no thread survives a fork
+                (_watcher := threading.Thread(target=_watch, daemon=True)).start()
+            self.began = time.monotonic()
+            _wait = self
+
+    def __exit__(self, *_: object) -> None:
+        global _wait
+        if _wait is self:
+            _wait = None
 
 
 def watched(batches: Iterable[object], source: str) -> Iterator[object]:

@@ -40,6 +40,8 @@ class TrainLogs:
     def count(self, names: Iterable[str]) -> None:
         """Log how much of these sources has been consumed, and how fast they load."""
         plan = self._loader.plan
+        if not (self._several or plan.main.max_bad_samples):
+            return
         for name in names:
             source, position = plan.sources[name], plan.cursor.positions[name]
             if self._several:

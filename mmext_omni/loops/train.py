@@ -297,55 +297,59 @@ class _TrainLoop(BaseTrainLoop):
         steps = loader.begin(self.max_iters if loader.is_persistent else epoch_end)
         first = next(steps)
         source, batch = combination.present(first)
-        self._seed(_SEED_PHASES['before_train_iter'])
+        key = hash_at(self._key, self._iter)
+        seed_everything(hash_at(key, _SEED_PHASES['before_train_iter']))
         with using_source(source):
             runner.call_hook('before_train_iter', batch_idx=batch_idx, data_batch=batch)
 
-        logs, window = [], self.steps // self._window
+        logs = []
         for number, step in enumerate(itertools.chain([first], steps)):
             if number < loader.begun:  # before the checkpoint
                 continue
-            self._seed(number)
+            seed_everything(hash_at(key, number))
             logs.append(
                 combination.train(step, self._source_steps, runner.optim_wrapper)
             )
             loader.begun += 1
-        names = self._commit()
-        if self.steps // self._window > window:
+        has_updated = self.steps % self._window + loader.begun >= self._window
+        names = self._commit(key)
+        if has_updated:
             self._weights_check.settle()
 
         self._logs.count(names)
-        given = dict(data_batch=batch, outputs=self._logs.outputs(logs))
+        outputs = self._logs.outputs(logs)
         with using_source(source):
-            runner.call_hook('after_train_iter', batch_idx=batch_idx, **given)
+            runner.call_hook(
+                'after_train_iter',
+                batch_idx=batch_idx,
+                data_batch=batch,
+                outputs=outputs,
+            )
         self._logs.adopt_new_keys()
         if (self._iter + 1) % _CHECK_WEIGHTS_EVERY == 0:
             self._finite.check(together=True)
 
-    def _commit(self) -> set[str]:
+    def _commit(self, key: int) -> set[str]:
         if not self._extensions:
             return self._loader.commit()
-        seed = self._seed_of(_SEED_PHASES['committing'])
+        seed = hash_at(key, _SEED_PHASES['committing'])
         with ExitStack() as stack:
             for extension in self._extensions:
                 stack.enter_context(extension.committing(seed))
             return self._loader.commit()
 
     def _validate(self) -> None:
-        self._seed(_SEED_PHASES['before_val'])
+        self._seed('before_val')
         waits = ValWaitHook.find(self.runner)
         with waits.wait if waits else nullcontext():
             self.runner.val_loop.run()
 
     def _call_hooks(self, stage: str) -> None:
-        self._seed(_SEED_PHASES[stage])
+        self._seed(stage)
         self.runner.call_hook(stage)
 
-    def _seed(self, phase: int) -> None:
-        seed_everything(self._seed_of(phase))
-
-    def _seed_of(self, phase: int) -> int:
-        return hash_at(hash_at(self._key, self._iter), phase)
+    def _seed(self, phase: str) -> None:
+        seed_everything(hash_at(hash_at(self._key, self._iter), _SEED_PHASES[phase]))
 
     def _stop_workers(self) -> None:
         self._loader.close()

@@ -79,7 +79,7 @@ class Combination:
 
     def split(self, batches: Sequence[T]) -> Sequence[Sequence[T]]:
         """An iteration's ``batches``, step by step."""
-        return [batches] if self.joint else [(batch,) for batch in batches]
+        return [batches] if self.joint else list(zip(batches))
 
     def check_optimizer(self, optim_wrapper: OptimWrapper) -> None:
         """Refuse a wrapper that cannot be driven in this way."""

@@ -113,13 +113,14 @@ class Plan:
     def commit(self, iteration: Iteration, streams: Mapping[str, Position]) -> None:
         """Move past the ``iteration`` at the cursor. Streams say where they got to."""
         cursor = self.cursor
-        for name, _, _, rows in itertools.chain(*iteration.steps):
+        for name, _, _, rows in itertools.chain.from_iterable(iteration.steps):
             if rows is not None:
                 source = self.sources[name]
                 next(self._draws[name])
                 position = cursor.positions[name].after(len(rows) * source.ranks[1])
-                ended = position.batches == source.pass_length
-                cursor.positions[name] = position.on_new_pass() if ended else position
+                if position.batches == source.pass_length:
+                    position = position.on_new_pass()
+                cursor.positions[name] = position
         if self._extra_draws is not None:
             next(self._extra_draws)
         cursor.positions.update(streams)
@@ -157,7 +158,7 @@ class Plan:
     ) -> Iterator[tuple[Sequence[Sequence[Draw]], Memory]]:
         for iteration in range(start, stop):
             names, memory = self.mix.choose(iteration, memory)
-            if not names or any(name not in draws for name in names):
+            if not names or not draws.keys() >= set(names):
                 with error_context(
                     f'{type(self.mix).__name__} at iteration {iteration}'
                 ):

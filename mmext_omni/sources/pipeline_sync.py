@@ -78,6 +78,8 @@ class PipelineSync:
 
     def follow(self, main: Source) -> None:
         """Give the followers whatever has changed in ``main`` since the last call."""
+        if not self._places:
+            return
         before, self._seen = self._seen, self._look(main)
         if before == self._seen:
             return

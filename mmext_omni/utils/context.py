@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 # A plain global, so that the threads of autograd and DataParallel see it too.
 _current: str | None = None
 
@@ -18,12 +15,21 @@ def current_source() -> str | None:
     return _current
 
 
-@contextmanager
-def using_source(name: str | None) -> Iterator[None]:
-    """Make ``current_source()`` return ``name`` inside."""
-    global _current
-    outer, _current = _current, name
-    try:
-        yield
-    finally:
-        _current = outer
+class using_source:
+    """Make ``current_source()`` return ``name`` inside.
+
+    It is entered several times in each step, and a class costs less than a generator.
+    """
+
+    __slots__ = '_name', '_outer'
+
+    def __init__(self, name: str | None) -> None:
+        self._name = name
+
+    def __enter__(self) -> None:
+        global _current
+        self._outer, _current = _current, self._name
+
+    def __exit__(self, *_: object) -> None:
+        global _current
+        _current = self._outer

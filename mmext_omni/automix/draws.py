@@ -6,15 +6,15 @@ import copy
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ..planning.order import Draw, Order
+from ..planning.order import Draw, SamplerOrder
 from ..sources.source import IndexedSource
-from ..utils.errors import ConfigError, describe
+from ..utils.errors import ConfigError, describe_error
 from ..utils.hashing import derive_key
 
 
 def probe_draws(source: IndexedSource, skip: int) -> Iterator[Draw]:
     """Yield the probes of a source after the first ``skip``, from another sampler."""
-    order = Order(_with_own_sampler(source))
+    order = SamplerOrder(_with_own_sampler(source))
     # Passes below 0, so that a row is never augmented as it is in training.
     draws = order.passes(*divmod(skip, source.pass_length or 1))
     return (draw._replace(pass_index=-1 - draw.pass_index) for draw in draws)
@@ -30,6 +30,6 @@ def _with_own_sampler(source: IndexedSource) -> IndexedSource:
     except Exception as error:
         raise ConfigError(
             f'AutoMix needs a second sampler for source {source.name!r}, and cannot '
-            f'copy that of its DataLoader ({describe(error)}). Give the source as a '
+            f'copy that of its DataLoader ({describe_error(error)}). Give the source as a '
             'dataloader dict.'
         ) from error

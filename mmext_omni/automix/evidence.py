@@ -25,7 +25,7 @@ _LEAST_ROOM, _ROOM_BY_REPETITION = 0.1, 3
 OWN_HEAD_WEIGHT = 0.1
 
 
-class Reading(NamedTuple):
+class ProbeResult(NamedTuple):
     """One round of probes. A source without a finite gradient is in neither part."""
 
     #: From -1 to 1. The target's is with a second batch of its own.
@@ -50,7 +50,7 @@ class Evidence:
     admitted: list[str] = field(default_factory=list)
     with_own_head: list[str] = field(default_factory=list)
 
-    def after(self, reading: Reading, target: str) -> Evidence:
+    def after(self, reading: ProbeResult, target: str) -> Evidence:
         """With one more ``reading``."""
         sums, new = dict(self.sums), reading.agreements
         for name, value in new.items():

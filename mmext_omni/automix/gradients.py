@@ -94,7 +94,7 @@ def _holds_the_same(first: dict[Any, Any], second: dict[Any, Any]) -> bool:
     return list(first) == list(second) and all(first[k] is second[k] for k in first)
 
 
-class Direction:
+class GradientSigns:
     """The signs of a gradient, which no loss scale and no single layer can sway.
 
     Each unit's mean is taken out first. It follows the mean of the unit's inputs, on
@@ -109,7 +109,7 @@ class Direction:
         flags = [one.isfinite().all() for one in gradients.values()]
         self.is_finite = not flags or bool(torch.stack(flags).all())
 
-    def agreement(self, other: Direction) -> float | None:
+    def agreement(self, other: GradientSigns) -> float | None:
         """The cosine over the parameters of both; ``None`` if that is not defined."""
         pairs = [
             (one, other.signs[p]) for p, one in self.signs.items() if p in other.signs

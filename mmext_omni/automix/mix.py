@@ -22,9 +22,9 @@ from ..utils.errors import (
     error_context,
     is_number,
 )
-from ..utils.settings import Settings, arguments
+from ..utils.settings import Settings, without_directives
 from .draws import probe_draws
-from .evidence import Evidence, Reading
+from .evidence import Evidence, ProbeResult
 from .prober import Prober
 
 #: Probes follow each of the first iterations: nothing is memorised yet, so they tell
@@ -57,7 +57,7 @@ class AutoMix(Mix):
     ) -> None:
         if not isinstance(fixed, (Mapping, type(None))):
             raise ConfigError(f'fixed is {fixed!r}. Give dict(SOURCE=WEIGHT).')
-        self.fixed = arguments(fixed or {})
+        self.fixed = without_directives(fixed or {})
         for name, weight in self.fixed.items():
             if not is_number(weight) or weight < 0:
                 raise ConfigError(
@@ -140,7 +140,7 @@ class AutoMix(Mix):
         counts[memory['chosen']] += 1
         return (self._names[memory['chosen']],), memory
 
-    def learn(self, memory: Memory, reading: Reading) -> Memory:
+    def learn(self, memory: Memory, reading: ProbeResult) -> Memory:
         """``memory``, with the weights that follow from one more ``reading``."""
         evidence = Evidence(**memory['evidence']).after(reading, self.target)
         trail, counts = memory['trail'], memory['counts']

@@ -19,8 +19,8 @@ from ..utils.errors import ConfigError, add_note, log
 from ..utils.files import replacing
 from ..utils.hashing import hash_at
 from ..utils.seeding import fork_generators, preserve_generators
-from .evidence import Reading
-from .gradients import Direction, GradientProbe
+from .evidence import ProbeResult
+from .gradients import GradientProbe, GradientSigns
 
 if TYPE_CHECKING:
     from .mix import AutoMix
@@ -71,7 +71,7 @@ class Prober(LoopExtension):
         if reading is not None:
             self._learn(reading)
 
-    def _measure(self, key: int) -> Reading | None:
+    def _measure(self, key: int) -> ProbeResult | None:
         """The round of the iteration in hand, if it has one, seeded by ``key``."""
         steps = self._loader.extra_steps()
         if steps is None:
@@ -93,11 +93,13 @@ class Prober(LoopExtension):
         agreements = {name: sum(v) / len(v) for name, v in known.items() if v}
         self._warn_of_unmeasured([name for name in values if name not in agreements])
         self._measured.update(agreements)
-        shared = [Reading(agreements, [n for n in with_own_head if n in agreements])]
+        shared = [
+            ProbeResult(agreements, [n for n in with_own_head if n in agreements])
+        ]
         broadcast_object_list(shared)  # unlike processors may round a mean differently
         return shared[0]
 
-    def _learn(self, reading: Reading) -> None:
+    def _learn(self, reading: ProbeResult) -> None:
         """Set the weights of the coming iterations. Call it after the commit."""
         cursor = self._loader.plan.cursor
         cursor.memory = self._mix.learn(cursor.memory, reading)
@@ -120,7 +122,7 @@ class Prober(LoopExtension):
             f'{Path(self._runner.work_dir, FOUND_FILE)} replays that.'
         )
 
-    def _direction(self, step: Step, seed: int) -> Direction:
+    def _direction(self, step: Step, seed: int) -> GradientSigns:
         plan = self._loader.plan
         try:
             with fork_generators(seed):
@@ -131,10 +133,10 @@ class Prober(LoopExtension):
         gradients = self._probe.take_gradients()
         if not plan.sources[step.sources[0]].loss_weight:  # any other keeps the signs
             gradients = {parameter: one * 0 for parameter, one in gradients.items()}
-        return Direction(gradients)
+        return GradientSigns(gradients)
 
     def _check_shares_parameters(
-        self, name: str, direction: Direction, reference: Direction
+        self, name: str, direction: GradientSigns, reference: GradientSigns
     ) -> None:
         is_apart = direction.signs.keys().isdisjoint(reference.signs)
         if is_apart and name not in {*self._mix.fixed, *self._measured}:

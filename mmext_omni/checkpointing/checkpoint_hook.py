@@ -14,7 +14,7 @@ from mmengine.runner import EpochBasedTrainLoop, Runner
 from ..compat.distributed import acting_alone
 from ..compat.optim import accumulation, is_spread_over_ranks
 from ..compat.runner import built_train_loop
-from ..distributed.store import LeaderElection, Vote
+from ..distributed.store import LeaderElection, RankVote
 from ..evaluation.score import SCORE
 from ..extension import OmniTrainLoop, when_training_ends
 from ..loading.workers import shield_workers, unshield_workers
@@ -69,7 +69,7 @@ class OmniCheckpointHook(AtomicCheckpointHook):
         self._save_points = SavePoints(accumulation(runner.optim_wrapper))
         self._saved_iter, self._saved_time = runner.iter, time.monotonic()
         shield_workers(self)
-        self._clock, self._election = Vote(), LeaderElection()
+        self._clock, self._election = RankVote(), LeaderElection()
         is_planned = isinstance(loop := runner.train_loop, OmniTrainLoop)
         self._stop = StopRequest(breaks_waits=is_planned)
         self._handlers.enter_context(self._stop.listening())

@@ -22,7 +22,7 @@ from ..sources.config_files import is_config_file
 from ..sources.routes import Routes, multi_task_class, routes_of
 from ..sources.train_spec import KEYS_OF_ONE_START
 from ..state.format import peek_state
-from ..utils.settings import Settings, arguments, plain, type_name
+from ..utils.settings import Settings, to_builtin, type_name, without_directives
 
 #: The keys of a config that bear on what a run trains, and on how it is scored.
 SECTIONS = (
@@ -88,17 +88,17 @@ class Change(NamedTuple):
 def given_config(runner: Runner) -> dict[str, Any]:
     """Describe what a Runner was given. Call it before the optimizer is built."""
     if runner.cfg.get('model'):
-        return described_config(runner.cfg, routes_of(runner.model))
-    return described(given_settings(runner))
+        return config_as_json(runner.cfg, routes_of(runner.model))
+    return as_json_values(given_settings(runner))
 
 
-def described_config(cfg: Config, routes: Routes | None = None) -> dict[str, Any]:
+def config_as_json(cfg: Config, routes: Routes | None = None) -> dict[str, Any]:
     """Describe the ``SECTIONS`` of a config, and the files that its tasks are like."""
     sections = _described_sections(cfg.to_dict())
     tasks = routes.tasks if routes else {}
     if files := {name: one.file for name, one in tasks.items() if one.file}:
         sections['task_files'] = {
-            name: described({key: file.get(key) for key in _OF_MODEL})
+            name: as_json_values({key: file.get(key) for key in _OF_MODEL})
             for name, file in files.items()
         }
     return sections
@@ -124,16 +124,16 @@ def stored_config(checkpoint: Settings) -> dict[str, Any]:
 
 def _described_sections(cfg: Settings) -> dict[str, Any]:
     known = [key for key in SECTIONS if cfg.get(key) is not UNREADABLE]
-    sections = described({key: cfg.get(key) for key in known})
+    sections = as_json_values({key: cfg.get(key) for key in known})
     if kind := multi_task_class(model := sections.get('model')):
-        sections['model'] = described(kind.canonical_config(model))
+        sections['model'] = as_json_values(kind.canonical_config(model))
     return sections
 
 
-def described(value: Any) -> Any:
+def as_json_values(value: Any) -> Any:
     """Return settings in JSON's types. An object is known by its class.
 
-    >>> described(dict(type='mmdet.X', _delete_=True, size=(1, 2), model=object()))
+    >>> as_json_values(dict(type='mmdet.X', _delete_=True, size=(1, 2), model=object()))
     {'type': 'X', 'size': [1, 2], 'model': 'object'}
     """
     if isinstance(value, OptimWrapper) and hasattr(value, 'optimizer'):
@@ -145,15 +145,18 @@ def described(value: Any) -> Any:
         and math.prod(value.shape) > _MOST_VALUES
     ):
         return f'an array of shape {tuple(value.shape)}'
-    value = os.fspath(value) if isinstance(value, os.PathLike) else plain(value)
+    value = os.fspath(value) if isinstance(value, os.PathLike) else to_builtin(value)
     if isinstance(value, Mapping):
-        own = {str(key): described(item) for key, item in arguments(value).items()}
+        own = {
+            str(key): as_json_values(item)
+            for key, item in without_directives(value).items()
+        }
         return dict(own, type=type_name(value)) if value.get('type') else own
     if isinstance(value, (list, tuple)) and len(value) > _MOST_VALUES:
         simple = repr([item for item in value if isinstance(item, (str, int, float))])
         return f'{len(value):,} values, checksum {zlib.crc32(simple.encode()):x}'
     if isinstance(value, (list, tuple)):
-        return [described(item) for item in value]
+        return [as_json_values(item) for item in value]
     if isinstance(value, (str, int, float, type(None))):
         return value
     return getattr(value, '__name__', type(value).__name__)

@@ -20,7 +20,7 @@ from ..extension import RunnerHook
 from ..sources.routes import routes_of
 from ..state.format import peek_state, store_state
 from ..toolboxes.common.datasets import leaves
-from ..utils.settings import Settings, setting
+from ..utils.settings import Settings, get_setting
 from .best_scores import changed_sets, forget_best_files, rescore
 from .config_changes import (
     Change,
@@ -114,7 +114,7 @@ class ConfigHook(RunnerHook):
             for x in changes
         ):
             forget_best_files(checkpoint)
-        factors = setting(self._given.get('val_cfg'), 'score')
+        factors = get_setting(self._given.get('val_cfg'), 'score')
         is_new = any(change.is_under('val_cfg.score') for change in changes)
         sets = changed_sets(changes, other['val'])
         for note in rescore(checkpoint, factors, sets, self._best_keys, is_new):

@@ -21,7 +21,7 @@ from ..compat.optim import (
     set_backward_passes,
 )
 from ..distributed.collectives import on_any_rank
-from ..distributed.store import RollCall
+from ..distributed.store import OptionalBarrier
 from ..utils.settings import Settings
 
 #: By a parameter's place in its optimizer, as in the optimizer's own state.
@@ -37,7 +37,7 @@ class AccumulatedGradients:
     """
 
     def __init__(self, runner: Runner) -> None:
-        self._runner, self._roll_call = runner, RollCall()
+        self._runner, self._roll_call = runner, OptionalBarrier()
         #: By optimizer, during a save. ``None`` if they cannot be had.
         self._collected: dict[str, Gradients] | None = {}
         #: The backward passes so far, when the ranks last had equal gradients.

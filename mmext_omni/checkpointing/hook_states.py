@@ -17,7 +17,7 @@ from ..state.serialization import (
     deserialize_state,
     serialize_state,
 )
-from ..utils.errors import CheckpointError, describe, log
+from ..utils.errors import CheckpointError, describe_error, log
 from ..utils.settings import Settings, type_name
 
 
@@ -48,13 +48,13 @@ class HookStates:
             try:
                 states[key] = serialize_state(hook.state_dict(), f'hook {key}')
             except Exception as error:  # which must not cost the run its checkpoint
-                log(f'Hook {key} is not saved: {describe(error)}', logging.ERROR)
+                log(f'Hook {key} is not saved: {describe_error(error)}', logging.ERROR)
         return states
 
     def load_state_dict(self, states: Settings) -> None:
         self._held = states
 
-    def hand_over(self) -> None:
+    def restore(self) -> None:
         """Call after ``before_train``, in which a hook may build or reset its state."""
         held, self._held, self._hooks_are_ready = self._held, None, True
         if held is None:
@@ -85,7 +85,7 @@ def _restore(key: str, hook: Stateful, state: object) -> None:
         hook.load_state_dict(state)
     except Exception as error:
         raise CheckpointError(
-            f'cannot resume: hook {key} does not take its state ({describe(error)}). '
+            f'cannot resume: hook {key} does not take its state ({describe_error(error)}). '
             'Mend its load_state_dict, or rename its class to start it afresh.'
         ) from error
 

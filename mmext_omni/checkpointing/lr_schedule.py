@@ -17,13 +17,13 @@ from ..utils.settings import Settings, fingerprint, same_settings, type_name
 from .config_changes import Change
 from .lr_replay import replay_schedule
 
-CHOICES = ('checkpoint', 'config')
+SCHEDULE_CHOICES = ('checkpoint', 'config')
 #: The settings that make a schedule.
 _SCHEDULE = (
     *('optim_wrapper', 'param_scheduler', 'auto_scale_lr'),
     *(f'train_cfg.{key}' for key in ('max_epochs', 'max_iters', 'epoch_length')),
 )
-WAY_OUT = (
+_HOW_TO_FOLLOW_CONFIG = (
     "To follow the config, set resume_schedule='config' in train_cfg, or pass "
     '--resume-schedule config.'
 )
@@ -36,11 +36,11 @@ class ResumedSchedule:
 
     Args:
         runner: Its schedulers must not have been built yet.
-        choice: One of ``CHOICES``, or ``None`` to refuse a schedule that has changed.
+        choice: One of ``SCHEDULE_CHOICES``, or ``None`` to refuse a schedule that has changed.
     """
 
     def __init__(self, runner: Runner, choice: str | None) -> None:
-        check_choice('resume_schedule', choice, (*CHOICES, None))
+        check_choice('resume_schedule', choice, (*SCHEDULE_CHOICES, None))
         self._runner, self._choice = runner, choice
         self._configured = fingerprint(runner.param_schedulers)
         #: The config of the schedulers that the run follows, as JSON, if known.
@@ -169,7 +169,7 @@ class ResumedSchedule:
             )
         self._runner.logger.warning(
             "Training goes on with the checkpoint's schedulers and optimizer settings, "
-            f'though {difference}. {WAY_OUT}'
+            f'though {difference}. {_HOW_TO_FOLLOW_CONFIG}'
         )
 
     def _revive(self, configs: Any) -> Any:
@@ -205,7 +205,7 @@ def _revived(cfg: Any, state: Settings, wrapper: object) -> Any:
     if kind is None:
         raise CheckpointError(
             f"cannot resume: the checkpoint's scheduler {name} is not registered. Add "
-            f'its module to custom_imports. {WAY_OUT}'
+            f'its module to custom_imports. {_HOW_TO_FOLLOW_CONFIG}'
         )
     scheduler = kind.__new__(kind)
     scheduler.optimizer = wrapper
@@ -260,7 +260,7 @@ def changed_arguments(stored: Any, states: Sequence[Settings]) -> dict[str, str]
     if list(map(set, olds)) != list(map(set, states)):
         raise CheckpointError(
             'cannot resume: the checkpoint is from a stock loop, and has other '
-            f'schedulers than the config. Put those back. {WAY_OUT}'
+            f'schedulers than the config. Put those back. {_HOW_TO_FOLLOW_CONFIG}'
         )
     return {
         f'scheduler {key}': f"a scheduler's {key} went from {was} to {new[key]}"

@@ -14,7 +14,7 @@ from mmengine.dist import broadcast_object_list, get_rank, is_main_process
 from mmengine.fileio import HardDiskBackend, LocalBackend
 
 from ..distributed.collectives import failing_together
-from ..state.shards import REST
+from ..state.shards import MANIFEST_FILE
 from ..utils.errors import ConfigError, log
 from ..utils.files import commit, flush
 
@@ -43,20 +43,22 @@ def is_latest(work_dir: Path, path: str) -> bool:
 
 def is_in_place(path: Path) -> bool:
     """Whether a file stands at ``path``, or a folder that is a checkpoint."""
-    return path.is_file() or (path / REST).exists()
+    return path.is_file() or (path / MANIFEST_FILE).exists()
 
 
 def put_in_place(draft: Path, target: Path) -> None:
     """Rename a file or a folder. A ``target`` of its kind is whole at every moment."""
     flush(draft)
-    if not (draft.is_dir() and (target / REST).exists()):
-        if draft.is_dir() or (target / REST).exists():  # of a run in the other form
+    if not (draft.is_dir() and (target / MANIFEST_FILE).exists()):
+        if (
+            draft.is_dir() or (target / MANIFEST_FILE).exists()
+        ):  # of a run in the other form
             remove(target)
         commit(draft, target)
         return
     # No folder can be renamed over another, but the file that names the shards can.
-    former = set(target.iterdir()) - {target / REST}
-    for path in sorted(draft.iterdir(), key=lambda path: path.name == REST):
+    former = set(target.iterdir()) - {target / MANIFEST_FILE}
+    for path in sorted(draft.iterdir(), key=lambda path: path.name == MANIFEST_FILE):
         commit(path, target / path.name)
     for path in former:  # nothing names these, so a kill may leave a part
         (shutil.rmtree if path.is_dir() else os.unlink)(path)

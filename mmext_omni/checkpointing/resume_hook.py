@@ -21,7 +21,7 @@ from ..extension import RunnerHook, when_training_ends
 from ..loading.train_loader import TrainLoader
 from ..state.format import Stateful, store_state, take_state
 from ..toolboxes.common.models import InputSizes
-from ..toolboxes.common.pipelines import remembers, transforms_of
+from ..toolboxes.common.pipelines import caches_samples, transforms_of
 from ..utils.patching import intercepting
 from ..utils.settings import Settings, type_name
 from .checkpoint_hook import OmniCheckpointHook
@@ -92,7 +92,7 @@ class ResumeHook(RunnerHook):
 
     def restore_hooks(self) -> None:
         """Give hooks their states. Call it after their ``before_train``."""
-        self._ranks.hooks.hand_over()
+        self._ranks.hooks.restore()
 
     def _save(self, save: Callable[..., None], *args: object, **kwargs: object) -> None:
         """Collect what other ranks hold, since only rank 0 reaches a save's hooks."""
@@ -184,7 +184,7 @@ class ResumeHook(RunnerHook):
     def _warn_of_caches(self, runner: Runner) -> None:
         names: dict[str, dict[str, None]] = {}
         for source in self._loader.plan.sources.values():
-            for transform in filter(remembers, transforms_of(source.dataset)):
+            for transform in filter(caches_samples, transforms_of(source.dataset)):
                 names.setdefault(type_name(transform), {})[repr(source.name)] = None
         if names:
             listed = ' and '.join(f'{k} (of {", ".join(v)})' for k, v in names.items())

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from ..distributed.store import Vote
+from ..distributed.store import RankVote
 from ..loading import waits
 from ..loading.workers import STOP_SIGNALS
 
@@ -65,7 +65,7 @@ class StopRequest:
     def __init__(self, breaks_waits: bool) -> None:
         self._breaks_waits = breaks_waits
         self._received_at: float | None = None
-        self._vote = Vote()
+        self._vote = RankVote()
 
     @contextmanager
     def listening(self) -> Iterator[None]:

@@ -12,17 +12,17 @@ from pathlib import Path
 from mmengine.logging import MessageHub
 
 from ..evaluation.history import HISTORY_FILE
-from ..state.shards import REST
+from ..state.shards import MANIFEST_FILE
 from ..utils.errors import CheckpointError, ConfigError, log
 from ..utils.files import commit, replacing
-from ..utils.settings import setting
+from ..utils.settings import get_setting
 from .paths import NEXT_POINTER, POINTER, drafts_in, is_in_place, is_latest, remove
 
 #: Stands in the work dir while an earlier run's files are moved, and says where to.
 MOVING = '.setting_aside'
 
 
-class Folders:
+class CheckpointFolders:
     """The work dir, and each ``out_dir`` on a file system.
 
     Args:
@@ -34,10 +34,10 @@ class Folders:
         self.work_dir = home = Path(os.path.abspath(work_dir))
         self._folders, self._names = [home], [r'(epoch|iter)_\d+\.pth']
         for saver in savers:
-            out_dir = str(setting(saver, 'out_dir') or home)
+            out_dir = str(get_setting(saver, 'out_dir') or home)
             if '://' not in out_dir and out_dir != str(home):
                 self._folders.append(Path(os.path.abspath(out_dir), home.name))
-            if template := setting(saver, 'filename_tmpl'):
+            if template := get_setting(saver, 'filename_tmpl'):
                 literals = re.split(r'\{.*?\}', template)
                 self._names.append(r'\d+'.join(map(re.escape, literals)))
         self._folders = list(dict.fromkeys(self._folders))
@@ -132,7 +132,7 @@ class Folders:
         return next((str(file) for file in namesakes if file.exists()), None)
 
 
-def set_aside(folders: Folders, stamp: str, in_use: Iterable[str]) -> None:
+def set_aside(folders: CheckpointFolders, stamp: str, in_use: Iterable[str]) -> None:
     """Move them to ``before_STAMP`` in each folder. After a kill, this goes on.
 
     Args:
@@ -167,7 +167,7 @@ def set_aside(folders: Folders, stamp: str, in_use: Iterable[str]) -> None:
     )
 
 
-def check_none_lost_its_pointer(folders: Folders) -> None:
+def check_none_lost_its_pointer(folders: CheckpointFolders) -> None:
     """Refuse a resume that would start from zero beside checkpoints."""
     saved = _not_yet_aside(folders.checkpoints())
     if saved and not (folders.work_dir / MOVING).exists():
@@ -179,7 +179,7 @@ def check_none_lost_its_pointer(folders: Folders) -> None:
         )
 
 
-def _free_name(folders: Folders, stamp: str) -> str:
+def _free_name(folders: CheckpointFolders, stamp: str) -> str:
     suffixes = itertools.chain([''], (f'_{n}' for n in itertools.count(2)))
     names = (f'before_{stamp}{suffix}' for suffix in suffixes)
     return next(n for n in names if not any((one / n).exists() for one in folders))
@@ -187,7 +187,7 @@ def _free_name(folders: Folders, stamp: str) -> str:
 
 def _not_yet_aside(files: Iterable[Path]) -> list[Path]:
     def signature(path: Path) -> tuple[int, int] | None:
-        file = path / REST if path.is_dir() else path
+        file = path / MANIFEST_FILE if path.is_dir() else path
         return (file.stat().st_size, file.stat().st_mtime_ns) if file.exists() else None
 
     def has_copy(file: Path) -> bool:

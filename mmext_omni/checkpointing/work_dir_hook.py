@@ -25,7 +25,7 @@ from ..sources.routes import routes_of
 from ..utils.errors import ConfigError
 from ..utils.settings import texts_in
 from .lock import WorkDirLock
-from .work_dir import Folders, check_none_lost_its_pointer, set_aside
+from .work_dir import CheckpointFolders, check_none_lost_its_pointer, set_aside
 
 
 class WorkDirHook(RunnerHook):
@@ -34,7 +34,7 @@ class WorkDirHook(RunnerHook):
     def __init__(self, runner: Runner) -> None:
         super().__init__(runner)
         savers = (hook for hook in runner.hooks if isinstance(hook, CheckpointHook))
-        self.folders = Folders(runner.work_dir, savers)
+        self.folders = CheckpointFolders(runner.work_dir, savers)
         self._undo: ExitStack | None = None
         self._has_entered = False
         #: What tells the checkpoint that was loaded from any other.

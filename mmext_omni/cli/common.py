@@ -13,7 +13,7 @@ from pathlib import Path
 from mmengine.config import Config, DictAction
 
 from ..sources.config_files import find_config
-from ..utils.errors import CheckpointError, ConfigError, describe
+from ..utils.errors import CheckpointError, ConfigError, describe_error
 
 EXIT_MISTAKE = 2
 EXIT_INTERRUPTED = 130
@@ -92,7 +92,7 @@ def _explain(error: BaseException) -> str:
         # mmengine answers a failed custom import with the whole of sys.path.
         while isinstance(error.__context__, ImportError):
             error = error.__context__
-        return f'{describe(error)}. Install it, or add its folder to PYTHONPATH.'
+        return f'{describe_error(error)}. Install it, or add its folder to PYTHONPATH.'
     where = traceback.extract_tb(error.__traceback__)[-1]
     place = f'{where.filename}:{where.lineno}'
-    return f'{describe(error)}\n  at {place}; --traceback shows more'
+    return f'{describe_error(error)}\n  at {place}; --traceback shows more'

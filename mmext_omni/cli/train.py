@@ -11,15 +11,15 @@ from mmengine.device import get_device
 
 from ..checkpointing.checkpoint_hook import OmniCheckpointHook
 from ..checkpointing.lock import check_not_in_use
-from ..checkpointing.lr_schedule import CHOICES
+from ..checkpointing.lr_schedule import SCHEDULE_CHOICES
 from ..checkpointing.signals import exiting_on_signal
-from ..checkpointing.work_dir import Folders, check_none_lost_its_pointer
+from ..checkpointing.work_dir import CheckpointFolders, check_none_lost_its_pointer
 from ..checkpointing.work_dir_hook import WorkDirHook
 from ..compat.loops import names_stock_loop
 from ..sources.set_entries import set_entries
 from ..sources.train_spec import TrainSpec
 from ..utils.errors import USE_OMNI_LOOP, ConfigError
-from ..utils.settings import setting, type_name
+from ..utils.settings import get_setting, type_name
 from .common import add_run_arguments, load_run_config
 from .launch import launch
 
@@ -37,7 +37,7 @@ def make_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument(
         '--resume-schedule',
-        choices=CHOICES,
+        choices=SCHEDULE_CHOICES,
         help='whose learning rate a resume follows, if the config has another',
     )
     parser.add_argument('--amp', action='store_true', help='train in mixed precision')
@@ -85,7 +85,7 @@ def _configure(args: argparse.Namespace) -> Config:
 def _choose_checkpoint(cfg: Config, checkpoint: str) -> None:
     saver = (cfg.get('default_hooks') or {}).get('checkpoint')
     others = (h for h in cfg.get('custom_hooks') or () if 'Checkpoint' in type_name(h))
-    folders = Folders(cfg.work_dir, [saver, *others])
+    folders = CheckpointFolders(cfg.work_dir, [saver, *others])
     if checkpoint != 'auto':
         cfg.resume, cfg.load_from = True, checkpoint
     elif folders.has_latest_checkpoint():
@@ -129,7 +129,9 @@ def _enable_lr_scaling(cfg: Config) -> None:
 
 
 def _disable_validation(cfg: Config) -> None:
-    if routes := setting(cfg.get('model'), 'routes'):  # some may name sets that now go
+    if routes := get_setting(
+        cfg.get('model'), 'routes'
+    ):  # some may name sets that now go
         kept = {
             *TrainSpec.parse(cfg.train_cfg).source_names,
             *set_entries(cfg.get('test_cfg') or {}),

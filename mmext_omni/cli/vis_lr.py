@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ..checkpointing.lr_schedule import CHOICES
+from ..checkpointing.lr_schedule import SCHEDULE_CHOICES
 from ..preview import plot, preview_schedule
 from ..preview.dry_loop import PARAMETERS
 from ..preview.schedule import EXPORT_SUFFIXES
@@ -48,7 +48,7 @@ def make_parser() -> argparse.ArgumentParser:
     )
     add('--hooks', nargs='+', default=[], metavar='TYPE', help='hooks to run, by class')
     add('--resume', metavar='CHECKPOINT', help='draw the run so far, and what follows')
-    add('--resume-schedule', choices=CHOICES, help='as for omni-train')
+    add('--resume-schedule', choices=SCHEDULE_CHOICES, help='as for omni-train')
     add('--export', type=Path, metavar='FILE', help='write the values as .csv or .json')
     add_picture_flags(parser, size='9*5')
     add_config_flags(parser)

@@ -25,7 +25,7 @@ from mmengine.optim import OneCycleParamScheduler
 from mmengine.runner import checkpoint as stock
 from mmengine.utils import digit_version
 
-from ..utils.errors import CheckpointError, describe
+from ..utils.errors import CheckpointError, describe_error
 
 Loader = Callable[..., Any]
 
@@ -136,7 +136,7 @@ def _explain(filename: str, error: BaseException) -> str:
     if isinstance(error, pickle.UnpicklingError):
         error = error.__context__ or error  # without torch's page of advice
     return (
-        f'{filename} cannot be read ({describe(error).splitlines()[0]}). If it was cut '
+        f'{filename} cannot be read ({describe_error(error).splitlines()[0]}). If it was cut '
         'short, as by a kill or a full disk, use an earlier checkpoint.'
     )
 

@@ -34,7 +34,7 @@ def _wait_for_the_gpu() -> None:
         torch.cuda.current_stream().synchronize()
 
 
-class Vote:
+class RankVote:
     """Picks the one poll at which every rank acts, each time that any rank wants to.
 
     A gradient synchronisation must lie between two polls. It is what guarantees that
@@ -84,7 +84,7 @@ class LeaderElection:
             yield False
 
 
-class RollCall:
+class OptionalBarrier:
     """Tells each rank that comes whether all have, so that a collective cannot hang."""
 
     def __init__(self) -> None:

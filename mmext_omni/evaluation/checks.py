@@ -28,7 +28,13 @@ from ..toolboxes.common.datasets import leaves
 from ..toolboxes.common.metrics import is_per_class, rules_of
 from ..toolboxes.common.models import branches_of
 from ..utils.context import using_source
-from ..utils.errors import ConfigError, describe, did_you_mean, error_context, listed
+from ..utils.errors import (
+    ConfigError,
+    describe_error,
+    did_you_mean,
+    error_context,
+    quote_some,
+)
 from ..utils.seeding import preserve_generators
 from .engine import eval_mode, precision
 from .hook_sets import validation_datasets, validation_sets
@@ -98,10 +104,12 @@ def _may_report(trials: dict[str | None, _Trial], key: str) -> bool:
 
 
 def _explanation(watcher: str, key: str, known: list[str], sets: list[str]) -> str:
-    instead = f'{did_you_mean(key, known)} It reports {listed(known)}.' if known else ''
+    instead = (
+        f'{did_you_mean(key, known)} It reports {quote_some(known)}.' if known else ''
+    )
     return (
         f'{watcher} watches {key!r}, but validation reports no such key.{instead} Its '
-        f'sets besides the main one: {listed([*sets, "mean"]) if sets else "none"}. '
+        f'sets besides the main one: {quote_some([*sets, "mean"]) if sets else "none"}. '
         "Mend the key, or add the set to val_cfg with type='OmniValLoop'; an "
         'OmniEvalHook only observes. A metric must report the key for an untrained '
         'model too, if only as NaN.'
@@ -227,6 +235,6 @@ def _try_to_load(dataset: BaseDataset, row: int, path: str) -> None:
             dataset[row]
     except Exception as error:
         raise ConfigError(
-            f'its image {path} is missing ({describe(error)}). Check the data_root and '
+            f'its image {path} is missing ({describe_error(error)}). Check the data_root and '
             'the data_prefix of its dataset.'
         ) from error

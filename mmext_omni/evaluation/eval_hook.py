@@ -24,7 +24,7 @@ from .engine import EvalEngine, Metrics, eval_mode
 from .history import VALIDATION
 from .history_hook import EvalHistoryHook
 from .hook_sets import own_set, validation_key_families, validation_sets
-from .reporter import Reporter
+from .reporter import EvalReporter
 from .sets import EvalSet
 
 
@@ -108,7 +108,7 @@ class OmniEvalHook(Hook):
         self._entry = {key: value for key, value in given.items() if value is not None}
         self._has_own_set = bool(self._entry.keys() - {'evaluator'})
         self._periodic = not initial or self._has_own_set or bool(interval or weights)
-        self._reporter = Reporter(flush_buffer, visualization_config)
+        self._reporter = EvalReporter(flush_buffer, visualization_config)
         self._sets: list[EvalSet] = []
 
     def before_run(self, runner: Runner) -> None:
@@ -155,7 +155,7 @@ class OmniEvalHook(Hook):
         self._close()
 
     def _set_up(self, runner: Runner) -> None:
-        self._cadence = Cadence(runner, self.interval, self.by_epoch)
+        self._cadence = EvalInterval(runner, self.interval, self.by_epoch)
         self._ema = find_ema_hook(runner)
         if self.weights in ('ema', 'both') and self._ema is None:
             raise ConfigError(
@@ -221,7 +221,7 @@ class OmniEvalHook(Hook):
             eval_set.shard.close()
 
 
-class Cadence:
+class EvalInterval:
     """An interval in epochs or iterations, with the train loop's own as the default."""
 
     def __init__(

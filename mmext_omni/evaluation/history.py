@@ -12,7 +12,7 @@ from mmengine.dist import broadcast_object_list, master_only
 
 from ..utils.errors import ConfigError
 from ..utils.files import replacing
-from ..utils.settings import Settings, plain
+from ..utils.settings import Settings, to_builtin
 
 HISTORY_FILE = 'eval_history.jsonl'
 #: The origin of the results on the Runner's own validation sets.
@@ -110,7 +110,7 @@ def _text(records: list[dict[str, Any]]) -> str:
 
 def _for_json(value: object, finite: bool = False) -> Any:
     """``value`` in JSON's types; if ``finite``, with ``None`` for NaN and infinity."""
-    value = plain(value)
+    value = to_builtin(value)
     if isinstance(value, Mapping):
         return {str(key): _for_json(item, finite) for key, item in value.items()}
     if isinstance(value, (list, tuple)):

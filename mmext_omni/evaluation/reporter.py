@@ -21,7 +21,7 @@ class HookResults(dict):
     """A line for the vis backends that is from neither training nor validation."""
 
 
-class Reporter:
+class EvalReporter:
     """Logs results at once or, without ``flush_buffer``, with a training line."""
 
     def __init__(
@@ -43,7 +43,7 @@ class Reporter:
 
     def callback(self, runner: Runner, prefix: str, step: int) -> EvalCallback:
         """What draws the pictures of one evaluation."""
-        return _Painter(runner, self._visualization_config or {}, prefix, step)
+        return _PictureCallback(runner, self._visualization_config or {}, prefix, step)
 
     def report(
         self, runner: Runner, metrics: Metrics, epoch: int, iteration: int, step: int
@@ -89,7 +89,7 @@ class Reporter:
         )
 
 
-class _Painter(EvalCallback):
+class _PictureCallback(EvalCallback):
     def __init__(
         self, runner: Runner, config: Mapping[str, Any], prefix: str, step: int
     ) -> None:

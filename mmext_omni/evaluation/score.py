@@ -8,7 +8,7 @@ from typing import Any
 
 from ..toolboxes.common.metrics import scores_detections
 from ..utils.errors import ConfigError, check_keys, error_context, is_number, log
-from ..utils.settings import arguments
+from ..utils.settings import without_directives
 from ..utils.tensors import scalars_of
 
 SCORE = 'score'
@@ -18,7 +18,7 @@ def read_score(score: object) -> dict[str, float]:
     """The factor of each key in a loop's ``score``."""
     if score is None:
         return {}
-    factors = arguments(score) if isinstance(score, Mapping) else {}
+    factors = without_directives(score) if isinstance(score, Mapping) else {}
     is_valid = (isinstance(k, str) and is_number(v) for k, v in factors.items())
     if not factors or not all(is_valid):
         raise ConfigError(

@@ -26,7 +26,7 @@ from ..sources.source import Source
 from ..toolboxes.common.datasets import leaves, with_leaves
 from ..toolboxes.common.pipelines import augments_at_test_time
 from ..utils.errors import ConfigError, error_context
-from ..utils.settings import Settings, keys_in, setting
+from ..utils.settings import Settings, get_setting, keys_in
 from .sets import EvalSet, build_evaluator, build_source, find_method
 
 
@@ -70,7 +70,7 @@ class SetBuilder:
 
         def precedence(name: str) -> tuple[bool, bool]:
             """Sorts first the sets that could tell their task's classes, if need be."""
-            has_labels = setting(self._others[name], 'labels') is not None
+            has_labels = get_setting(self._others[name], 'labels') is not None
             return has_labels, name not in self._routes.tasks
 
         order = sorted(self._others, key=precedence)
@@ -88,7 +88,7 @@ class SetBuilder:
 
         A hook's set may score itself, and uses the very evaluator that it is given.
         """
-        wrote_void = 'ignore_index' in keys_in(setting(entry, 'evaluator'))
+        wrote_void = 'ignore_index' in keys_in(get_setting(entry, 'evaluator'))
         with error_context(title_of(name)):
             self._routes.check_entry(name, entry := self._likes.complete(entry))
             with DefaultScope.overwrite_default_scope(entry.get('_scope_')):
@@ -106,7 +106,7 @@ class SetBuilder:
                         f'it goes to task {self._routes.task_of(name)!r}, which the '
                         'main evaluator cannot score. Give it an evaluator, or like.'
                     )
-                main = setting(self._main['dataloader'], 'dataset')
+                main = get_setting(self._main['dataloader'], 'dataset')
                 copied = retarget_evaluator(
                     self._main['evaluator'], main, source.dataset
                 )
@@ -137,15 +137,15 @@ class SetBuilder:
         """A test script's ``--tta`` changes the model, and only main's pipeline."""
         if not isinstance(unwrapped(self._runner.model), BaseTTAModel):
             return loader
-        cfg, main = self._runner.cfg, setting(self._main['dataloader'], 'dataset')
-        pipeline = setting(leaves(main)[0], 'pipeline')
+        cfg, main = self._runner.cfg, get_setting(self._main['dataloader'], 'dataset')
+        pipeline = get_setting(leaves(main)[0], 'pipeline')
         plain = [
             cfg.get('val_dataloader'),
             dict(dataset=dict(pipeline=cfg.get('test_pipeline'))),
         ]
 
         def augment(leaf: Any) -> Any:
-            own = setting(leaf, 'pipeline')
+            own = get_setting(leaf, 'pipeline')
             if (
                 not isinstance(leaf, Mapping)
                 or own == pipeline

@@ -15,13 +15,13 @@ from torch.utils.data import BatchSampler, IterableDataset
 from ..compat.dataloader import parts_of, stop_iterator
 from ..distributed.collectives import across_ranks, failing_together
 from ..loading.overlap import row_digests
-from ..loading.passes import Passes, SharedPools
+from ..loading.passes import PassLoader, SharedPools
 from ..loading.waits import watched
 from ..sources.sizes import is_presharded, length_of
 from ..sources.source import IndexedSource, IterableSource, Source
 from ..utils.errors import ConfigError
 from ..utils.seeding import preserve_generators, seed_host
-from ..utils.settings import plain
+from ..utils.settings import to_builtin
 
 EMPTY = 'it is empty. Check its paths and filters.'
 
@@ -53,7 +53,7 @@ class EvalShard:
             self.size = across_ranks(len(self._rows), 'sum')
             parts = parts_of(source.loader, batch_sampler=batches)
             source = replace(source, loader=parts)
-        self._source, self._passes = source, Passes(pools)
+        self._source, self._passes = source, PassLoader(pools)
         # Rows are the same pass every time, even under a random pipeline.
         self._pass_indices = itertools.count(0, step=int(self._rows is None))
         #: The batches of the last pass so far, and the most that a pass has had.
@@ -112,9 +112,9 @@ def _own_batches(source: IndexedSource, presharded: bool) -> list[list[Any]]:
     if presharded or not rows:
         return list(BatchSampler(range(rows), size, drop_last=False))
     if type(sampler) is BatchSampler:  # read from below it, since it may drop rows
-        drawn = list(map(plain, _one_pass(sampler.sampler, rows)))
+        drawn = list(map(to_builtin, _one_pass(sampler.sampler, rows)))
         return list(BatchSampler(_own_rows(drawn).values(), size, drop_last=False))
-    batches = [list(map(plain, batch)) for batch in _one_pass(sampler, rows)]
+    batches = [list(map(to_builtin, batch)) for batch in _one_pass(sampler, rows)]
     own = _own_rows([row for batch in batches for row in batch])
     kept = ([own.pop(_key(r)) for r in batch if _key(r) in own] for batch in batches)
     return list(filter(None, kept))
@@ -202,7 +202,7 @@ def _check_slices(starts: list[list[bytes]]) -> None:
 
 def _first_batches(source: Source, count: int | None) -> list[bytes]:
     """A digest of each. A DataLoader's first batches come one from each worker."""
-    passes = Passes()
+    passes = PassLoader()
     with preserve_generators():
         seed_host(0)
         batches = passes.read(source, 0)

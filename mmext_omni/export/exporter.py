@@ -17,7 +17,7 @@ from mmengine.utils import import_modules_from_strings
 
 from ..checkpointing.config_changes import (
     changes_between,
-    described_config,
+    config_as_json,
     stored_config,
 )
 from ..compat.config import UNREADABLE, read_dump
@@ -120,7 +120,7 @@ def _check_same_model(
 ) -> None:
     of_tasks = (f'model.tasks.{task}.' for task in cfg.model.get('tasks') or ())
     meant = [*meant, *(key.replace('model.', x, 1) for x in of_tasks for key in meant)]
-    changes = changes_between(stored_config(stored), described_config(cfg, routes))
+    changes = changes_between(stored_config(stored), config_as_json(cfg, routes))
     if 'task_files' in stored_config(stored):  # which tells more than their names do
         meant += [
             f'model.tasks.{name}.like' for name, t in routes.tasks.items() if t.file

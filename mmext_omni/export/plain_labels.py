@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from ..labels.entry import Entry
+from ..labels.entry import DatasetEntry
 from ..labels.matching import ClassMap, LeafMap
 from ..labels.run import RunClasses
 from ..toolboxes.common.datasets import with_leaves
@@ -19,7 +19,9 @@ class NeedsMap(Exception):
     """A set cannot be scored rightly unless its labels are mapped. It says why."""
 
 
-def as_stock_dataset(entry: Entry, evaluator: object, classes: RunClasses) -> Any:
+def as_stock_dataset(
+    entry: DatasetEntry, evaluator: object, classes: RunClasses
+) -> Any:
     """Return a config under which the toolbox numbers a set's labels as the model does.
 
     Raises:

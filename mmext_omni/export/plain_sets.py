@@ -12,7 +12,7 @@ from mmengine.config import Config
 from ..compat.dataloader import usable_options
 from ..labels.config import RunConfig, describe_set, task_models
 from ..labels.run import RunClasses
-from ..labels.training import Access
+from ..labels.training import LoadPolicy
 from ..sources.annotations import retarget_evaluator
 from ..sources.config_files import read_beside
 from ..sources.parse import EVALUATION, inherit, is_dataloader_dict
@@ -26,7 +26,7 @@ from ..sources.set_entries import (
 )
 from ..sources.train_spec import TrainSpec
 from ..utils.errors import error_context
-from ..utils.settings import Settings, arguments, setting, type_name
+from ..utils.settings import Settings, get_setting, type_name, without_directives
 from .plain_config import is_ours
 from .plain_labels import NeedsMap, as_stock_dataset
 
@@ -62,7 +62,7 @@ class PlainSets:
         config = RunConfig(self._routes, task_models(self._routes), {}, read)
         loop, main = cfg.get('train_cfg') or {}, cfg.get('train_dataloader')
         spec = TrainSpec.parse(loop)
-        access = Access(may_load=False, read_meta=lambda: self._meta)
+        access = LoadPolicy(may_load=False, read_meta=lambda: self._meta)
         is_omni = type_name(loop).startswith('Omni')
         return config.open_classes(
             spec.entries(main, read), spec.classes, access, is_omni=is_omni
@@ -132,7 +132,7 @@ class PlainSets:
             return None
         loader = _stock_loader(loader, main['dataloader'])
         if not evaluator:
-            mains = setting(main['dataloader'], 'dataset')
+            mains = get_setting(main['dataloader'], 'dataset')
             evaluator = retarget_evaluator(main['evaluator'], mains, loader['dataset'])
         own_scope, scope = (
             entry.get('_scope_') or cfg.get('default_scope'),
@@ -165,7 +165,9 @@ class PlainSets:
 
 
 def _stock_loader(loader: Settings, main: object) -> dict[str, Any]:
-    result = usable_options(inherit(arguments(loader), main, EVALUATION.inherits))
+    result = usable_options(
+        inherit(without_directives(loader), main, EVALUATION.inherits)
+    )
     for key in ('drop_last', 'shuffle'):
         result.pop(key, None)
     if type_name(result.get('collate_fn')) == 'pseudo_collate':

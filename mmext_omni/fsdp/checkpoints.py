@@ -18,8 +18,15 @@ from torch import Tensor
 
 from ..compat.runner import checkpoint_of
 from ..extension import CheckpointWriter, Write
-from ..state.shards import LIST_KEY, REST, VERSION, Place, key_of, put
-from ..utils.errors import describe
+from ..state.shards import (
+    FOLDER_VERSION,
+    MANIFEST_FILE,
+    SHARDS_KEY,
+    Place,
+    put,
+    shard_key,
+)
+from ..utils.errors import describe_error
 from ..utils.files import flush
 from ..utils.patching import overriding
 
@@ -99,21 +106,21 @@ class ShardedCheckpoint:
         if self.rest is not None:
             draft.mkdir(parents=True)
         dist.broadcast_object_list(name, group=group)
-        named = {key_of(place): tensor for place, tensor in self.tensors.items()}
+        named = {shard_key(place): tensor for place, tensor in self.tensors.items()}
         try:
             # Copying ahead would use the current GPU, in a new thread the first.
             writer = dcp.FileSystemWriter(draft / name[0], per_thread_copy_ahead=0)
             metadata = dcp.save(named, storage_writer=writer, process_group=group)
         except dcp.CheckpointException as error:  # not an `Exception`
             rank, (cause, _) = next(iter(error.failures.items()))
-            raise OSError(f'on rank {rank}, {describe(cause)}') from error
+            raise OSError(f'on rank {rank}, {describe_error(cause)}') from error
         if self.rest is not None:
             _check_whole(draft / name[0], metadata.storage_data.values())
             places = [(place, place in self.scalars) for place in self.tensors]
-            listed = dict(version=VERSION, folder=name[0], tensors=places)
-            with (draft / REST).open('wb') as file:
-                torch.save({**self.rest, LIST_KEY: listed}, file)
-            for path in (draft / REST, draft / name[0]):
+            listed = dict(version=FOLDER_VERSION, folder=name[0], tensors=places)
+            with (draft / MANIFEST_FILE).open('wb') as file:
+                torch.save({**self.rest, SHARDS_KEY: listed}, file)
+            for path in (draft / MANIFEST_FILE, draft / name[0]):
                 flush(path)
 
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from ..distributed.collectives import on_any_rank
-from ..utils.errors import ConfigError, brief
+from ..utils.errors import ConfigError, describe_error_briefly
 from ..utils.settings import type_name
 from .shares import fill_share
 
@@ -34,7 +34,7 @@ def check_steps_alike(optimizer: Optimizer, mesh: Any) -> None:
         expected, _ = _after_steps(optimizer, list(values))
     except Exception as error:
         raise ConfigError(
-            f'OmniFSDP cannot try {name} on shards ({brief(error)}). If it treats each '
+            f'OmniFSDP cannot try {name} on shards ({describe_error_briefly(error)}). If it treats each '
             'element of a parameter by itself, give its class is_elementwise = True. '
             'Otherwise train with DDP.'
         ) from error
@@ -46,7 +46,10 @@ def check_steps_alike(optimizer: Optimizer, mesh: Any) -> None:
         fails = missed > _TOLERANCE or layouts - {(moved.shape, moved.placements)}
         cause = 'moves a sharded parameter otherwise than a whole one'
     except Exception as error:
-        fails, cause = True, f'fails on a sharded parameter ({brief(error)})'
+        fails, cause = (
+            True,
+            f'fails on a sharded parameter ({describe_error_briefly(error)})',
+        )
     if any(on_any_rank([bool(fails)])):
         raise ConfigError(
             f'OmniFSDP does not work with {name}, which {cause}. Use one such as AdamW '

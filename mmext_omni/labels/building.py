@@ -23,7 +23,7 @@ from ..toolboxes.common.renumbering import DROPPED, Renumbering
 from ..toolboxes.common.samples import SampleRenumbering
 from ..utils.errors import ConfigError
 from ..utils.seeding import preserve_generators
-from ..utils.settings import plain, type_name
+from ..utils.settings import to_builtin, type_name
 from .masks import MaskRenumbering
 from .matching import ClassMap, LeafMap
 from .naming import RENUMBERED
@@ -216,7 +216,7 @@ def _without_dropped_rows(
             'has get_gt_labels(), or leave those rows out yourself.'
         )
     gone = {old for old, new in enumerate(renumbering.table) if new == DROPPED}
-    lists = (one if isinstance(one, list) else [one] for one in map(plain, labels))
+    lists = (one if isinstance(one, list) else [one] for one in map(to_builtin, labels))
     return Subset(
         dataset, [n for n, one in enumerate(lists) if not one or {*one} - gone]
     )

@@ -10,7 +10,7 @@ from torch import nn
 
 from ..toolboxes.common.keypoints import kind_of, names_in
 from ..toolboxes.common.metainfo import CLASSES, metainfo_of
-from ..utils.errors import CheckpointError, listed, log
+from ..utils.errors import CheckpointError, log, quote_some
 from ..utils.settings import Settings
 from .class_list import ClassList
 from .run import RunClasses
@@ -31,7 +31,7 @@ def describe_tasks(run: RunClasses, datasets: Mapping[str, object]) -> dict[str,
     """Return each task's metainfo: that of its main source, with the task's classes."""
     described = {}
     for source in run.training.sources:  # main's is the first
-        if source.is_lead:
+        if source.is_main_of_task:
             own, classes = metainfo_of(datasets[source.name]), run.of_task(source.task)
             named = classes.describe(own or classes.main.metainfo) if classes else own
             described[source.task] = named or None
@@ -161,9 +161,9 @@ class LoadedCheckpoint:
         layers = list(dict.fromkeys(key.rpartition('.')[0] for key in rows.keys))
         log(
             f'The rows of {len(before & now):,} {classes.kind.plural} are carried over '
-            f'by name, in {listed(layers, 4)}.'
-            + (f' New: {listed(fresh)}.' if fresh else '')
-            + (f' Left behind: {listed(gone)}.' if gone else ''),
+            f'by name, in {quote_some(layers, 4)}.'
+            + (f' New: {quote_some(fresh)}.' if fresh else '')
+            + (f' Left behind: {quote_some(gone)}.' if gone else ''),
             logging.INFO,
         )
 
@@ -171,6 +171,6 @@ class LoadedCheckpoint:
 def _difference(change: _Change) -> str:
     return (
         f'the checkpoint has the {change.classes.kind.plural} '
-        f'{listed(change.old.names)}, and this config has '
-        f'{listed(change.classes.names)}'
+        f'{quote_some(change.old.names)}, and this config has '
+        f'{quote_some(change.classes.names)}'
     )

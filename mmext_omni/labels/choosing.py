@@ -9,20 +9,20 @@ from typing import Any, NamedTuple, Union
 from ..toolboxes.common.keypoints import kind_of
 from ..toolboxes.common.metainfo import clean_name
 from ..utils.errors import ConfigError, check_keys, error_context
-from ..utils.settings import arguments, plain
+from ..utils.settings import to_builtin, without_directives
 from .class_list import ClassList
 from .entry import Renames, spell_renames
-from .naming import Naming
+from .naming import LabelNames
 
 UNION = 'union'
 #: ``None`` for main's classes, ``UNION``, or the names themselves.
 Choice = Union[str, tuple[str, ...], None]
 
 
-class Contribution(NamedTuple):
+class SourceNames(NamedTuple):
     """The names of one training dataset, and what its ``labels`` make of them."""
 
-    naming: Naming
+    naming: LabelNames
     renames: Renames
     keeps_numbers: bool = False
 
@@ -39,7 +39,7 @@ def read_choices(
     tasks = [task for group in groups.values() for task in group]
     if isinstance(classes, Mapping):
         with error_context('classes'):
-            check_keys('task', given := arguments(classes), tasks)
+            check_keys('task', given := without_directives(classes), tasks)
     elif isinstance(classes, str):
         given = dict.fromkeys(tasks, classes)
     else:
@@ -57,7 +57,7 @@ def read_choices(
 
 
 def _read_choice(value: Any) -> Choice:
-    if isinstance(value := plain(value), str) and value == UNION:
+    if isinstance(value := to_builtin(value), str) and value == UNION:
         return UNION
     is_list = isinstance(value, (list, tuple)) and bool(value)
     if not is_list or not all(isinstance(name, str) and name.strip() for name in value):
@@ -72,7 +72,7 @@ def _read_choice(value: Any) -> Choice:
 
 
 def choose_classes(
-    choice: Choice, contributions: Sequence[Contribution], void: int
+    choice: Choice, contributions: Sequence[SourceNames], void: int
 ) -> ClassList:
     """Return a task's classes. The first of ``contributions`` is its main source's."""
     main, main_renames, keeps_numbers = contributions[0]
@@ -118,7 +118,7 @@ def _refuse_other_case(added: Sequence[str], names: Sequence[str]) -> None:
             )
 
 
-def _renamed(main: Naming, renames: Renames) -> list[str]:
+def _renamed(main: LabelNames, renames: Renames) -> list[str]:
     """Return main's names as the stock loop numbers them.
 
     A renamed class keeps its place. So does one that is dropped or merged.

@@ -12,10 +12,10 @@ from typing import Any
 from ..toolboxes.common.keypoints import kind_of, names_in
 from ..toolboxes.common.metainfo import ClassMetainfo, Traits
 from ..toolboxes.common.renumbering import DEFAULT_VOID, DROPPED, Renumbering
-from ..utils.errors import ConfigError, check_keys, error_context, listed
+from ..utils.errors import ConfigError, check_keys, error_context, quote_some
 from ..utils.settings import Settings
 from .entry import Renames, spell_renames
-from .naming import Naming
+from .naming import LabelNames
 
 _MOST_TO_PASTE = 150
 
@@ -36,7 +36,7 @@ class ClassList:
     """
 
     names: tuple[str, ...]
-    main: Naming
+    main: LabelNames
     traits: Traits = field(default_factory=dict)
     main_renames: Renames = field(default_factory=dict)
     is_chosen: bool = False
@@ -60,7 +60,7 @@ class ClassList:
             return dict(metainfo)
         return self.kind.with_names(metainfo, self.names, self.traits)
 
-    def renumbering(self, naming: Naming, renames: Renames) -> Renumbering:
+    def renumbering(self, naming: LabelNames, renames: Renames) -> Renumbering:
         """Match a dataset's names with these, and refuse any that has no place."""
         own, kind = naming.names or (), self.kind
         if own and kind_of(naming.metainfo) is not kind:
@@ -81,7 +81,7 @@ class ClassList:
         return Renumbering(tuple(table), self.names, self.void, self.stuff)
 
     def _match(
-        self, naming: Naming, targets: Sequence[str | None], renames: Renames
+        self, naming: LabelNames, targets: Sequence[str | None], renames: Renames
     ) -> list[int]:
         labels: dict[str | None, int] = {
             **dict.fromkeys(naming.placeholders, DROPPED),
@@ -116,7 +116,7 @@ class ClassList:
         return {alias: labels[title] for alias, title in pairs if title in labels}
 
     def _explain_missing(
-        self, missing: Mapping[str, str], naming: Naming, renames: Renames
+        self, missing: Mapping[str, str], naming: LabelNames, renames: Renames
     ) -> str:
         near = {
             own: self.main_renames.get(name) or self._nearest(name)
@@ -138,7 +138,7 @@ class ClassList:
         ]
         return (
             f'the model has no {self.kind.noun} '
-            f'{listed(list(missing.values()))}{hint}. It has {listed(self.names)}. You '
+            f'{quote_some(list(missing.values()))}{hint}. It has {quote_some(self.names)}. You '
             'can\n' + '\n'.join(f'- {x}' for x in ways)
         )
 
@@ -148,7 +148,7 @@ class ClassList:
         return by_letters[close[0]] if close else None
 
 
-def check_renames(renames: Renames, namings: Sequence[Naming]) -> None:
+def check_renames(renames: Renames, namings: Sequence[LabelNames]) -> None:
     """Refuse ``labels`` for a name that none of an entry's datasets has."""
     known = [n for one in namings for n in (*(one.names or ()), *one.left_out)]
     with error_context('labels'):

@@ -27,13 +27,13 @@ from ..state.shards import read_checkpoint
 from ..toolboxes.common.hooks import rebuilds_train_loader
 from ..toolboxes.common.keypoints import names_in
 from ..utils.errors import ConfigError, log
-from ..utils.settings import Settings, setting, type_name
+from ..utils.settings import Settings, get_setting, type_name
 from .checkpoints import LoadedCheckpoint, describe_tasks, store_names
 from .config import RunConfig
 from .run import RunClasses
 from .stored import IN_TRUE_ORDER, has_names
 from .table import CLASSES_FILE
-from .training import Access
+from .training import LoadPolicy
 
 
 class ClassesHook(RunnerHook):
@@ -70,20 +70,20 @@ class ClassesHook(RunnerHook):
 
         The arguments are those of ``RunConfig.open_classes``.
         """
-        if setting(next(iter(entries.values())), 'labels') is not None:
+        if get_setting(next(iter(entries.values())), 'labels') is not None:
             for hook in filter(rebuilds_train_loader, self.runner.hooks):
                 raise ConfigError(
                     f'{type_name(hook)} builds a stock loader from train_dataloader, '
                     "which would fail on its labels. Rename main's classes in its "
                     'files.'
                 )
-        config, access = RunConfig.of(self.runner), Access(needed=list(entries))
+        config, access = RunConfig.of(self.runner), LoadPolicy(needed=list(entries))
         self._classes = config.open_classes(entries, choice, access, ready)
         return self._classes.build_source
 
     def _read_config(self) -> RunClasses:
         runner, config = self.runner, RunConfig.of(self.runner)
-        access = Access(read_meta=cache(self._read_meta))
+        access = LoadPolicy(read_meta=cache(self._read_meta))
         loop, main = given_loop(runner, 'train'), given_dataloader(runner, 'train')
         if not has_omni_training(runner):
             main = getattr(built_train_loop(runner), 'dataloader', main)

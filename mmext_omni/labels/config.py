@@ -32,12 +32,12 @@ from ..toolboxes.common.datasets import leaves
 from ..toolboxes.common.keypoints import KEYPOINT_CONVERTERS
 from ..utils.errors import ConfigError, error_context, is_number
 from ..utils.seeding import preserve_generators
-from ..utils.settings import Settings, keys_in, setting, values_of
-from .entry import Entry
+from ..utils.settings import Settings, get_setting, keys_in, values_of
+from .entry import DatasetEntry
 from .model import TaskModel
 from .naming import RENUMBERED
 from .run import RunClasses
-from .training import Access, Training
+from .training import LoadPolicy, TrainingSetup
 
 _FROM_LIKE = ('chose_classes', 'copied_names', 'copied_type', 'zero_is_unclear')
 
@@ -87,7 +87,7 @@ class RunConfig:
         self,
         sources: Mapping[str, Any],
         classes: object,
-        access: Access,
+        access: LoadPolicy,
         ready: Mapping[str, object] | None = None,
         is_omni: bool = True,
     ) -> RunClasses:
@@ -104,7 +104,9 @@ class RunConfig:
         entries = describe_sources(sources, self.routes, ready or {}, voids)
         if not is_omni:
             entries = [replace(entry, labels='own') for entry in entries]
-        training = Training(self.models, self.routes.shared, entries, classes, is_omni)
+        training = TrainingSetup(
+            self.models, self.routes.shared, entries, classes, is_omni
+        )
         run = RunClasses(training, access)
         run.check_sources()
         for name, stage in self.stages.items() if is_omni else ():
@@ -112,7 +114,7 @@ class RunConfig:
                 run.check_set(entry)
         return run
 
-    def sets_of(self, name: str) -> Iterator[Entry]:
+    def sets_of(self, name: str) -> Iterator[DatasetEntry]:
         """Describe the sets of a stage whose loop is not built, main first."""
         stage = self.stages[name]
         yield self.main_set(name)
@@ -127,7 +129,7 @@ class RunConfig:
                 described = self._describe(set_name, entry, user, stage, is_main=False)
             yield described
 
-    def main_set(self, name: str) -> Entry:
+    def main_set(self, name: str) -> DatasetEntry:
         """Describe the stock set of a stage."""
         stage, user = self.stages[name], self._user(name)
         with error_context(title_of(None)):
@@ -139,10 +141,10 @@ class RunConfig:
 
     def _describe(
         self, name: str | None, entry: Settings, user: str, stage: Stage, is_main: bool
-    ) -> Entry:
+    ) -> DatasetEntry:
         loader = entry['dataloader']
         is_call = isinstance(loader, Mapping) and not is_dataloader_dict(loader)
-        dataset = None if is_call else setting(loader, 'dataset')
+        dataset = None if is_call else get_setting(loader, 'dataset')
         described = describe_set(
             name, entry, user, self.routes, stage.main, dataset, is_main
         )
@@ -158,7 +160,7 @@ def describe_set(
     main: Settings,
     dataset: object,
     is_main: bool,
-) -> Entry:
+) -> DatasetEntry:
     """Return what a set's entry says of its labels.
 
     Args:
@@ -216,7 +218,7 @@ def needs_omni_loop(
     entry = config.main_set(stage)
     if not isinstance(loop, Mapping) and hasattr(loop, 'dataloader'):  # no second load
         entry = replace(
-            entry, dataset=setting(loop.dataloader, 'dataset'), is_ready=True
+            entry, dataset=get_setting(loop.dataloader, 'dataset'), is_ready=True
         )
     class_map = classes.check_set(entry, runs)
     if class_map is None:
@@ -231,7 +233,7 @@ def check_stock_loop_is_right(runner: Runner, classes: RunClasses) -> None:
     if loop is None or isinstance(loop, OmniEvalLoop) or classes.training.is_omni:
         return
     entry = RunConfig.of(runner).main_set('val')
-    dataset = setting(getattr(loop, 'dataloader', None), 'dataset')
+    dataset = get_setting(getattr(loop, 'dataloader', None), 'dataset')
     class_map = classes.check_set(replace(entry, dataset=dataset, is_ready=True), True)
     if class_map is not None and not class_map.keeps_numbers:
         raise ConfigError(
@@ -240,7 +242,7 @@ def check_stock_loop_is_right(runner: Runner, classes: RunClasses) -> None:
         )
 
 
-def describe_labels(settings: Settings, dataset: object, **facts: Any) -> Entry:
+def describe_labels(settings: Settings, dataset: object, **facts: Any) -> DatasetEntry:
     """Return what the ``settings`` of a source or a set say of its labels."""
     if LIKE in settings:
         facts.update({k: v for k, v in settings[LIKE].items() if k in _FROM_LIKE})
@@ -248,7 +250,7 @@ def describe_labels(settings: Settings, dataset: object, **facts: Any) -> Entry:
         facts.update(chose_classes='classes' in written_keys(settings))
     facts['scope'] = settings.get('_scope_') or facts.get('scope')
     facts.update(labels=settings.get('labels'), compete=settings.get('compete'))
-    return Entry(dataset=dataset, **facts)
+    return DatasetEntry(dataset=dataset, **facts)
 
 
 def describe_sources(
@@ -256,7 +258,7 @@ def describe_sources(
     routes: Routes,
     ready: Mapping[str, object],
     voids: tuple[int, ...],
-) -> list[Entry]:
+) -> list[DatasetEntry]:
     """Describe the training sources.
 
     Args:
@@ -265,7 +267,7 @@ def describe_sources(
         ready: The datasets of the ready loaders that have been made.
         voids: The ``ignore_index`` of main's metrics.
     """
-    described: list[Entry] = []
+    described: list[DatasetEntry] = []
     for name, entry in entries.items():
         task, is_dict = routes.task_of(name), is_dataloader_dict(entry)
         is_call = isinstance(entry, Mapping) and not is_dict
@@ -273,12 +275,12 @@ def describe_sources(
             described.append(
                 describe_labels(
                     entry if is_dict else {},
-                    ready.get(name, None if is_call else setting(entry, 'dataset')),
+                    ready.get(name, None if is_call else get_setting(entry, 'dataset')),
                     name=name,
                     title=title,
                     task=task,
                     is_main=not described,
-                    is_lead=name == routes.main_source(task, entries),
+                    is_main_of_task=name == routes.main_source(task, entries),
                     is_ready=not is_dict,
                     voids=voids if task == routes.main else (),
                 )
@@ -312,7 +314,7 @@ def task_models_of(runner: Runner) -> dict[str, TaskModel]:
     """Return the models of a Runner's tasks: their configs, where it has those."""
     model, cfg = unwrapped(runner.model), runner.cfg.get('model')
     if isinstance(model, BaseTTAModel):
-        model, cfg = model.module, setting(cfg, 'module')
+        model, cfg = model.module, get_setting(cfg, 'module')
     if cfg is not None and isinstance(model, MultiTaskModel):
         cfg = {}  # the routes have its tasks' configs; under TTA there are no routes
     plain_model, routes = model if cfg is None else cfg, routes_of(runner.model)
@@ -320,7 +322,7 @@ def task_models_of(runner: Runner) -> dict[str, TaskModel]:
 
 
 def replacement_of_main(
-    main: Entry, loader: object, run_seed: int, classes: RunClasses
+    main: DatasetEntry, loader: object, run_seed: int, classes: RunClasses
 ) -> Source:
     """Build the source that a hook has assigned to the loop, in the run's classes."""
     with error_context(main.title), preserve_generators():

@@ -9,13 +9,13 @@ from typing import Any
 from ..compat.config import keys_lost_in_a_dump
 from ..toolboxes.common.metainfo import clean_name
 from ..utils.errors import ConfigError, check_choice
-from ..utils.settings import arguments
+from ..utils.settings import without_directives
 
 Renames = Mapping[str, 'str | None']
 
 
 @dataclass(frozen=True)
-class Entry:
+class DatasetEntry:
     """A dataset of the run, with the keys that describe its labels.
 
     Args:
@@ -26,7 +26,7 @@ class Entry:
         labels, compete: As the user gave them.
         scope: The toolbox among whose names its config is built.
         is_main: Whether it is ``train_dataloader``, or the stock set of a loop.
-        is_lead: Whether it is the main source of its task.
+        is_main_of_task: Whether it is the main source of its task.
         is_set: Whether it is scored.
         is_ready: Whether it is in a loader that is built, so that its rows are fixed.
         voids: The ``ignore_index`` of the metrics that score it.
@@ -46,7 +46,7 @@ class Entry:
     compete: object = None
     scope: str | None = None
     is_main: bool = False
-    is_lead: bool = False
+    is_main_of_task: bool = False
     is_set: bool = False
     is_ready: bool = False
     voids: tuple[int, ...] = ()
@@ -81,7 +81,7 @@ def read_renames(labels: Any) -> Renames:
     if not isinstance(labels, Mapping):
         check_choice('labels, unless a dict,', labels, ('by_name', 'own', None))
         return {}
-    for old, new in (renames := arguments(labels)).items():
+    for old, new in (renames := without_directives(labels)).items():
         if not isinstance(new, (str, type(None))):
             raise ConfigError(f'labels has {new!r} for {old!r}. Give a name, or None.')
     return {clean_name(old): new and clean_name(new) for old, new in renames.items()}

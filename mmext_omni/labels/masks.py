@@ -17,7 +17,7 @@ from ..toolboxes.common.renumbering import (
     check_mask_values,
 )
 from ..toolboxes.common.samples import SampleRenumbering
-from ..utils.errors import ConfigError, describe, error_context
+from ..utils.errors import ConfigError, describe_error, error_context
 from ..utils.seeding import preserve_generators
 from ..utils.settings import type_name
 
@@ -155,7 +155,7 @@ class MaskRenumbering:
                 if failures > tried and failures == min(rows, MASKS_CHECKED):
                     raise ConfigError(
                         f'its masks cannot be loaded, {path} among them: '
-                        f'{describe(error)}'
+                        f'{describe_error(error)}'
                     ) from error
                 continue
             if results is None:  # a transform asks for another row

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 from ..toolboxes.common.metainfo import metainfo_of
 from ..toolboxes.common.renumbering import DEFAULT_VOID, DROPPED, Renumbering
-from ..utils.errors import ConfigError, listed
+from ..utils.errors import ConfigError, quote_some
 from .class_list import ClassList, check_renames
-from .entry import Entry, spell_renames
-from .naming import Naming
+from .entry import DatasetEntry, spell_renames
+from .naming import LabelNames
 from .opened import Leaf, OpenedDataset
 
 _NAME_THEM = 'Give its dataset metainfo=dict(classes=...)'
@@ -21,7 +21,7 @@ class LeafMap(NamedTuple):
     """One dataset under an entry's wrappers, and its new labels."""
 
     leaf: Leaf
-    naming: Naming
+    naming: LabelNames
     renumbering: Renumbering
     #: The values of its masks that are no label, and count for nothing.
     voids: frozenset[int]
@@ -31,7 +31,7 @@ class LeafMap(NamedTuple):
 class ClassMap:
     """From the labels of one source or set to the classes of its task."""
 
-    entry: Entry
+    entry: DatasetEntry
     classes: ClassList
     leaves: Sequence[LeafMap]
 
@@ -106,20 +106,22 @@ def match(opened: OpenedDataset, classes: ClassList | None) -> ClassMap | None:
 
 
 def _check_hides_no_class(
-    named: list[Naming], entry: Entry, classes: ClassList
+    named: list[LabelNames], entry: DatasetEntry, classes: ClassList
 ) -> None:
     """Refuse a list that was written for main's classes, before the model had more."""
     left_out = {name for one in named for name in one.left_out} - entry.renames.keys()
     if hidden := [name for name in classes.names if name in left_out]:
         line = spell_renames({**entry.renames, **dict.fromkeys(hidden)})
         raise ConfigError(
-            f"its files label the model's {listed(hidden)}, which the classes of its "
+            f"its files label the model's {quote_some(hidden)}, which the classes of its "
             'dataset leave out, so they would not be scored. Add them to its '
             f'metainfo=dict(classes=...), or say labels={line}.'
         )
 
 
-def _naming_of(leaf: Leaf, entry: Entry, classes: ClassList) -> Naming | None:
+def _naming_of(
+    leaf: Leaf, entry: DatasetEntry, classes: ClassList
+) -> LabelNames | None:
     """Return a leaf's names. Without any, refuse it unless its numbers are safe."""
     if leaf.naming.names is not None:
         return leaf.naming
@@ -129,13 +131,15 @@ def _naming_of(leaf: Leaf, entry: Entry, classes: ClassList) -> Naming | None:
     if leaf.naming.target or classes.is_chosen or entry.labels is not None:
         raise ConfigError(
             f"its labels have no names, so they cannot be matched with the model's "
-            f"{listed(classes.names)}. {_NAME_THEM}, or say labels='own' if it is "
+            f"{quote_some(classes.names)}. {_NAME_THEM}, or say labels='own' if it is "
             'numbered as the model is, or has no labels.'
         )
     return None
 
 
-def _map(leaf: Leaf, naming: Naming, entry: Entry, classes: ClassList) -> LeafMap:
+def _map(
+    leaf: Leaf, naming: LabelNames, entry: DatasetEntry, classes: ClassList
+) -> LeafMap:
     renumbering = classes.renumbering(naming, entry.renames)
     # A detector can learn from images that hold none of its classes.
     is_background = naming.target == 'boxes' and not entry.is_set

@@ -15,8 +15,8 @@ from ..toolboxes.common.keypoints import (
 )
 from ..toolboxes.common.renumbering import DEFAULT_VOID
 from ..toolboxes.registry import all_rows
-from ..utils.errors import ConfigError, is_number, listed
-from ..utils.settings import Settings, arguments, setting, type_name
+from ..utils.errors import ConfigError, is_number, quote_some
+from ..utils.settings import Settings, get_setting, type_name, without_directives
 from .class_list import ClassList
 
 #: The keys and list indices that lead to a part of a model.
@@ -24,7 +24,7 @@ Path = tuple[Union[str, int], ...]
 _COUNTED_IN = ('data_preprocessor', 'train_cfg')
 
 
-class Misfit(NamedTuple):
+class Mismatch(NamedTuple):
     """A setting that does not fit the classes, and the value that would."""
 
     path: Path
@@ -55,19 +55,21 @@ class TaskModel:
     def void(self) -> int:
         """The label of the pixels that its loss ignores."""
         heads = (part for path, part in _parts(self.model) if _is_head(path))
-        values = (setting(head, 'ignore_index') for head in heads)
+        values = (get_setting(head, 'ignore_index') for head in heads)
         return next(filter(is_number, values), DEFAULT_VOID)
 
     @property
     def output_keypoints(self) -> Sequence[int] | None:
         """Those that it gives of its own, if mmpose's ``test_cfg`` picks some."""
-        return setting(setting(self.model, 'test_cfg'), 'output_keypoint_indices')
+        return get_setting(
+            get_setting(self.model, 'test_cfg'), 'output_keypoint_indices'
+        )
 
     def shares_head(self, shared: Sequence[str]) -> bool:
         """Return whether any of these paths is, holds or lies in its classifier."""
         heads = ['.'.join(map(str, p)) for p, _ in _parts(self.model) if _is_head(p)]
         return any(
-            setting(self.model, path.partition('.')[0]) is not None
+            get_setting(self.model, path.partition('.')[0]) is not None
             and (
                 any(f'{head}.'.startswith(f'{path}.') for head in heads)
                 or any(layer.matches(path) for layer in all_rows('class_layers'))
@@ -75,7 +77,7 @@ class TaskModel:
             for path in shared
         )
 
-    def misfits(self, classes: ClassList) -> list[Misfit]:
+    def misfits(self, classes: ClassList) -> list[Mismatch]:
         """List its counts and lists that do not follow ``classes``."""
         parts = list(_parts(self.model))
         takes_text = any(
@@ -89,7 +91,7 @@ class TaskModel:
     @property
     def most_classes(self) -> int:
         """The highest ``num_classes`` in it."""
-        counts = (setting(part, 'num_classes') for _, part in _parts(self.model))
+        counts = (get_setting(part, 'num_classes') for _, part in _parts(self.model))
         return max(filter(is_number, counts), default=0)
 
 
@@ -126,7 +128,7 @@ def check_heads(
         fix = 'Merge this into the config:\n\n' + '\n'.join(lines) + '\n\n'
         raise ConfigError(
             f'the model has {len(classes.names):,} {classes.kind.plural} '
-            f'({listed(classes.names)}), but {", ".join(found)}. '
+            f'({quote_some(classes.names)}), but {", ".join(found)}. '
             f'{fix if changes else "Build it for that many. "}'
             'To choose others, list them as classes=[...] in train_cfg.'
         )
@@ -151,7 +153,7 @@ def _is_head(path: Path) -> bool:
     )
 
 
-def _class_misfits(path: Path, part: Any, classes: ClassList) -> Iterator[Misfit]:
+def _class_misfits(path: Path, part: Any, classes: ClassList) -> Iterator[Mismatch]:
     count, things = len(classes.names), len(classes.names) - classes.stuff
     rights = dict(num_things_classes=things, num_stuff_classes=classes.stuff)
     in_head = any(_is_head(path[: depth + 1]) for depth in range(len(path)))
@@ -162,27 +164,27 @@ def _class_misfits(path: Path, part: Any, classes: ClassList) -> Iterator[Misfit
         or type_name(part) in all_rows('classifier_backbones')
     )
     if is_counted and not is_other:
-        if not is_number(setting(part, 'num_things_classes')):
+        if not is_number(get_setting(part, 'num_things_classes')):
             rights['num_classes'] = things
         yield from _weight_misfits(path, part, classes)
         if classes.main.target != 'boxes':
             yield from _void_misfits(path, part, classes)
     for key, right in rights.items():
-        value = setting(part, key)
+        value = get_setting(part, key)
         is_off = key == 'num_classes' and is_number(value) and value < 0
         if is_number(value) and value != right and not is_off:
-            yield Misfit((*path, key), value, right)
+            yield Mismatch((*path, key), value, right)
             # mmseg's heads have as many channels as classes, or one for two classes.
-            is_seg = key == 'num_classes' and setting(part, 'channels') is not None
-            if is_seg and (channels := setting(part, 'out_channels')) in (1, value):
-                yield Misfit((*path, 'out_channels'), channels, count)
+            is_seg = key == 'num_classes' and get_setting(part, 'channels') is not None
+            if is_seg and (channels := get_setting(part, 'out_channels')) in (1, value):
+                yield Mismatch((*path, 'out_channels'), channels, count)
 
 
-def _weight_misfits(path: Path, part: Any, classes: ClassList) -> Iterator[Misfit]:
+def _weight_misfits(path: Path, part: Any, classes: ClassList) -> Iterator[Mismatch]:
     """A list of weights has one for each class, and may end with a background's."""
     count, before = len(classes.names), classes.main.names or ()
     for key in ('class_weight', 'pos_weight'):
-        if not isinstance(weights := setting(part, key), (list, tuple)):
+        if not isinstance(weights := get_setting(part, key), (list, tuple)):
             continue
         is_mains = len(weights) in (len(before), len(before) + 1)
         # Main's may be as many as are needed now, with or without a background's.
@@ -192,30 +194,30 @@ def _weight_misfits(path: Path, part: Any, classes: ClassList) -> Iterator[Misfi
             known = dict(zip(before, weights)) if is_mains else {}
             background = list(weights[len(before) :]) if is_mains else []
             right = [known.get(name, 1.0) for name in classes.names] + background
-            yield Misfit((*path, key), weights, right)
+            yield Mismatch((*path, key), weights, right)
 
 
-def _void_misfits(path: Path, part: Any, classes: ClassList) -> Iterator[Misfit]:
+def _void_misfits(path: Path, part: Any, classes: ClassList) -> Iterator[Mismatch]:
     """A void that came after main's classes may now be the number of another."""
     for key in ('ignore_index', 'seg_pad_val'):
-        value = setting(part, key)
+        value = get_setting(part, key)
         if is_number(value) and len(classes.main.names or ()) <= value < len(
             classes.names
         ):
-            yield Misfit((*path, key), value, max(DEFAULT_VOID, len(classes.names)))
+            yield Mismatch((*path, key), value, max(DEFAULT_VOID, len(classes.names)))
 
 
-def _keypoint_misfits(path: Path, part: Any, classes: ClassList) -> Iterator[Misfit]:
+def _keypoint_misfits(path: Path, part: Any, classes: ClassList) -> Iterator[Mismatch]:
     count = len(classes.names)
     for key in KEYPOINT_COUNTS if _dotted(path) in KEYPOINTS_COUNTED_IN else ():
-        value = setting(part, key)
+        value = get_setting(part, key)
         fitting = (count, 3 * count) if key == 'out_channels' else (count,)  # UDP's
         if is_number(value) and value not in fitting:
             is_triple = value == 3 * len(classes.main.names or ())
-            yield Misfit((*path, key), value, fitting[-1] if is_triple else count)
+            yield Mismatch((*path, key), value, fitting[-1] if is_triple else count)
 
 
-def _changes(cfg: Any, misfits: Sequence[Misfit], whole: bool = False) -> Any:
+def _changes(cfg: Any, misfits: Sequence[Mismatch], whole: bool = False) -> Any:
     """Return what to merge over ``cfg``. A list is not merged, and so is given whole.
 
     So is the data preprocessor, which may come from a key beside the model.
@@ -226,7 +228,7 @@ def _changes(cfg: Any, misfits: Sequence[Misfit], whole: bool = False) -> Any:
         return misfits[0].right
     is_list = isinstance(cfg, (list, tuple))
     result = {}
-    for key, value in enumerate(cfg) if is_list else arguments(cfg).items():
+    for key, value in enumerate(cfg) if is_list else without_directives(cfg).items():
         below = [
             one._replace(path=one.path[1:]) for one in misfits if one.path[0] == key
         ]

@@ -9,16 +9,16 @@ from typing import Any
 from ..toolboxes.common.formats import format_of
 from ..toolboxes.common.keypoints import names_in
 from ..toolboxes.common.metainfo import clean_name, metainfo_of
-from ..utils.errors import ConfigError, listed
+from ..utils.errors import ConfigError, quote_some
 from ..utils.settings import Settings
-from .entry import Entry, spell_renames
+from .entry import DatasetEntry, spell_renames
 
 #: A dataset has this attribute once its labels, and its metainfo, are the model's.
 RENUMBERED = '_has_model_classes'
 
 
 @dataclass(frozen=True)
-class Naming:
+class LabelNames:
     """The names of a dataset's labels.
 
     Args:
@@ -35,7 +35,7 @@ class Naming:
 
     metainfo: Settings
     names: tuple[str, ...] | None
-    listed: tuple[str, ...] = ()
+    quote_some: tuple[str, ...] = ()
     left_out: tuple[str, ...] = ()
     placeholders: frozenset[str] = frozenset()
     aliases: tuple[str, ...] = ()
@@ -49,16 +49,16 @@ class Naming:
         return self.is_from_files and tuple(spelt or ()) != self.names
 
     @classmethod
-    def of(cls, metainfo: Settings, target: str | None = None) -> Naming:
+    def of(cls, metainfo: Settings, target: str | None = None) -> LabelNames:
         """Take a metainfo at its word."""
         names = names_in(metainfo)
         return cls(metainfo, names, names or (), target=target)
 
 
-def name_loaded(dataset: Any) -> Naming:
+def name_loaded(dataset: Any) -> LabelNames:
     """Return the names of a dataset that has read its annotations."""
     format = format_of(dataset)
-    as_listed = Naming.of(metainfo_of(dataset), format.target)
+    as_listed = LabelNames.of(metainfo_of(dataset), format.target)
     if getattr(dataset, RENUMBERED, False):
         return as_listed
     if format.is_unlabelled(dataset):
@@ -70,10 +70,10 @@ def name_loaded(dataset: Any) -> Naming:
     )
 
 
-def name_unloaded(dataset: Any, entry: Entry) -> Naming:
+def name_unloaded(dataset: Any, entry: DatasetEntry) -> LabelNames:
     """Read the names in a dataset's files, and set it up to load the right ones."""
     format = format_of(dataset)
-    as_listed = Naming.of(metainfo_of(dataset), format.target)
+    as_listed = LabelNames.of(metainfo_of(dataset), format.target)
     if format.is_unlabelled(dataset):
         return replace(as_listed, names=())
     if (found := format.read_names(dataset)) is None:
@@ -82,7 +82,7 @@ def name_unloaded(dataset: Any, entry: Entry) -> Naming:
     # A detector's config picks among the classes. Others have all that their files do.
     picks = format.target == 'boxes'
     in_files = tuple(map(clean_name, found.names))
-    covers_files = entry.is_lead and set(in_files) <= set(as_listed.listed)
+    covers_files = entry.is_main_of_task and set(in_files) <= set(as_listed.listed)
     is_chosen = entry.is_main or entry.chose_classes or covers_files
     is_meant = is_chosen if picks else not entry.copied_names
     own_list = as_listed.listed if is_meant or entry.keeps_numbers else ()
@@ -98,7 +98,7 @@ def name_unloaded(dataset: Any, entry: Entry) -> Naming:
     if picks and not entry.keeps_numbers:
         _check_left_out(others, in_files, own_list, entry)
     placeholders = map(clean_name, found.placeholders)
-    return Naming(
+    return LabelNames(
         metainfo,
         names,
         own_list if picks or set(own_list) & set(names) else (),
@@ -127,7 +127,7 @@ def _check_left_out(
     left_out: Sequence[str],
     in_files: Sequence[str],
     own_list: Sequence[str],
-    entry: Entry,
+    entry: DatasetEntry,
 ) -> None:
     """Refuse a list that loses objects by a slip of the pen."""
     by_letters = {name.casefold(): name for name in own_list}
@@ -141,7 +141,7 @@ def _check_left_out(
             )
     if left_out and set(left_out) == set(in_files):
         raise ConfigError(
-            f'its config lists the classes {listed(own_list)}, but its files have only '
-            f'{listed(left_out)}. Give its dataset those, as '
+            f'its config lists the classes {quote_some(own_list)}, but its files have only '
+            f'{quote_some(left_out)}. Give its dataset those, as '
             'metainfo=dict(classes=...).'
         )

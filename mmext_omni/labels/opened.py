@@ -14,12 +14,17 @@ from mmengine.registry import DATASETS, DefaultScope
 from ..compat.ancestry import is_stock, owner_of
 from ..compat.config import dataset_class
 from ..compat.rows import is_loaded
-from ..toolboxes.common.datasets import build_dataset, inside, leaves, with_leaves
+from ..toolboxes.common.datasets import (
+    build_dataset,
+    leaves,
+    with_leaves,
+    wrapped_datasets,
+)
 from ..toolboxes.common.formats import DatasetFormat, format_of, labelled_parts
 from ..utils.errors import ConfigError
-from ..utils.settings import Settings, setting, type_name
-from .entry import Entry
-from .naming import Naming, name_loaded, name_unloaded
+from ..utils.settings import Settings, get_setting, type_name
+from .entry import DatasetEntry
+from .naming import LabelNames, name_loaded, name_unloaded
 
 
 class NotLoaded(Exception):
@@ -30,7 +35,7 @@ class Leaf(NamedTuple):
     """A dataset that holds data itself, and wraps none. It may not be loaded yet."""
 
     dataset: Any
-    naming: Naming
+    naming: LabelNames
     #: Whether it came built, and so belongs to the user.
     is_given: bool = False
 
@@ -55,7 +60,7 @@ class OpenedDataset:
         whole: Otherwise, the dataset.
     """
 
-    def __init__(self, entry: Entry, may_load: bool = True) -> None:
+    def __init__(self, entry: DatasetEntry, may_load: bool = True) -> None:
         self.entry, self._may_load = entry, may_load
         self.whole: Any = None
         with self._in_scope():
@@ -74,7 +79,7 @@ class OpenedDataset:
             leaf.format.check_pipeline(leaf.dataset, may_convert)
 
     @property
-    def namings(self) -> list[Naming]:
+    def namings(self) -> list[LabelNames]:
         """Those of its leaves."""
         return [leaf.naming for leaf in self.leaves]
 
@@ -161,11 +166,11 @@ class OpenedDataset:
 def _can_be_taken_apart(cfg: object) -> bool:
     """Return whether it holds mmengine datasets, in wrappers yet to be built."""
     if isinstance(cfg, BaseDataset):
-        return not inside(cfg)
+        return not wrapped_datasets(cfg)
     kind = dataset_class(cfg)
     if not isinstance(kind, type):
         return False
-    if parts := inside(cfg):
+    if parts := wrapped_datasets(cfg):
         is_wrapper = is_stock(kind) and not issubclass(kind, BaseDataset)
         return is_wrapper and all(map(_can_be_taken_apart, parts))
     return issubclass(kind, BaseDataset)
@@ -181,12 +186,15 @@ def _type_has_names(kind: type) -> bool:
 
 
 def _lists_classes(cfg: object) -> bool:
-    return bool(setting(cfg, 'classes') or setting(setting(cfg, 'metainfo'), 'classes'))
+    return bool(
+        get_setting(cfg, 'classes')
+        or get_setting(get_setting(cfg, 'metainfo'), 'classes')
+    )
 
 
 def _check_type_fits_masks(cfg: Settings, kind: Any) -> None:
     """Refuse a copied type of mmseg, which would renumber masks that have own names."""
-    names = setting(cfg.get('metainfo'), 'classes')
+    names = get_setting(cfg.get('metainfo'), 'classes')
     if names and list(names) != list(kind.METAINFO['classes']):
         raise ConfigError(
             f'the copied {kind.__name__} takes classes for a choice among its own. If '

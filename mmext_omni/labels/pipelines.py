@@ -14,7 +14,7 @@ from ..toolboxes.common.pipelines import transforms_of
 from ..toolboxes.common.rows import labels_in
 from ..utils.errors import ConfigError
 from ..utils.seeding import preserve_generators
-from ..utils.settings import plain, setting, type_name
+from ..utils.settings import get_setting, to_builtin, type_name
 from .class_list import ClassList
 from .matching import LeafMap
 
@@ -47,11 +47,16 @@ def _labels_of_sample(dataset: Any, row: int) -> list[int]:
     found: list[Any] = []
 
     def note(one: BaseDataElement) -> None:
-        found.extend([one.get('gt_label'), setting(one.get('gt_instances'), 'labels')])
+        found.extend(
+            [one.get('gt_label'), get_setting(one.get('gt_instances'), 'labels')]
+        )
 
     apply_to(sample, lambda item: isinstance(item, BaseDataElement), note)
     labels = (
-        n for one in found if one is not None for n in np.ravel(plain(one)).tolist()
+        n
+        for one in found
+        if one is not None
+        for n in np.ravel(to_builtin(one)).tolist()
     )
     return [label for label in labels if isinstance(label, int) and label >= 0]
 

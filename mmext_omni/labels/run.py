@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from ..utils.errors import ConfigError, error_context, listed
+from ..utils.errors import ConfigError, error_context, quote_some
 from .building import BuiltDataset, build, check_masks
-from .choosing import UNION, Contribution, choose_classes
+from .choosing import UNION, SourceNames, choose_classes
 from .class_list import ClassList
-from .entry import Entry
+from .entry import DatasetEntry
 from .matching import ClassMap, match
 from .model import TaskModel
 from .opened import OpenedDataset
 from .table import ClassTable, Column
-from .task_lists import TaskLists, contributions_of
-from .training import Access, Opener, Training
+from .task_lists import TaskLists, source_names_of
+from .training import DatasetOpener, LoadPolicy, TrainingSetup
 
 
 class RunClasses:
@@ -23,9 +23,9 @@ class RunClasses:
         access: What this program may load.
     """
 
-    def __init__(self, training: Training, access: Access) -> None:
+    def __init__(self, training: TrainingSetup, access: LoadPolicy) -> None:
         self.training, self._access = training, access
-        self._opener = Opener(access)
+        self._opener = DatasetOpener(access)
         self._lists = TaskLists(training, self._opener)
         #: By whether it is a set, and by name: its task, and its labels.
         self._columns: dict[tuple[bool, str], tuple[str, Column]] = {}
@@ -41,7 +41,7 @@ class RunClasses:
         return [one.class_map for _, one in self._columns.values() if one.class_map]
 
     def of_task(
-        self, task: str, stand_in: Contribution | None = None
+        self, task: str, stand_in: SourceNames | None = None
     ) -> ClassList | None:
         """Return a task's classes; ``None`` if nothing names them.
 
@@ -69,7 +69,7 @@ class RunClasses:
         for one in filter(None, opened):
             self._check(one, reads_masks=one.entry.name not in self._access.needed)
 
-    def check_set(self, entry: Entry, runs: bool = False) -> ClassMap | None:
+    def check_set(self, entry: DatasetEntry, runs: bool = False) -> ClassMap | None:
         """Refuse a set that does not fit, if its names can be read, and return its map.
 
         Args:
@@ -93,7 +93,7 @@ class RunClasses:
         opened = self._opener.sources[name]
         return build(opened, self._match(opened))
 
-    def build(self, entry: Entry) -> BuiltDataset:
+    def build(self, entry: DatasetEntry) -> BuiltDataset:
         """Return the dataset of a set, or of a loader that replaces main's."""
         opened = OpenedDataset(entry)
         return build(opened, self._match(opened))
@@ -116,7 +116,7 @@ class RunClasses:
         return class_map
 
     def _match(self, opened: OpenedDataset) -> ClassMap | None:
-        entry, own = opened.entry, contributions_of([opened])
+        entry, own = opened.entry, source_names_of([opened])
         model, classes = self.training.models[entry.task], self._classes_for(opened)
         if not self._lists.is_settled(entry.task) and self._access.read_meta is None:
             # A preview may know no list, and must still know which rows are dropped.
@@ -133,7 +133,7 @@ class RunClasses:
         return class_map
 
     def _classes_for(self, opened: OpenedDataset) -> ClassList | None:
-        entry, own = opened.entry, contributions_of([opened])
+        entry, own = opened.entry, source_names_of([opened])
         is_asked = entry.labels is not None or self._lists.is_chosen(entry.task)
         if not (own or is_asked or any(naming.target for naming in opened.namings)):
             return self._lists.get(entry.task)  # no reason to load the training data
@@ -162,7 +162,7 @@ def _picks_own_keypoints(
     picked = tuple(classes.names[place] for place in places)
     if any(naming.names != picked for naming in opened.namings):
         raise ConfigError(
-            f"the model's output_keypoint_indices pick {listed(picked)}, which are not "
+            f"the model's output_keypoint_indices pick {quote_some(picked)}, which are not "
             'its keypoints. Remove them from test_cfg: each set then gets its own, by '
             'name.'
         )

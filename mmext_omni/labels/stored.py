@@ -12,9 +12,9 @@ from ..toolboxes.common.datasets import annotation_paths, leaves
 from ..toolboxes.common.formats import format_of
 from ..toolboxes.common.keypoints import kind_of, names_in
 from ..toolboxes.common.metainfo import CLASSES, clean_name
-from ..utils.errors import CheckpointError, listed
-from ..utils.settings import Settings, setting
-from .naming import Naming
+from ..utils.errors import CheckpointError, quote_some
+from ..utils.settings import Settings, get_setting
+from .naming import LabelNames
 
 #: Under this key a checkpoint's ``meta`` has the metainfo of each task.
 BY_TASK = 'dataset_meta_by_task'
@@ -34,7 +34,7 @@ def _of_main_task(meta: Settings) -> object:
 
 
 def stored_metainfo(
-    meta: Settings, task: str | None, main: Naming | None, resumes: bool = False
+    meta: Settings, task: str | None, main: LabelNames | None, resumes: bool = False
 ) -> Settings | None:
     """Return the metainfo that names a checkpoint's outputs, if it has one.
 
@@ -69,12 +69,12 @@ def _loaded_by_its_run(
     meta: Settings, names: tuple[str, ...], resumes: bool
 ) -> tuple[str, ...] | None:
     """Return the stock numbering of its config's files, if they are here."""
-    dataset = setting(read_dump(meta.get('cfg')).get('train_dataloader'), 'dataset')
+    dataset = get_setting(read_dump(meta.get('cfg')).get('train_dataloader'), 'dataset')
     if not isinstance(dataset, Mapping):
         return None
     # Only these keys, so that a checkpoint cannot lead to any code or any host.
     keys = 'type', '_scope_', 'data_root', 'data_prefix', 'ann_file'
-    leaf: dict[str, Any] = {key: setting(leaves(dataset)[0], key) for key in keys}
+    leaf: dict[str, Any] = {key: get_setting(leaves(dataset)[0], key) for key in keys}
     paths = annotation_paths(leaf).values()
     if (
         not str(leaf['type']).isidentifier()
@@ -97,9 +97,9 @@ def _loaded_by_its_run(
     if resumes or not newer or is_same_list or loaded == names[: len(loaded)]:
         return loaded
     raise CheckpointError(
-        f'the checkpoint lists the classes {listed(names)}, but its rows are in the '
+        f'the checkpoint lists the classes {quote_some(names)}, but its rows are in the '
         f'order of {newer[0]}, which has been written since and now has '
-        f'{listed(loaded)}. If that was only copied, give it an earlier date: touch -t '
+        f'{quote_some(loaded)}. If that was only copied, give it an earlier date: touch -t '
         '200001010000 FILE. If it has changed, put the old one back, and the new one '
         'under another name.'
     )

@@ -8,19 +8,19 @@ from dataclasses import replace
 
 from ..utils.errors import ConfigError, error_context
 from ..utils.settings import Settings
-from .choosing import UNION, Contribution, choose_classes, read_choices
+from .choosing import UNION, SourceNames, choose_classes, read_choices
 from .class_list import ClassList
 from .model import check_heads
-from .naming import Naming
+from .naming import LabelNames
 from .opened import OpenedDataset
 from .stored import IN_TRUE_ORDER, stored_metainfo
-from .training import Opener, Training
+from .training import DatasetOpener, TrainingSetup
 
 
-def contributions_of(opened: Sequence[OpenedDataset]) -> list[Contribution]:
+def source_names_of(opened: Sequence[OpenedDataset]) -> list[SourceNames]:
     """List the names of those datasets, under their wrappers, that have any."""
     return [
-        Contribution(naming, one.entry.renames, one.entry.keeps_numbers)
+        SourceNames(naming, one.entry.renames, one.entry.keeps_numbers)
         for one in opened
         for naming in one.namings
         if naming.names
@@ -34,7 +34,7 @@ class TaskLists:
     that only tests, it comes from the checkpoint, or else from the task's first set.
     """
 
-    def __init__(self, training: Training, opener: Opener) -> None:
+    def __init__(self, training: TrainingSetup, opener: DatasetOpener) -> None:
         self._training, self._opener = training, opener
         with error_context('train_cfg'):
             self._choices = read_choices(training.classes, training.groups)
@@ -69,8 +69,8 @@ class TaskLists:
         if not all(self._opener.open_source(entry, may_load) for entry in needed):
             return
         opened = [one for e in named if (one := self._opener.sources.get(e.name))]
-        if contributions_of(opened[:1]):
-            self._choose(owner, contributions_of(opened), knows_main=True)
+        if source_names_of(opened[:1]):
+            self._choose(owner, source_names_of(opened), knows_main=True)
             return
 
         nameless = [naming for naming in opened[0].namings if naming.names is None]
@@ -85,17 +85,17 @@ class TaskLists:
                 'Give its dataset metainfo=dict(classes=...).'
             )
         else:
-            stated = Contribution(Naming.of(dict(classes=choice)), {})
-            self._choose(owner, [stated, *contributions_of(opened)], knows_main=False)
+            stated = SourceNames(LabelNames.of(dict(classes=choice)), {})
+            self._choose(owner, [stated, *source_names_of(opened)], knows_main=False)
 
     def settle_without_sources(
-        self, task: str, meta: Settings, stand_in: Contribution | None
+        self, task: str, meta: Settings, stand_in: SourceNames | None
     ) -> None:
         """Make a task's list from a checkpoint's ``meta``, or else from a set."""
         owner = self._training.owner(task)
         key = None if owner == self._training.main_task else owner
         metainfo = stored_metainfo(meta, key, stand_in.naming if stand_in else None)
-        known = Contribution(Naming.of(metainfo), {}) if metainfo else None
+        known = SourceNames(LabelNames.of(metainfo), {}) if metainfo else None
         if known and stand_in and not meta.get(IN_TRUE_ORDER):
             # A model zoo's words for ImageNet's classes say nothing of its folders.
             is_related = set(known.naming.listed) & set(stand_in.naming.names or ())
@@ -111,7 +111,7 @@ class TaskLists:
             self._choose(owner, [known], knows_main=False)
 
     def _choose(
-        self, owner: str, contributions: Sequence[Contribution], knows_main: bool
+        self, owner: str, contributions: Sequence[SourceNames], knows_main: bool
     ) -> None:
         training, sources = self._training, self._training.sources_of(owner)
         models = [training.models[task] for task in training.groups[owner]]

@@ -8,16 +8,16 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ..toolboxes.common.datasets import missing_path
-from ..utils.errors import ConfigError, brief, error_context
+from ..utils.errors import ConfigError, describe_error_briefly, error_context
 from ..utils.seeding import preserve_generators
 from ..utils.settings import Settings
-from .entry import Entry
+from .entry import DatasetEntry
 from .model import TaskModel
 from .opened import NotLoaded, OpenedDataset
 
 
 @dataclass(frozen=True)
-class Training:
+class TrainingSetup:
     """What a config says about training, as far as classes depend on it.
 
     Tasks that share a head share a list of classes, which their first task *owns*.
@@ -32,7 +32,7 @@ class Training:
 
     models: Mapping[str, TaskModel]
     shared: Sequence[str] = ()
-    sources: Sequence[Entry] = ()
+    sources: Sequence[DatasetEntry] = ()
     classes: object = None
     is_omni: bool = False
 
@@ -52,15 +52,15 @@ class Training:
         """Return the task whose list a task has."""
         return task if task in self.groups else self.main_task
 
-    def sources_of(self, task: str) -> list[Entry]:
+    def sources_of(self, task: str) -> list[DatasetEntry]:
         """Return the sources that train a task's list, with its main source first."""
         owner = self.owner(task)
         own = [entry for entry in self.sources if self.owner(entry.task) == owner]
-        return sorted(own, key=lambda e: not (e.is_lead and e.task == owner))
+        return sorted(own, key=lambda e: not (e.is_main_of_task and e.task == owner))
 
 
 @dataclass(frozen=True)
-class Access:
+class LoadPolicy:
     """How far a program may go to learn the names of the training sources.
 
     Args:
@@ -77,7 +77,7 @@ class Access:
     read_meta: Callable[[], Settings] | None = None
 
 
-class Opener:
+class DatasetOpener:
     """Opens a run's datasets as far as ``access`` allows, and each source only once.
 
     Attributes:
@@ -85,12 +85,12 @@ class Opener:
         unread: Why a dataset's names could not be read, by its title.
     """
 
-    def __init__(self, access: Access) -> None:
+    def __init__(self, access: LoadPolicy) -> None:
         self._access = access
         self.sources: dict[str, OpenedDataset] = {}
         self.unread: dict[str, str] = {}
 
-    def open_source(self, entry: Entry, may_load: bool) -> OpenedDataset | None:
+    def open_source(self, entry: DatasetEntry, may_load: bool) -> OpenedDataset | None:
         """Open a training source; ``None`` if it is not needed, and cannot be read."""
         if entry.name in self.sources:
             return self.sources[entry.name]
@@ -105,7 +105,7 @@ class Opener:
             self.sources[entry.name] = opened
         return self.sources.get(entry.name)
 
-    def try_to_open(self, entry: Entry, may_load: bool) -> OpenedDataset | None:
+    def try_to_open(self, entry: DatasetEntry, may_load: bool) -> OpenedDataset | None:
         """Open a dataset that the program can do without, and that may be missing."""
         is_optional = not (may_load or self._access.may_load)
         if is_optional and (path := missing_path(entry.dataset)):
@@ -118,7 +118,9 @@ class Opener:
             raise ConfigError(f'{entry.title}: {error}') from error
         except Exception as error:
             is_ours = isinstance(error, NotLoaded)
-            self.unread[entry.title] = str(error) if is_ours else brief(error)
+            self.unread[entry.title] = (
+                str(error) if is_ours else describe_error_briefly(error)
+            )
             return None
         self.unread.pop(entry.title, None)
         return opened

@@ -22,7 +22,7 @@ _WORTH_A_FILE = 2**17
 _SPARSEST_VIEW = 64
 
 #: A function that reads a value back from a ``BlockReader``, and its other arguments.
-Recipe = tuple[Any, tuple[Any, ...]]
+Reduction = tuple[Any, tuple[Any, ...]]
 
 
 class BlockWriter:
@@ -32,7 +32,7 @@ class BlockWriter:
         self._spans: list[memoryview] = []
         self._shared: list[Tensor] = []
 
-    def tensor(self, tensor: Tensor) -> Recipe:
+    def tensor(self, tensor: Tensor) -> Reduction:
         """Add a dense CPU tensor."""
         if tensor.is_conj() or tensor.is_neg():  # flags, which the bytes do not hold
             tensor = tensor.resolve_conj().resolve_neg()
@@ -52,7 +52,7 @@ class BlockWriter:
         layout = tuple(tensor.shape), tensor.stride(), tensor.dtype
         return BlockReader.tensor, (len(span), *layout)
 
-    def array(self, array: np.ndarray) -> Recipe:
+    def array(self, array: np.ndarray) -> Reduction:
         """Add an array of numbers."""
         order: Any = 'F' if array.flags.fnc else 'C'
         self._spans.append(array.ravel(order).view(np.uint8).data)
@@ -88,7 +88,7 @@ class Block:
         self.file, self.shared, self.size = file, shared, size
         self.overflowed = overflowed
 
-    def __reduce__(self) -> Recipe:
+    def __reduce__(self) -> Reduction:
         rest = self.shared, self.size, self.overflowed
         if isinstance(self.file, io.BytesIO):
             return Block, (self.file, *rest)

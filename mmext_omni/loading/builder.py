@@ -25,7 +25,7 @@ from ..sources.source import (
 )
 from ..toolboxes.common.datasets import build_dataset
 from ..utils.errors import check_count
-from .passes import Passes
+from .passes import PassLoader
 
 
 def build_dataloader(
@@ -143,7 +143,7 @@ class Loader(SourceLoader):
         vars(self).update(vars(source.loader))
         self.source = source
         self.seed, self.device, self.epoch = source.seed, source.device, 0
-        self._passes = Passes()
+        self._passes = PassLoader()
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the next pass."""

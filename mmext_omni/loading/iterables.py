@@ -17,7 +17,7 @@ from ..utils.seeding import preserve_generators, seed_host
 from .payload import BatchPayload, PackedBatch
 from .pool import WorkerPool, WorkerSetup
 from .shared_memory import explain_lack_of_room
-from .worker_shard import acting_as, worker_shard
+from .worker_shard import using_ranks, worker_shard
 
 _NEEDS_NO_COLLATING = (
     'With batch_size=None, collate_fn is given each item of the stream. If those are '
@@ -74,7 +74,7 @@ class IterableLoader:
         while True:
             # Without workers, the dataset's code runs here, from the pool's start on.
             try:
-                with acting_as(self._source.shards), guard():
+                with using_ranks(self._source.shards), guard():
                     batches = pool.start() if batches is None else batches
                     payload = next(batches, None)
             except Exception as error:

@@ -17,10 +17,10 @@ from .pool import RequestPool
 from .prefetch import prefetch
 from .reader import BadRows
 from .stream import Stream
-from .worker_shard import acting_as
+from .worker_shard import using_ranks
 
 
-class Passes:
+class PassLoader:
     """Loads as training does, and keeps persistent workers from pass to pass.
 
     Args:
@@ -61,7 +61,7 @@ class Passes:
                 if source.loader.persistent_workers:  # which may restart at any batch
                     loader.load_through(*self._join_pool(source, plan.worker_seed))
                 # Planning seeds the generators, as does loading without workers.
-                with acting_as(source.ranks), preserve_generators():
+                with using_ranks(source.ranks), preserve_generators():
                     steps = list(loader.begin(sys.maxsize))
                 if not steps:
                     return

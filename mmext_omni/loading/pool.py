@@ -85,7 +85,7 @@ class WorkerPool:
 
 
 @dataclass(eq=False)
-class Job:
+class FetchJob:
     """A request, and what has come of it."""
 
     request: Request
@@ -137,7 +137,7 @@ class RequestPool(WorkerPool):
         )
         self._request_ids = itertools.count()
         # Weak, so that the answer to a job that nobody wants any more is dropped.
-        self._jobs: WeakValueDictionary[int, Job] = WeakValueDictionary()
+        self._jobs: WeakValueDictionary[int, FetchJob] = WeakValueDictionary()
         self._backlogs = [0] * self.size
         self._pins = pins_memory(self.start())
 
@@ -146,9 +146,9 @@ class RequestPool(WorkerPool):
         """Whether some worker has answered all that it was sent."""
         return 0 in self._backlogs
 
-    def submit(self, request: Request, turn: int) -> Job:
+    def submit(self, request: Request, turn: int) -> FetchJob:
         """Send ``request`` to the worker whose ``turn`` it is, if there are any."""
-        job = Job(request)
+        job = FetchJob(request)
         if self.size:
             worker = turn % self.size
             request_id = next(self._request_ids) * self.size + worker
@@ -162,7 +162,7 @@ class RequestPool(WorkerPool):
         result = self._fetcher[request]
         return BatchPayload(result).pin_memory().open() if self._pins else result
 
-    def advance(self, job: Job, patience: float | None = None) -> bool:
+    def advance(self, job: FetchJob, patience: float | None = None) -> bool:
         """Take one answer, which may be another job's. ``False`` if none has come."""
         if not self.size:
             job.outcome = self.fetch(job.request)

@@ -17,7 +17,7 @@ from weakref import WeakKeyDictionary
 import torch
 
 from ..planning.order import Draw
-from .pool import Job, RequestPool, describe_request
+from .pool import FetchJob, RequestPool, describe_request
 from .prefetch import Copy, copier_to
 from .reader import FetchResult, Request
 from .waits import waiting_for
@@ -55,12 +55,12 @@ class ReadAhead:
             name: itertools.count(n) for n, name in enumerate(source_indices)
         }
         self._steps: Iterator[Sequence[Draw]] = iter(())
-        self._planned: deque[list[Job]] = deque()
+        self._planned: deque[list[FetchJob]] = deque()
         #: By the identity of their first draw: the jobs of those steps, and those of
         #: former plans, oldest first.
-        self._jobs: dict[int, Job] = {}
-        self._kept: dict[int, Job] = {}
-        self._copies: WeakKeyDictionary[Job, Copy] = WeakKeyDictionary()
+        self._jobs: dict[int, FetchJob] = {}
+        self._kept: dict[int, FetchJob] = {}
+        self._copies: WeakKeyDictionary[FetchJob, Copy] = WeakKeyDictionary()
 
     def follow(self, steps: Iterator[Sequence[Draw]]) -> None:
         """Load ``steps``, in place of any earlier ones.
@@ -94,7 +94,7 @@ class ReadAhead:
             return True
         return len(self._planned) <= reach and self._shm_fraction(self._jobs) < 1
 
-    def _shm_fraction(self, jobs: Mapping[int, Job]) -> float:
+    def _shm_fraction(self, jobs: Mapping[int, FetchJob]) -> float:
         """The part of the spare room that ``jobs`` will take."""
         shm_fractions, unknown = self.pool.shm_fractions, 1 / (self._least or 1)
         return sum(
@@ -125,14 +125,14 @@ class ReadAhead:
         with waiting_for(partial(describe_request, request)):
             return self.pool.fetch(request)
 
-    def _job(self, request: Request) -> Job:
+    def _job(self, request: Request) -> FetchJob:
         _, first = request[0]
         if (job := self._kept.pop(id(first), None)) is None:
             job = self.pool.submit(request, next(self._turns[first.source]))
         self._jobs[id(first)] = job
         return job
 
-    def _wait_for(self, job: Job) -> None:
+    def _wait_for(self, job: FetchJob) -> None:
         if job.outcome is None:
             with waiting_for(partial(describe_request, job.request)):
                 self._receive(job)
@@ -140,20 +140,22 @@ class ReadAhead:
         if begin_copy is not None and isinstance(job.outcome, FetchResult):
             self._copies[job] = begin_copy(job.outcome.batch)
 
-    def _receive(self, job: Job) -> None:
+    def _receive(self, job: FetchJob) -> None:
         while job.outcome is None:
             could_help = self.pool.has_idle_worker and self._has_room(self._most)
             if not self.pool.advance(job, _SILENCE_SECONDS if could_help else None):
                 self._reach_further(job)
 
-    def _reach_further(self, job: Job) -> None:
+    def _reach_further(self, job: FetchJob) -> None:
         while self.pool.has_idle_worker and self._has_room(self._most):
             if not self._plan_step():  # the plan has ended, so there is only waiting
                 self.pool.advance(job)
                 return
-            self._reach = max(self._reach, len(self._planned) - 1)
+            # With some slack, or the next uneven stretch would idle a worker again.
+            needed = len(self._planned) - 1 + self.pool.size
+            self._reach = max(self._reach, min(needed, self._most))
 
-    def _take(self, job: Job) -> FetchResult:
+    def _take(self, job: FetchJob) -> FetchResult:
         del self._jobs[id(job.request[0][1])]
         answer, copy = job.outcome, self._copies.pop(job, None)
         if not isinstance(answer, FetchResult):

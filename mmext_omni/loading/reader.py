@@ -14,10 +14,10 @@ from torch.utils.data import Subset
 from ..compat.dataloader import show_dataset_to_worker
 from ..planning.order import Draw
 from ..sources.source import IndexedSource
-from ..utils.errors import SampleError, describe, log
+from ..utils.errors import SampleError, describe_error, log
 from ..utils.hashing import derive_key, hash_at
 from ..utils.seeding import seed_host
-from ..utils.settings import plain
+from ..utils.settings import to_builtin
 
 #: The draws that make one batch, each with its source's source_index: its number in the pool.
 Request = Sequence[tuple[int, Draw]]
@@ -119,7 +119,7 @@ class Reader:
         """Return a row that loads, and its sample, in place of one that has failed."""
         failed = [row]
         while len(failed) < min(self._budget + 1, len(self.dataset), MOST_IN_A_ROW):
-            failures.append(Failure(self._name, row, describe(error)))
+            failures.append(Failure(self._name, row, describe_error(error)))
             while row in failed:
                 seed = hash_at(seed, 1)
                 row = seed % len(self.dataset)
@@ -134,7 +134,7 @@ class Reader:
     def _error(
         self, where: str, error: Exception, failed: Sequence[object] = ()
     ) -> SampleError:
-        message = f'source {self._name!r}, {where}: {describe(error)}'
+        message = f'source {self._name!r}, {where}: {describe_error(error)}'
         if len(failed) >= MOST_IN_A_ROW:
             message += (
                 f'\n{len(failed):,} rows failed one after another, which is the limit '
@@ -196,7 +196,7 @@ class BadRows:
     def report(self, failure: Failure) -> None:
         """Log a row's first failure, or raise if it is one too many."""
         source, row, error = failure
-        if (row := plain(row)) in self.rows:
+        if (row := to_builtin(row)) in self.rows:
             return
         self.rows.add(row)
         message = f'source {source!r}, index {row}: {error}'

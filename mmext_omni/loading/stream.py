@@ -16,7 +16,7 @@ from ..compat.dataloader import (
 )
 from ..planning.cursor import Position
 from ..sources.source import IterableSource, Source, row_sampler, set_epoch
-from ..utils.errors import SampleError, describe, log
+from ..utils.errors import SampleError, describe_error, log
 from ..utils.hashing import derive_key
 from ..utils.seeding import seed_host
 from .iterables import IterableLoader
@@ -107,7 +107,7 @@ class Stream:
                 seed_host(derive_key(seed, rank, passes, batches))
                 return next(self._arriving, _END)
         except Exception as error:
-            raise SampleError(f'{where}: {describe(error)}') from error
+            raise SampleError(f'{where}: {describe_error(error)}') from error
 
     def state_dict(self) -> Any:
         """A copy of the stream's own, if it has one and has begun."""

@@ -16,7 +16,7 @@ from ..sources.source import (
     set_epoch,
 )
 from ..utils.errors import ConfigError
-from .passes import Passes
+from .passes import PassLoader
 from .source_key import tag_batch
 from .train_loader import TrainLoader
 
@@ -80,7 +80,7 @@ class MainView(LoaderView, RestartableDataLoader):  # type: ignore[override]
             if isinstance(source, (IndexedSource, IterableSource)):
                 parts = parts_of(_cloned_loader(source), persistent_workers=False)
                 set_epoch(pass_index, parts.batch_sampler)
-                batches = Passes().read(replace(source, loader=parts), pass_index)
+                batches = PassLoader().read(replace(source, loader=parts), pass_index)
             for batch in batches:
                 is_empty = False
                 yield batch

@@ -42,7 +42,7 @@ def set_ranks(ranks: Ranks | None) -> None:
 
 
 @contextmanager
-def acting_as(ranks: Ranks) -> Iterator[None]:
+def using_ranks(ranks: Ranks) -> Iterator[None]:
     """``set_ranks`` inside, for a dataset that is read in the caller's process."""
     former = _ranks
     set_ranks(ranks)

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Union
 
 from ..utils.errors import ConfigError, check_keys, error_context, is_number
-from ..utils.settings import plain
+from ..utils.settings import to_builtin
 
 Amounts = Union[Mapping[str, float], Sequence[float]]
 
@@ -17,7 +17,7 @@ def read_amounts(key: str, amounts: object, names: Sequence[str]) -> list[float]
     >>> read_amounts('ratio', dict(web=1, main=2), ['main', 'web'])
     [2.0, 1.0]
     """
-    amounts = plain(amounts)
+    amounts = to_builtin(amounts)
     listed = ', '.join(map(repr, names))
     if isinstance(amounts, Mapping):
         with error_context(key):
@@ -36,7 +36,7 @@ def read_amounts(key: str, amounts: object, names: Sequence[str]) -> list[float]
             f'or a list in the order {listed}.'
         )
     # Hooks compute weights from metrics, which may be tensors.
-    values = list(map(plain, values))
+    values = list(map(to_builtin, values))
     for name, value in zip(names, values):
         if not is_number(value) or value < 0:
             raise ConfigError(

@@ -14,7 +14,7 @@ from mmengine.registry import Registry
 
 from ..extension import Plugin
 from ..utils.errors import ConfigError, check_keys, error_context
-from ..utils.settings import Settings, arguments
+from ..utils.settings import Settings, without_directives
 from .amounts import Amounts
 
 if TYPE_CHECKING:
@@ -169,7 +169,7 @@ def _build_mix(cfg: Mix | Settings, registry: Registry) -> Mix:
             f"mix must be a dict with a type, such as dict(type='RatioMix'), but is "
             f'{cfg!r}.'
         )
-    args = arguments(cfg)
+    args = without_directives(cfg)
     kind = args.pop('type')
     if isinstance(kind, str):
         kind = registry.get(kind) or kind  # a dumped config has the dotted path

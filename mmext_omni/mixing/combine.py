@@ -58,7 +58,7 @@ class StepLogs(NamedTuple):
     by_source: Sequence[tuple[str, LogVars | None]]
 
 
-class Learner(Protocol):
+class Trainable(Protocol):
     """A model, or what stands for one."""
 
     def train_step(self, batch: object, /, optim_wrapper: object) -> Any: ...
@@ -88,7 +88,7 @@ class Combination:
         """The source and the batch that the model, and the hooks, are given first."""
         return step.sources[0], step.batches[0]
 
-    def train(self, step: Step, model: Learner, wrapper: OptimWrapper) -> StepLogs:
+    def train(self, step: Step, model: Trainable, wrapper: OptimWrapper) -> StepLogs:
         """Train on ``step``."""
         source, batch = self.present(step)
         log_vars = _train_step(step, source, batch, model, wrapper)
@@ -137,7 +137,7 @@ class _Sum(Combination):
                 "model's train_step."
             )
 
-    def train(self, step: Step, model: Learner, wrapper: OptimWrapper) -> StepLogs:
+    def train(self, step: Step, model: Trainable, wrapper: OptimWrapper) -> StepLogs:
         plain: dict[str, Any] = {}
         by_source = []
         for number, (source, rows, batch) in enumerate(zip(*step), 1):
@@ -178,7 +178,7 @@ def detach(value: T) -> T | Tensor:
 
 
 def _train_step(
-    step: Step, source: str | None, batch: object, model: Learner, wrapper: object
+    step: Step, source: str | None, batch: object, model: Trainable, wrapper: object
 ) -> LogVars | None:
     try:
         with using_source(source):

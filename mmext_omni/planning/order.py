@@ -32,7 +32,7 @@ class Draw(NamedTuple):
     rows: Rows | None = None
 
 
-class Order:
+class SamplerOrder:
     """The draws of a source, as its sampler gives them."""
 
     def __init__(self, source: IndexedSource) -> None:

@@ -15,7 +15,7 @@ from ..sources.train_sources import seed_beside_main
 from ..utils.errors import ConfigError, check_count, check_keys, error_context
 from ..utils.hashing import derive_key
 from .cursor import Cursor, Position
-from .order import Draw, Order
+from .order import Draw, SamplerOrder
 
 
 class Iteration(NamedTuple):
@@ -151,7 +151,7 @@ class Plan:
         if not isinstance(source, IndexedSource):
             return itertools.repeat(Draw(source.name))
         passes, batches, _ = self.cursor.positions[source.name]
-        return Order(source).passes(passes, batches)
+        return SamplerOrder(source).passes(passes, batches)
 
     def _choose(
         self, start: int, stop: int, memory: Memory, draws: Mapping[str, Iterator[Draw]]
@@ -176,7 +176,7 @@ class SinglePass(Plan):
     def __init__(self, source: IndexedSource, pass_index: int) -> None:
         super().__init__([source], RatioMix())
         self.bind(sys.maxsize, source.seed)
-        self._draws[source.name] = Order(source).one_pass(pass_index)
+        self._draws[source.name] = SamplerOrder(source).one_pass(pass_index)
 
     @property
     def worker_seed(self) -> int:

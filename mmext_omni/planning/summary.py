@@ -13,7 +13,7 @@ from ..sources.like import LIKE
 from ..sources.parse import is_dataloader_dict
 from ..sources.pipeline_sync import has_pipelines_of, pipelines_of
 from ..toolboxes.common.datasets import leaves, paths_of
-from ..utils.settings import setting, type_name
+from ..utils.settings import get_setting, type_name
 from ..utils.tables import table_as_text
 from .plan import Plan
 
@@ -79,7 +79,7 @@ def origins_of(entries: Mapping[str, object]) -> list[Origin]:
     (main_name, main), *others = entries.items()
     origins = [Origin(main_name, describe_dataset(main), 'own', _labels(main))]
     for name, entry in others:
-        note, recipe = setting(entry, LIKE), 'own'
+        note, recipe = get_setting(entry, LIKE), 'own'
         if has_pipelines_of(main, entry):
             recipe = f"{main_name}'s"
         elif note and not (pipelines_of(entry) and 'pipeline' in note['wrote']):
@@ -90,7 +90,7 @@ def origins_of(entries: Mapping[str, object]) -> list[Origin]:
 
 def describe_dataset(entry: object) -> str:
     """The class of a loader's dataset, and the first path that it reads."""
-    if (dataset := setting(entry, 'dataset')) is None:
+    if (dataset := get_setting(entry, 'dataset')) is None:
         return 'a ready loader'
     first, *others = leaves(dataset)
     words = [type_name(first), *list(paths_of(first).values())[:1]]
@@ -98,7 +98,7 @@ def describe_dataset(entry: object) -> str:
 
 
 def _labels(entry: object) -> str:
-    labels = setting(entry, 'labels') if is_dataloader_dict(entry) else None
+    labels = get_setting(entry, 'labels') if is_dataloader_dict(entry) else None
     if labels == 'own':
         return 'own'
     renames = read_renames(labels)

@@ -15,7 +15,7 @@ from ..sources.parse import is_dataloader_dict
 from ..sources.set_entries import STAGES
 from ..sources.train_spec import TrainSpec
 from ..utils.errors import check_keys, error_context
-from ..utils.settings import arguments, type_name, values_of
+from ..utils.settings import type_name, values_of, without_directives
 from .dry_loop import DryLRLoop
 from .imports import ConfigImports
 from .model_config import model_and_routes
@@ -32,7 +32,7 @@ def resolve_schedulers(schedulers: object, imports: ConfigImports) -> Any:
         return [resolve_schedulers(one, imports) for one in schedulers]
     if not isinstance(schedulers, Mapping):
         return schedulers
-    settings = arguments(schedulers)
+    settings = without_directives(schedulers)
     if 'type' not in settings:
         return {
             name: resolve_schedulers(part, imports) for name, part in settings.items()
@@ -61,7 +61,7 @@ def choose_hooks(
     cfg: Config, wanted: Sequence[str], imports: ConfigImports, notes: list[str]
 ) -> list[Any]:
     """The hooks that are to run: the one that steps schedulers, and the ``wanted``."""
-    defaults = arguments(cfg.get('default_hooks') or {})
+    defaults = without_directives(cfg.get('default_hooks') or {})
     stepper = defaults.pop('param_scheduler', dict(type='ParamSchedulerHook'))
     defaults.pop('runtime_info', None)
     extra = [hook for key, hook in defaults.items() if hook and key not in _IDLE_HOOKS]
@@ -120,7 +120,7 @@ def dry_train_cfg(
 ) -> dict[str, Any]:
     """``train_cfg``, for the ``DryLRLoop`` that stands in for its loop."""
     kind = type_name(cfg.train_cfg)
-    settings = arguments(cfg.train_cfg)
+    settings = without_directives(cfg.train_cfg)
     settings.pop('by_epoch', None)
     if kind in _OMNI_LOOPS:
         spec = TrainSpec.parse(settings)

@@ -9,10 +9,10 @@ from mmengine.registry import DefaultScope
 
 from ..labels.config import RunConfig
 from ..labels.run import RunClasses
-from ..labels.training import Access
+from ..labels.training import LoadPolicy
 from ..toolboxes.common.datasets import build_dataset
-from ..utils.errors import ConfigError, brief
-from ..utils.settings import setting
+from ..utils.errors import ConfigError, describe_error_briefly
+from ..utils.settings import get_setting
 
 
 class DryDatasets:
@@ -36,12 +36,14 @@ class DryDatasets:
     ) -> None:
         self._entries = dict(entries)
         self.classes: RunClasses | None = None
-        has_labels = any(setting(entry, 'labels') for entry in entries.values())
+        has_labels = any(get_setting(entry, 'labels') for entry in entries.values())
         self._speaks_of_classes = classes is not None or has_labels
         if config is not None:
             self._speaks_of_classes |= config.scope not in (None, 'mmengine')
             asks = may_load and (classes is not None or has_labels)
-            access = Access(wanted=list(entries) if asks else to_build, may_load=False)
+            access = LoadPolicy(
+                wanted=list(entries) if asks else to_build, may_load=False
+            )
             self.classes = config.open_classes(entries, classes, access)
 
     def build(self, name: str) -> object:
@@ -55,7 +57,7 @@ class DryDatasets:
         except Exception as error:
             raise ConfigError(
                 f'the schedule depends on its size, and its dataset cannot be built '
-                f'({brief(error)}). Give the size, as in --dataset-size {name}=ROWS.'
+                f'({describe_error_briefly(error)}). Give the size, as in --dataset-size {name}=ROWS.'
             ) from error
 
     def notes(self) -> list[str]:

@@ -24,7 +24,13 @@ from ..sources.sizes import count_pass
 from ..sources.source import IndexedSource
 from ..sources.train_sources import build_sources
 from ..sources.train_spec import TrainSpec
-from ..utils.errors import ConfigError, brief, check_count, check_keys, error_context
+from ..utils.errors import (
+    ConfigError,
+    check_count,
+    check_keys,
+    describe_error_briefly,
+    error_context,
+)
 from ..utils.settings import Settings, type_name
 from .dry_datasets import DryDatasets
 from .pretending import pretend_ranks
@@ -173,5 +179,5 @@ def _failure(cfg: Settings) -> Exception | None:
 def _left_out(kind: str, cfg: object, source: str, error: Exception) -> str:
     return (
         f'Left out the {kind} {type_name(cfg)} of source {source!r}, and counted plain '
-        f'batches over its rows: {brief(error)}'
+        f'batches over its rows: {describe_error_briefly(error)}'
     )

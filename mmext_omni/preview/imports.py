@@ -12,8 +12,8 @@ from mmengine.config import Config
 from mmengine.registry import Registry
 
 from ..sources.config_files import find_beside, find_config
-from ..utils.errors import ConfigError, brief, error_context
-from ..utils.settings import arguments
+from ..utils.errors import ConfigError, describe_error_briefly, error_context
+from ..utils.settings import without_directives
 
 
 def load_config(
@@ -51,7 +51,7 @@ class ConfigImports:
             except Exception as error:
                 self._failed_imports.append(module)
                 self._notes.append(
-                    f'Left out the custom import {module!r}: {brief(error)}'
+                    f'Left out the custom import {module!r}: {describe_error_briefly(error)}'
                 )
 
     def in_scope(self, cfg: object) -> Any:
@@ -65,7 +65,7 @@ class ConfigImports:
         kind = cfg.get('type')
         if isinstance(kind, str) and kind not in registry.module_dict:
             return self.in_scope(cfg)
-        return arguments(cfg)
+        return without_directives(cfg)
 
     def require(self, cfg: Mapping[str, Any], registry: Registry) -> Any:
         """The class of ``cfg``, or an error that names the package that is missing."""
@@ -84,7 +84,7 @@ class ConfigImports:
             importlib.import_module(package or scope)
         except Exception as error:
             missing.insert(0, package or scope)
-            trouble = f' ({brief(error)})'
+            trouble = f' ({describe_error_briefly(error)})'
         if missing:
             listed = ' or '.join(map(repr, missing))
             raise ConfigError(

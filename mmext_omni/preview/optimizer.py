@@ -18,8 +18,8 @@ from mmengine.registry import (
 from torch import nn
 
 from ..compat.optim import optimizers_of
-from ..utils.errors import ConfigError, brief
-from ..utils.settings import Settings, arguments, type_name
+from ..utils.errors import ConfigError, describe_error_briefly
+from ..utils.settings import Settings, type_name, without_directives
 from .imports import ConfigImports
 from .model_config import model_and_routes
 from .pretending import keep_groups
@@ -58,7 +58,11 @@ def build_optimizer(
         try:
             wrapper, names = _build_on_model(cfg, settings, imports)
         except Exception as error:
-            cause = str(error) if isinstance(error, ConfigError) else brief(error)
+            cause = (
+                str(error)
+                if isinstance(error, ConfigError)
+                else describe_error_briefly(error)
+            )
             notes.append(
                 f'Left out the parameter groups, and drew the base curve: {cause}'
             )
@@ -99,7 +103,7 @@ def _is_wrapper(value: object) -> bool:
 def _available(
     optimizer: Settings, imports: ConfigImports, notes: list[str]
 ) -> dict[str, Any]:
-    settings = arguments(optimizer)
+    settings = without_directives(optimizer)
     try:
         return {**settings, 'type': imports.require(optimizer, OPTIMIZERS)}
     except ConfigError as error:
@@ -175,7 +179,7 @@ def _build_bare(optimizer: Settings, notes: list[str]) -> torch.optim.Optimizer:
     try:
         built = OPTIMIZERS.build(settings)
     except Exception as error:
-        notes.append(_stood_in(optimizer, brief(error)))
+        notes.append(_stood_in(optimizer, describe_error_briefly(error)))
         built = OPTIMIZERS.build({**settings, 'type': _StandIn})
     if built.defaults.get('lr') is None:
         raise ConfigError(

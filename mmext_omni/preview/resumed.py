@@ -12,7 +12,7 @@ from mmengine.runner import Runner
 
 from ..checkpointing.config_changes import (
     changes_between,
-    described_config,
+    config_as_json,
     stored_config,
 )
 from ..checkpointing.lr_schedule import ResumedSchedule
@@ -44,7 +44,7 @@ class DryResume(Hook):
     ) -> None:
         choice, self._given = (
             cfg.train_cfg.get('resume_schedule'),
-            described_config(cfg),
+            config_as_json(cfg),
         )
         self._schedule, self._merges_for = ResumedSchedule(runner, choice), merges_for
         self._stored = read_checkpoint(path, logger='silent')

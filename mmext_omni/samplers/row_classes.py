@@ -10,7 +10,7 @@ from mmengine.dataset import ConcatDataset as MMConcatDataset
 from torch.utils.data import ConcatDataset, Subset
 
 from ..utils.errors import ConfigError
-from ..utils.settings import plain
+from ..utils.settings import to_builtin
 
 _INFO_KEYS = ('gt_label', 'label')
 
@@ -35,7 +35,7 @@ def find_classes(dataset: Sized, labels: Iterable[object] | None = None) -> np.n
 
 
 def _plain(labels: Iterable[object]) -> list[Any]:
-    return list(map(plain, plain(labels)))
+    return list(map(to_builtin, to_builtin(labels)))
 
 
 def _find_labels(dataset: Any) -> Any:

@@ -10,9 +10,9 @@ from mmengine.config import Config
 
 from ..compat.config import dataset_class, merged
 from ..compat.dataloader import WORKER_KEYS
-from ..toolboxes.common.datasets import inside, with_inside
+from ..toolboxes.common.datasets import with_wrapped_datasets, wrapped_datasets
 from ..utils.errors import ConfigError, check_keys, error_context
-from ..utils.settings import Settings, arguments, type_name
+from ..utils.settings import Settings, type_name, without_directives
 from .config_files import is_config_file
 from .like_datasets import OF_ONE_ENTRY, CopiedDataset, check_files_follow
 
@@ -151,10 +151,10 @@ def _merge_datasets(own: Any, base: Any) -> Any:
             f'like cannot change a {type_name(base)} that is already built. Give the '
             'whole dataset, with _delete_=True.'
         )
-    parts = inside(base)
+    parts = wrapped_datasets(base)
     if len(parts) == 1 and 'dataset' in own and 'dataset' in base:  # spelled out
         outer = merged({key: own[key] for key in own if key != 'dataset'}, base)
-        return with_inside(outer, [_merge_datasets(own['dataset'], parts[0])])
+        return with_wrapped_datasets(outer, [_merge_datasets(own['dataset'], parts[0])])
     if not parts or 'datasets' in own:
         check_files_follow(own, base)
         return merged(own, base)
@@ -171,10 +171,15 @@ def _merge_datasets(own: Any, base: Any) -> Any:
             f'takes {", ".join(inner)}. Write dataset=dict(datasets=[{one}, ...]) with '
             'each in full, or dataset=dict(_delete_=True, type=..., ...) for just one.'
         )
-    return with_inside(outer, [_merge_datasets(inner, part) for part in parts])
+    return with_wrapped_datasets(
+        outer, [_merge_datasets(inner, part) for part in parts]
+    )
 
 
 def _keys_of_wrapper(wrapper: Settings, own: Settings) -> set[str]:
     kind = dataset_class(wrapper)
-    keys = {*arguments(wrapper), *(inspect.signature(kind).parameters if kind else ())}
+    keys = {
+        *without_directives(wrapper),
+        *(inspect.signature(kind).parameters if kind else ()),
+    }
     return keys if type_name(own) == type_name(wrapper) else keys - {'type'}

@@ -15,7 +15,7 @@ from ..toolboxes.common.datasets import (
     with_leaves,
 )
 from ..utils.errors import ConfigError
-from ..utils.settings import Settings, keys_in, setting, values_of
+from ..utils.settings import Settings, get_setting, keys_in, values_of
 
 #: The keys of an entry that describe its files.
 OF_ONE_ENTRY = ('labels', 'compete')
@@ -118,7 +118,7 @@ class CopiedDataset:
 
 
 def _files(datasets: list[Any]) -> list[object]:
-    return [(annotation_paths(x), setting(x, 'seg_map_suffix')) for x in datasets]
+    return [(annotation_paths(x), get_setting(x, 'seg_map_suffix')) for x in datasets]
 
 
 def _own_keys(dataset: object) -> set[str]:

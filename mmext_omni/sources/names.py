@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..utils.errors import ConfigError, check_keys, error_context
-from ..utils.settings import arguments
+from ..utils.settings import without_directives
 
 
 def name_entries(
@@ -25,7 +25,7 @@ def name_entries(
         raise ConfigError(
             f'sources must be a dict by name or a list, but is {entries!r}.'
         )
-    given = arguments(entries or {})
+    given = without_directives(entries or {})
     first = [order] if isinstance(order, str) else order or ()
     with error_context('source_order'):
         check_keys('source', first, given)

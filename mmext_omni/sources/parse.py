@@ -29,9 +29,9 @@ from ..utils.errors import (
     check_keys,
     check_limit,
     is_number,
-    listed,
+    quote_some,
 )
-from ..utils.settings import DIRECTIVES, Settings, arguments, setting
+from ..utils.settings import DIRECTIVES, Settings, get_setting, without_directives
 from .like import LIKE
 from .source import IndexedSource, IterableSource, Source, SourceLoader
 
@@ -123,7 +123,7 @@ def _from_dict(
     with DefaultScope.overwrite_default_scope(scope):
         cfg['dataset'] = build_dataset(cfg['dataset'])
         cfg.update({k: build_function(cfg[k]) for k in _FUNCTION_KEYS if k in cfg})
-    cfg = {k: v for k, v in arguments(cfg).items() if k not in _READ_EARLIER}
+    cfg = {k: v for k, v in without_directives(cfg).items() if k not in _READ_EARLIER}
     if isinstance(cfg['dataset'], IterableDataset):
         if role.scored:
             cfg.pop('drop_last', None)
@@ -171,12 +171,12 @@ def check_dataloader_dict(
         raise ConfigError('it has no dataset. Add dataset=dict(type=...).')
     if isinstance(dataset := cfg['dataset'], Mapping) and 'type' not in dataset:
         raise ConfigError(
-            f"its dataset has no type, only {listed(list(dataset))}. Add like='main' "
+            f"its dataset has no type, only {quote_some(list(dataset))}. Add like='main' "
             "beside dataset to change a copy of main's, or write the dataset out."
         )
     for key, most in _LIMITS.items():
         for settings in (cfg, cfg.get('batch_sampler')):
-            check_limit(key, setting(settings, key), most)
+            check_limit(key, get_setting(settings, key), most)
     if cfg.get('batch_size') is not None:
         check_count('batch_size', cfg['batch_size'])
     if not cfg.get('in_order', True):
@@ -263,7 +263,11 @@ def build_function(function: object) -> Any:
     """The function of ``dict(type=..., **arguments)``, or of a dump's dotted path."""
     if not isinstance(function, (Mapping, str)):
         return function
-    given = dict(type=function) if isinstance(function, str) else arguments(function)
+    given = (
+        dict(type=function)
+        if isinstance(function, str)
+        else without_directives(function)
+    )
     name = given.pop('type', None)
     found = FUNCTIONS.get(name) if isinstance(name, str) else name
     if not callable(found):

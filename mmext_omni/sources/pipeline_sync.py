@@ -7,10 +7,10 @@ import logging
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ..toolboxes.common.datasets import inside, unsliced
+from ..toolboxes.common.datasets import unsliced, wrapped_datasets
 from ..toolboxes.common.pipelines import SWITCHES, steps_of
 from ..utils.errors import log
-from ..utils.settings import arguments, setting, type_name
+from ..utils.settings import get_setting, type_name, without_directives
 from .source import Source
 
 #: The way down to a dataset, by its number in each wrapper.
@@ -20,7 +20,7 @@ Place = tuple[int, ...]
 def pipelines_of(entry: object) -> dict[str, list[Place]]:
     """Each distinct pipeline in a dataloader dict, as text, and where it stands."""
     recipe: dict[str, list[Place]] = {}
-    for place, pipeline in _pipelines(setting(entry, 'dataset'), ()):
+    for place, pipeline in _pipelines(get_setting(entry, 'dataset'), ()):
         recipe.setdefault(repr(_respelled(pipeline)), []).append(place)
     return recipe
 
@@ -37,14 +37,14 @@ def _pipelines(cfg: object, place: Place) -> Iterator[tuple[Place, object]]:
         yield place, cfg['pipeline']
         if 'datasets' in cfg:  # the ones below only bring each into a common form
             return
-    for number, part in enumerate(inside(cfg)):
+    for number, part in enumerate(wrapped_datasets(cfg)):
         yield from _pipelines(part, (*place, number))
 
 
 def _respelled(cfg: object) -> object:
     """Without the differences that inheritance and dumps make."""
     if isinstance(cfg, Mapping):
-        settings = {**arguments(cfg), 'type': type_name(cfg)}
+        settings = {**without_directives(cfg), 'type': type_name(cfg)}
         return sorted((str(key), _respelled(value)) for key, value in settings.items())
     return list(map(_respelled, cfg)) if isinstance(cfg, (list, tuple)) else cfg
 
@@ -109,7 +109,7 @@ def _at(dataset: object, place: Place) -> Any:
     """``None`` if a hook has given main a dataset of another shape."""
     dataset = unsliced(dataset)
     for number in place:
-        dataset = next(iter(inside(dataset)[number:]), None)
+        dataset = next(iter(wrapped_datasets(dataset)[number:]), None)
     return dataset
 
 

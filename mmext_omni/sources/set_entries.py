@@ -9,7 +9,7 @@ from mmengine.config import Config
 
 from ..compat.config import merged
 from ..utils.errors import ConfigError, check_keys
-from ..utils.settings import Settings, arguments, keys_in, setting
+from ..utils.settings import Settings, get_setting, keys_in, without_directives
 from .annotations import retarget_evaluator
 from .like import LikeResolver, as_dict, loader_of, merge_loaders
 from .like_datasets import OF_ONE_ENTRY
@@ -68,7 +68,7 @@ class SetLikeResolver(LikeResolver):
                 f'dataloader=...), not {entry!r}.'
             )
         keys = 'like', 'dataloader', 'evaluator', *OF_ONE_ENTRY
-        check_keys('key', arguments(entry), keys)
+        check_keys('key', without_directives(entry), keys)
         return self.resolve(with_label_keys(entry))
 
     def _from_file(self, cfg: Config) -> Settings:
@@ -77,7 +77,7 @@ class SetLikeResolver(LikeResolver):
         return with_label_keys(entry)
 
     def _to_copy(self, entry: Any) -> Settings:
-        if setting(entry, 'dataloader') is None:
+        if get_setting(entry, 'dataloader') is None:
             raise ConfigError('like names a set that has no dataloader to copy.')
         return with_label_keys(entry)
 
@@ -105,7 +105,9 @@ class SetLikeResolver(LikeResolver):
         if evaluator is None or not isinstance(changes, Mapping):
             return result
         if not changes.get('_delete_'):
-            old, new = (setting(one['dataloader'], 'dataset') for one in (base, result))
+            old, new = (
+                get_setting(one['dataloader'], 'dataset') for one in (base, result)
+            )
             evaluator = retarget_evaluator(evaluator, old, new, keys_in(changes))
         if changes:
             pair = merged(dict(evaluator=changes), dict(evaluator=evaluator))

@@ -22,9 +22,9 @@ from torch import Tensor
 
 from ..compat.checkpoints import loader_of_paths
 from ..compat.distributed import check_torch_version
-from ..utils.errors import CheckpointError, describe
+from ..utils.errors import CheckpointError, describe_error
 
-REST, LIST_KEY, VERSION = 'rest.pth', 'shards', 1
+MANIFEST_FILE, SHARDS_KEY, FOLDER_VERSION = 'rest.pth', 'shards', 1
 #: The keys that lead to a tensor in a checkpoint.
 Place = tuple[Any, ...]
 #: What ``torch.distributed.checkpoint`` pickles into its index, besides dtypes.
@@ -47,7 +47,7 @@ _INDEX_NAMES = {
 _leaves_optimizer = False
 
 
-def key_of(place: Place) -> str:
+def shard_key(place: Place) -> str:
     """The name under which a tensor is stored."""
     return '/'.join(map(str, place))
 
@@ -90,14 +90,14 @@ def register_folder_loader() -> None:
     def load(filename: str, map_location: Any = None) -> Any:
         if not filename or not (folder := Path(filename).expanduser()).is_dir():
             checkpoint = load_file(filename, map_location)
-            if Path(filename).name == REST and _lists_shards(checkpoint):
+            if Path(filename).name == MANIFEST_FILE and _lists_shards(checkpoint):
                 raise CheckpointError(f'{filename} is only a part. Name its folder.')
             return checkpoint
-        file = folder / REST
+        file = folder / MANIFEST_FILE
         if not (file.is_file() and _lists_shards(rest := load_file(str(file), 'cpu'))):
             raise CheckpointError(
                 f'{filename} is a folder, and no sharded checkpoint, which has a '
-                f'{REST} that lists its shards. Name a checkpoint.'
+                f'{MANIFEST_FILE} that lists its shards. Name a checkpoint.'
             )
         return _completed(rest, folder)
 
@@ -105,17 +105,17 @@ def register_folder_loader() -> None:
 
 
 def _lists_shards(loaded: object) -> bool:
-    return isinstance(loaded, Mapping) and LIST_KEY in loaded
+    return isinstance(loaded, Mapping) and SHARDS_KEY in loaded
 
 
 def _completed(checkpoint: dict[str, Any], folder: Path) -> dict[str, Any]:
     check_torch_can_read_shards(folder)
-    if (listed := checkpoint.pop(LIST_KEY))['version'] > VERSION:
+    if (listed := checkpoint.pop(SHARDS_KEY))['version'] > FOLDER_VERSION:
         raise CheckpointError(f'{folder} is from a later mmext_omni. Upgrade it.')
     shards, tensors = folder / listed['folder'], {}
     stored = _read_index(shards).state_dict_metadata
     for place, is_scalar in listed['tensors']:
-        key = key_of(place)
+        key = shard_key(place)
         if place[0] == 'optimizer' and _leaves_optimizer:
             put(checkpoint, place, Unread(shards, key))
         elif key in stored:
@@ -154,7 +154,7 @@ def _read_index(shards: Path) -> Any:
 
 def _damaged(shards: Path, error: BaseException) -> CheckpointError:
     return CheckpointError(
-        f'{shards.parent} cannot be read ({describe(error).splitlines()[0]}). If it '
+        f'{shards.parent} cannot be read ({describe_error(error).splitlines()[0]}). If it '
         'was copied, copy all of it, with hidden files. Or use an earlier checkpoint.'
     )
 

@@ -19,7 +19,7 @@ from ..sources.routes import Task, multi_task_class
 from ..utils.errors import ConfigError, check_choice, error_context
 from ..utils.hashing import derive_key
 from ..utils.seeding import fork_generators
-from ..utils.settings import Settings, arguments
+from ..utils.settings import Settings, without_directives
 from .module_view import key_of
 from .routes import TaskRoutes
 
@@ -87,7 +87,7 @@ def read_tasks(
     The others are sorted, as in a dumped config, which so has the same parameter order.
     ``top_level`` is the ``data_preprocessor`` that the config has beside its model.
     """
-    given = arguments(tasks) if isinstance(tasks, Mapping) else {}
+    given = without_directives(tasks) if isinstance(tasks, Mapping) else {}
     if not (given := {name: one for name, one in given.items() if one is not None}):
         raise ConfigError(
             f'tasks is {tasks!r}. Give models by name, as in '
@@ -130,7 +130,11 @@ def spelled_out(
     kept = {
         k: v for k, v in model.items() if k in ('type', '_scope_', *_OTHER_ARGUMENTS)
     }
-    rest = {key: value for key, value in arguments(model).items() if key not in kept}
+    rest = {
+        key: value
+        for key, value in without_directives(model).items()
+        if key not in kept
+    }
     rest.setdefault('data_preprocessor', top_level)
     tasks = read_tasks(read_config, top_level, **rest)
     return dict(kept, tasks=tasks, main_task=next(iter(tasks)))
@@ -178,7 +182,9 @@ def routes_of_config(model: Settings) -> TaskRoutes:
     }
     shared = model.get('shared') or ()
     paths = [shared] if isinstance(shared, str) else shared
-    return TaskRoutes(tasks, arguments(model.get('routes') or {}), shared=paths)
+    return TaskRoutes(
+        tasks, without_directives(model.get('routes') or {}), shared=paths
+    )
 
 
 def build_task(name: str, entry: object, is_main: bool) -> tuple[Task, BaseModel]:

@@ -11,26 +11,28 @@ from typing import Any
 
 from mmengine.config import Config
 
-from ..checkpointing.config_changes import described
+from ..checkpointing.config_changes import as_json_values
 from ..compat.config import base_configs, has_lazy_imports
 from ..utils.errors import ConfigError
-from ..utils.settings import Settings, arguments, setting, type_name
+from ..utils.settings import Settings, get_setting, type_name, without_directives
 from .config import OMNI_MODEL_KEYS, main_task_name
 
 
 def without_inherited(model: Settings, cfg: Config) -> dict[str, Any]:
     """Return the settings of ``cfg``'s model with only what differs from the base's."""
-    if not arguments(model).keys() - {*OMNI_MODEL_KEYS, 'data_preprocessor'}:
+    if not without_directives(model).keys() - {*OMNI_MODEL_KEYS, 'data_preprocessor'}:
         return dict(model)
     if has_lazy_imports(cfg):
         _refuse_restated_types(model)
     models = (base.get('model') for base in base_configs(cfg))
     plain: Settings = next((x for x in models if x and type_name(x) != 'OmniModel'), {})
-    inherited = {k: v for k, v in arguments(plain).items() if k not in OMNI_MODEL_KEYS}
+    inherited = {
+        k: v for k, v in without_directives(plain).items() if k not in OMNI_MODEL_KEYS
+    }
     if not inherited.keys() <= model.keys():  # so it has `_delete_`
         return dict(model)
     main = _main_task(model)
-    if not (setting(main, 'data_preprocessor') or setting(main, 'like')):
+    if not (get_setting(main, 'data_preprocessor') or get_setting(main, 'like')):
         inherited.pop('data_preprocessor', None)  # the main task needs it
     return _difference(model, inherited)
 
@@ -38,10 +40,10 @@ def without_inherited(model: Settings, cfg: Config) -> dict[str, Any]:
 def _refuse_restated_types(model: Settings) -> None:
     """A lazy-import config does not tell its bases, but no change restates a type."""
     main = _main_task(model)
-    for key, value in arguments(model).items():
-        own = setting(main, key)
-        is_restated = setting(value, 'type') and type_name(value) == type_name(own)
-        if is_restated and described(value) != described(own):
+    for key, value in without_directives(model).items():
+        own = get_setting(main, key)
+        is_restated = get_setting(value, 'type') and type_name(value) == type_name(own)
+        if is_restated and as_json_values(value) != as_json_values(own):
             raise ConfigError(
                 f"model.{key} would override the main task's {key}. If model.update "
                 'has left it there, assign a new model instead: model = dict(type='
@@ -51,7 +53,7 @@ def _refuse_restated_types(model: Settings) -> None:
 
 def _main_task(model: Settings) -> object:
     tasks = model.get('tasks')
-    tasks = arguments(tasks) if isinstance(tasks, Mapping) else {}
+    tasks = without_directives(tasks) if isinstance(tasks, Mapping) else {}
     return tasks.get(main_task_name(tasks, model.get('main_task')))
 
 
@@ -60,7 +62,9 @@ def _difference(settings: Settings, base: Settings) -> dict[str, Any]:
     for key, value in settings.items():
         if key not in base:
             result[key] = value
-        elif described(value) != described(old := base[key]):
+        elif as_json_values(value) != as_json_values(old := base[key]):
             are_dicts = isinstance(value, Mapping) and isinstance(old, Mapping)
-            result[key] = _difference(arguments(value), old) if are_dicts else value
+            result[key] = (
+                _difference(without_directives(value), old) if are_dicts else value
+            )
     return result

@@ -15,7 +15,7 @@ from mmengine.optim import OptimWrapper
 from mmengine.registry import MODELS, DefaultScope
 from mmengine.runner import Runner
 
-from ..checkpointing.config_changes import described
+from ..checkpointing.config_changes import as_json_values
 from ..compat.distributed import is_data_parallel
 from ..compat.modules import norm_layers
 from ..compat.runner import runner_calling
@@ -31,7 +31,7 @@ from ..utils.errors import (
     check_keys,
     error_context,
 )
-from ..utils.settings import Settings, arguments
+from ..utils.settings import Settings, without_directives
 from .config import (
     OMNI_MODEL_KEYS,
     build_task,
@@ -42,11 +42,11 @@ from .config import (
 )
 from .inherited import without_inherited
 from .module_view import ModuleView, module_dict
-from .own_norms import OwnNorms
+from .own_norms import SourceNorms
 from .routes import TaskRoutes
 from .starting_weights import StartingWeights, State
 from .tasks_hook import TasksHook
-from .tying import Sharing
+from .tying import SharedModules
 
 
 @MODELS.register_module()
@@ -72,8 +72,8 @@ class OmniModel(ModuleView, MultiTaskModel, BaseModel):
     routes: TaskRoutes
     weights_at_start: StartingWeights
     _models: Mapping[str, BaseModel]
-    _sharing: Sharing
-    _norms: dict[str, OwnNorms]
+    _sharing: SharedModules
+    _norms: dict[str, SourceNorms]
     _separate_sources: Sequence[str]
     _is_serving: bool
 
@@ -107,12 +107,12 @@ class OmniModel(ModuleView, MultiTaskModel, BaseModel):
     def _assemble(self, entries: Settings, shared: list[str], routes: object) -> None:
         if not isinstance(routes, (Mapping, type(None))):
             raise ConfigError(f'routes is {routes!r}. Give dict(SOURCE=TASK).')
-        given, (main, *others) = arguments(routes or {}), entries
+        given, (main, *others) = without_directives(routes or {}), entries
         for name, task in given.items():
             check_choice(f'the task in the route of {name!r}', task, entries)
         built = {name: build_task(name, e, name == main) for name, e in entries.items()}
         models = {name: model for name, (_, model) in built.items()}
-        sharing = Sharing(models, shared)
+        sharing = SharedModules(models, shared)
         ModuleView.__init__(self, models[main])
         tasks = {name: task for name, (task, _) in built.items()}
         self.keep(
@@ -135,14 +135,14 @@ class OmniModel(ModuleView, MultiTaskModel, BaseModel):
             )
             within = self._sharing.borrowed[task] if is_alone else ['']
             with error_context(f'separate_norm names {source!r}'):
-                self._norms[source] = OwnNorms(self._models[task], within)
+                self._norms[source] = SourceNorms(self._models[task], within)
         self.keep(_separate_sources=sources)
         self.routes = replace(self.routes, sources=[*self.routes.sources, *sources])
         for task, model in self._models.items():
             shared = self._sharing.borrowed[task]
             has_norms = any(norm_layers(model.get_submodule(path)) for path in shared)
             if has_norms and task not in sources:
-                self._norms[task] = OwnNorms(model, shared)
+                self._norms[task] = SourceNorms(model, shared)
         self._attach('norms', {n: self._norms[n].layers for n in sorted(self._norms)})
 
     def _attach(self, name: str, modules: Settings) -> None:
@@ -168,7 +168,7 @@ class OmniModel(ModuleView, MultiTaskModel, BaseModel):
             model = without_inherited(cfg.model, cfg)  # a dump has no base to tell by
             if sorted_main != self.routes.main:
                 model['main_task'] = self.routes.main
-            if described(model) != described(cfg.model):
+            if as_json_values(model) != as_json_values(cfg.model):
                 cfg.model = model
                 dump_again(runner)
 

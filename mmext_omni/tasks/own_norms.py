@@ -14,7 +14,7 @@ from .module_view import exchange_buffer, key_of, module_dict
 _STATISTICS = ('running_mean', 'running_var', 'num_batches_tracked')
 
 
-class OwnNorms:
+class SourceNorms:
     """One source's statistics, which take the place of its model's for a while.
 
     Args:

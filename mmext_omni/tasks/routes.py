@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from ..sources.like import LIKE
 from ..sources.routes import Routes
-from ..utils.errors import ConfigError, listed, log
+from ..utils.errors import ConfigError, log, quote_some
 
 _NO_LETTERS = re.compile(r'[\W_]+')
 
@@ -61,8 +61,8 @@ class TaskRoutes(Routes):
         if unknown := [name for name in self.given if name not in names]:
             if unrouted:
                 raise ConfigError(
-                    f'routes names {listed(unknown)}, which this run lacks, while '
-                    f'{listed(unrouted)} would go to task {self.main!r}. Mend the key, '
+                    f'routes names {quote_some(unknown)}, which this run lacks, while '
+                    f'{quote_some(unrouted)} would go to task {self.main!r}. Mend the key, '
                     'or remove it.'
                 )
             log(f'routes names {unknown}, but this run has no such source or set.')

@@ -18,8 +18,8 @@ from ..state.shards import read_checkpoint
 from ..utils.errors import CheckpointError, error_context
 from .config import own_generators
 from .module_view import key_of
-from .own_norms import OwnNorms
-from .tying import Sharing
+from .own_norms import SourceNorms
+from .tying import SharedModules
 
 State = dict[str, Any]
 
@@ -39,8 +39,8 @@ class StartingWeights:
         whole: nn.Module,
         tasks: Mapping[str, Task],
         models: Mapping[str, BaseModel],
-        sharing: Sharing,
-        norms: Mapping[str, OwnNorms],
+        sharing: SharedModules,
+        norms: Mapping[str, SourceNorms],
     ) -> None:
         self._whole, self._models = whole, models
         self._sharing, self._norms = sharing, norms

@@ -17,7 +17,7 @@ from ..mixing.base import Mix
 from ..sources.set_entries import STAGES, set_entries
 from ..sources.train_spec import TrainSpec
 from ..toolboxes.common.hooks import check_classes_only_of
-from ..utils.errors import CheckpointError, listed
+from ..utils.errors import CheckpointError, quote_some
 from ..utils.settings import type_name
 from .visualizers import TaskVisualizers
 
@@ -91,7 +91,7 @@ class TasksHook(RunnerHook, LoopExtension):
         for task in map(routes.task_of, names):
             if keys := self._model.weights_at_start.unloaded_keys(task):
                 raise CheckpointError(
-                    f'the checkpoint lacks {listed(keys, 3)} of task {task!r}, whose '
+                    f'the checkpoint lacks {quote_some(keys, 3)} of task {task!r}, whose '
                     'random weights would be scored. Name a checkpoint that has the '
                     'task, give the task a load_from, or set its sets to None.'
                 )

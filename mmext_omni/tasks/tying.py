@@ -18,7 +18,7 @@ _MOST_LISTED = 8
 _HARMLESS = ('training', 'pretrained', 'init_cfg', 'inplace', 'zero_init_residual')
 
 
-class Sharing:
+class SharedModules:
     """Building one replaces the other tasks' modules, and checks that they fit.
 
     Args:

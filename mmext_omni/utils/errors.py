@@ -27,7 +27,7 @@ class CheckpointError(RuntimeError):
     """A checkpoint cannot be read, or does not fit this run."""
 
 
-def describe(error: BaseException) -> str:
+def describe_error(error: BaseException) -> str:
     """An exception's type and text."""
     text = f'{type(error).__name__}: {error}'
     if getattr(error, 'name', None) == 'pkg_resources':
@@ -43,7 +43,7 @@ def error_context(subject: str) -> Iterator[None]:
     except ConfigError as error:
         raise ConfigError(f'{subject}: {error}') from error
     except Exception as error:
-        raise ConfigError(f'{subject}: {describe(error)}') from error
+        raise ConfigError(f'{subject}: {describe_error(error)}') from error
 
 
 def add_note(error: Exception, note: str) -> None:
@@ -108,19 +108,19 @@ def _advice(value: object, choices: Collection[object]) -> str:
     )
 
 
-def listed(names: Sequence[object], most: int = 12) -> str:
+def quote_some(names: Sequence[object], most: int = 12) -> str:
     """Quote the first few of ``names``, and count the rest.
 
-    >>> listed('abc', most=2)
+    >>> quote_some('abc', most=2)
     "'a', 'b' and 1 more"
     """
     quoted = ', '.join(map(repr, names[:most]))
     return f'{quoted} and {len(names) - most:,} more' if len(names) > most else quoted
 
 
-def brief(error: BaseException) -> str:
-    """``describe`` in one line, without mmengine's advice about its registries."""
-    text = describe(error).split('. Please check whether the value of')[0]
+def describe_error_briefly(error: BaseException) -> str:
+    """``describe_error`` in one line, without mmengine's advice about its registries."""
+    text = describe_error(error).split('. Please check whether the value of')[0]
     return ' '.join(text.replace("KeyError: '", '').split())[:300]
 
 

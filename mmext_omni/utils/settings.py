@@ -12,7 +12,7 @@ Settings = Mapping[str, Any]
 DIRECTIVES = ('_scope_', '_delete_')
 
 
-def arguments(cfg: Settings) -> dict[str, Any]:
+def without_directives(cfg: Settings) -> dict[str, Any]:
     """A copy of ``cfg`` without its ``DIRECTIVES``."""
     return {key: value for key, value in cfg.items() if key not in DIRECTIVES}
 
@@ -37,7 +37,7 @@ def values_of(key: str, settings: object) -> list[Any]:
     return []
 
 
-def plain(value: object) -> Any:
+def to_builtin(value: object) -> Any:
     """An array or a tensor in Python's own types, and anything else as it is."""
     return value.tolist() if hasattr(value, 'tolist') else value
 
@@ -46,7 +46,7 @@ def fingerprint(settings: object) -> str:
     """Settings as text for a checkpoint. Objects count by their type alone."""
 
     def encode(value: object) -> object:
-        if (converted := plain(value)) is not value:
+        if (converted := to_builtin(value)) is not value:
             return converted
         return getattr(value, '__name__', type(value).__name__)
 
@@ -57,7 +57,7 @@ def same_settings(*fingerprints: str) -> bool:
     """Whether fingerprints are equal, but for how a dump spells their classes."""
 
     def respell(cfg: dict[str, Any]) -> dict[str, Any]:
-        return {**arguments(cfg), 'type': type_name(cfg)}
+        return {**without_directives(cfg), 'type': type_name(cfg)}
 
     return len({repr(json.loads(f, object_hook=respell)) for f in fingerprints}) == 1
 
@@ -71,7 +71,7 @@ def keys_in(settings: object) -> set[str]:
     return set()
 
 
-def setting(owner: object, key: str) -> Any:
+def get_setting(owner: object, key: str) -> Any:
     """A key of a config, or an attribute of an object; ``None`` if it has none."""
     if isinstance(owner, Mapping):
         return owner.get(key)

@@ -6,12 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mmext_omni import AutoMix, WeightedMix
-from mmext_omni.automix.evidence import OWN_HEAD_WEIGHT, Evidence, Reading
+from mmext_omni.automix.evidence import OWN_HEAD_WEIGHT, Evidence, ProbeResult
 from mmext_omni.mixing import RunShape, SourceShape
 
 NAMES = ['main', 'a', 'b']
 readings = st.builds(
-    Reading,
+    ProbeResult,
     st.dictionaries(st.sampled_from(NAMES), st.floats(-1, 1)),
     st.sets(st.sampled_from(NAMES[1:])),
 )
@@ -26,7 +26,7 @@ def weights_after(rounds, noise=0.02, evidence=None, **means):
     random, evidence = np.random.default_rng(0), evidence or Evidence()
     for _ in range(rounds):
         values = {name: mean + noise * random.normal() for name, mean in means.items()}
-        evidence = evidence.after(Reading(values), 'main')
+        evidence = evidence.after(ProbeResult(values), 'main')
     return evidence, evidence.weights('main', ['a', 'b'])
 
 

@@ -14,8 +14,8 @@ from mmext_omni import CheckpointError, eval_history
 from mmext_omni.checkpointing.best_scores import changed_sets
 from mmext_omni.checkpointing.config_changes import (
     Change,
+    as_json_values,
     changes_between,
-    described,
     stored_config,
 )
 from tests.support.toys import (
@@ -37,7 +37,7 @@ VALUES = st.recursive(
 
 @given(VALUES, VALUES)
 def test_two_settings_have_changes_unless_they_are_the_same(first, second):
-    old, new = (described(dict(model=one)) for one in (first, second))
+    old, new = (as_json_values(dict(model=one)) for one in (first, second))
     assert changes_between(old, old) == []
     assert len(changes_between(old, new)) == len(changes_between(new, old))
     assert all(x.old != x.new for x in changes_between(old, new))

@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 from mmengine.structures import BaseDataElement, InstanceData, PixelData
 
 from mmext_omni import ConfigError
-from mmext_omni.labels.choosing import Contribution, choose_classes, read_choices
-from mmext_omni.labels.entry import Entry
+from mmext_omni.labels.choosing import SourceNames, choose_classes, read_choices
+from mmext_omni.labels.entry import DatasetEntry
 from mmext_omni.labels.model import TaskModel
-from mmext_omni.labels.naming import Naming
+from mmext_omni.labels.naming import LabelNames
 from mmext_omni.labels.run import RunClasses
-from mmext_omni.labels.training import Access, Training
+from mmext_omni.labels.training import LoadPolicy, TrainingSetup
 from mmext_omni.toolboxes.common.rows import renumber_rows
 from mmext_omni.toolboxes.common.samples import SampleRenumbering
 
@@ -23,7 +23,7 @@ NAMES = st.lists(st.sampled_from('abcdefg'), min_size=1, unique=True)
 
 
 def named(names, **renames):
-    return Contribution(Naming.of(dict(classes=tuple(names))), renames)
+    return SourceNames(LabelNames.of(dict(classes=tuple(names))), renames)
 
 
 def classes_of(names):
@@ -134,13 +134,13 @@ def test_the_table_of_many_classes_and_sources_is_short_and_its_file_is_whole(tm
 
     def source(name, own, **keys):
         dataset = SimpleNamespace(metainfo=dict(classes=own))
-        return Entry(name, name, 'main', dataset, **keys)
+        return DatasetEntry(name, name, 'main', dataset, **keys)
 
     labels = {'old': 'class 1000', **{f'junk {n}': None for n in range(500)}}
-    sources = [source('main', names, is_main=True, is_lead=True)]
+    sources = [source('main', names, is_main=True, is_main_of_task=True)]
     sources += [source(f'web{n}', list(labels), labels=labels) for n in range(20)]
-    training = Training(dict(main=TaskModel({})), sources=sources)
-    classes = RunClasses(training, Access(needed=[one.name for one in sources]))
+    training = TrainingSetup(dict(main=TaskModel({})), sources=sources)
+    classes = RunClasses(training, LoadPolicy(needed=[one.name for one in sources]))
     classes.check_sources()
     text = classes.table().as_text()
     assert len(text.splitlines()) == 24 and '[red]' in text

@@ -10,7 +10,7 @@ import pytest
 import torch
 from torch.utils.data import get_worker_info
 
-from mmext_omni.loading.pool import Job
+from mmext_omni.loading.pool import FetchJob
 from tests.support.processes import wait_until
 from tests.support.toys import Do, Rows, at_iter, by_iter, loader, net, seen, train
 
@@ -110,7 +110,7 @@ def test_large_batches_do_not_keep_small_ones_from_being_read_ahead(monkeypatch)
 def test_batches_of_sources_that_lose_their_weight_are_not_hoarded():
     def move_on(runner):
         runner.train_loop.set_weights([int(n == runner.iter // 3) for n in range(30)])
-        held.append(sum(type(one) is Job for one in gc.get_objects()))
+        held.append(sum(type(one) is FetchJob for one in gc.get_objects()))
 
     held, datasets = [], [Watched(), *(Watched(f's{n}') for n in range(29))]
     hook = Do(after_train_iter=lambda runner: runner.iter % 3 == 0 and move_on(runner))

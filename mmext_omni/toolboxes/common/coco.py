@@ -9,7 +9,7 @@ from typing import Any
 
 from mmengine import fileio
 
-from ...utils.settings import setting
+from ...utils.settings import get_setting
 from .datasets import paths_of
 
 Category = dict[str, Any]
@@ -21,7 +21,7 @@ class CocoFile:
 
     def __init__(self, dataset: object) -> None:
         path = paths_of(dataset)['ann_file']
-        self._data = fileio.get(path, setting(dataset, 'backend_args'))
+        self._data = fileio.get(path, get_setting(dataset, 'backend_args'))
         self.categories = self._find_categories()
 
     def _find_categories(self) -> list[Category]:

@@ -12,7 +12,7 @@ from mmengine.utils import is_abs
 
 from ...compat.ancestry import is_a
 from ...utils.errors import ConfigError
-from ...utils.settings import plain, setting
+from ...utils.settings import get_setting, to_builtin
 
 #: Files that hold something about one dataset's images.
 OF_ONE_DATASET = ('bbox_file', 'proposal_file')
@@ -40,27 +40,33 @@ def unsliced(dataset: Any) -> Any:
     return dataset._dataset if is_a(dataset, 'mmengine._SlicedDataset') else dataset
 
 
-def inside(dataset: object) -> list[Any]:
+def wrapped_datasets(dataset: object) -> list[Any]:
     """The datasets that a wrapper holds; none for any other."""
-    if isinstance(several := setting(dataset, 'datasets'), (list, tuple)):
+    if isinstance(several := get_setting(dataset, 'datasets'), (list, tuple)):
         return list(several)
-    one = setting(dataset, 'dataset')
+    one = get_setting(dataset, 'dataset')
     return [one] if hasattr(one, '__getitem__') and not isinstance(one, str) else []
 
 
 def leaves(dataset: object) -> list[Any]:
     """The datasets that hold the data, under any wrappers."""
-    return [leaf for part in inside(dataset) for leaf in leaves(part)] or [dataset]
+    return [leaf for part in wrapped_datasets(dataset) for leaf in leaves(part)] or [
+        dataset
+    ]
 
 
 def with_leaves(dataset: Any, change: Callable[[Any], Any]) -> Any:
     """A config with ``change`` applied to its ``leaves``. An object counts as one."""
-    if not isinstance(dataset, Mapping) or not inside(dataset):
+    if not isinstance(dataset, Mapping) or not wrapped_datasets(dataset):
         return change(dataset)
-    return with_inside(dataset, [with_leaves(part, change) for part in inside(dataset)])
+    return with_wrapped_datasets(
+        dataset, [with_leaves(part, change) for part in wrapped_datasets(dataset)]
+    )
 
 
-def with_inside(wrapper: Mapping[str, Any], parts: list[Any]) -> dict[str, Any]:
+def with_wrapped_datasets(
+    wrapper: Mapping[str, Any], parts: list[Any]
+) -> dict[str, Any]:
     """The config of a wrapper, holding ``parts``."""
     held = dict(datasets=parts) if 'datasets' in wrapper else dict(dataset=parts[0])
     return {**wrapper, **held}
@@ -68,9 +74,9 @@ def with_inside(wrapper: Mapping[str, Any], parts: list[Any]) -> dict[str, Any]:
 
 def paths_of(leaf: object) -> dict[str, str]:
     """The ``ann_file``, each ``data_prefix`` and the ``data_root`` that it reads."""
-    root, prefix = setting(leaf, 'data_root'), setting(leaf, 'data_prefix')
+    root, prefix = get_setting(leaf, 'data_root'), get_setting(leaf, 'data_prefix')
     prefixes = prefix if isinstance(prefix, Mapping) else dict(img_path=prefix)
-    given = dict(ann_file=setting(leaf, 'ann_file'), **prefixes)
+    given = dict(ann_file=get_setting(leaf, 'ann_file'), **prefixes)
     paths = {key: os.fspath(path) for key, path in given.items() if _is_path(path)}
     if not _is_path(root):
         return paths
@@ -92,7 +98,7 @@ def annotation_folders(leaf: object) -> set[str]:
     """
     paths = {role: os.path.realpath(path) for role, path in paths_of(leaf).items()}
     if 'seg_map_path' in paths:
-        return {paths['seg_map_path'], str(setting(leaf, 'seg_map_suffix'))}
+        return {paths['seg_map_path'], str(get_setting(leaf, 'seg_map_suffix'))}
     if 'ann_file' in paths:
         paths['ann_file'] = os.path.dirname(paths['ann_file'])
         paths.pop('data_root', None)
@@ -108,7 +114,9 @@ def missing_path(dataset: object) -> str | None:
 def why_empty(dataset: object) -> str:
     """Say what may have left a dataset without rows, and the way on."""
     for leaf in leaves(dataset):
-        if (filters := setting(leaf, 'filter_cfg')) and filters.get('filter_empty_gt'):
+        if (filters := get_setting(leaf, 'filter_cfg')) and filters.get(
+            'filter_empty_gt'
+        ):
             return (
                 f'Its filter_cfg={dict(filters)} removes images with no object of its '
                 'classes. To train on such images, give its dataset '
@@ -120,7 +128,7 @@ def why_empty(dataset: object) -> str:
 def chosen_rows(dataset: object) -> list[object]:
     """The ``indices`` of each of its leaves that has any."""
     key = 'indices' if isinstance(dataset, Mapping) else '_indices'
-    chosen = (plain(setting(leaf, key)) for leaf in leaves(dataset))
+    chosen = (to_builtin(get_setting(leaf, key)) for leaf in leaves(dataset))
     return [rows for rows in chosen if rows is not None]
 
 

@@ -11,7 +11,7 @@ from mmengine.visualization import Visualizer
 
 from ...compat.ancestry import is_a
 from ...utils.errors import ConfigError
-from ...utils.settings import Settings, arguments
+from ...utils.settings import Settings, without_directives
 from ..registry import TOOLBOXES, Drawing
 
 
@@ -41,7 +41,7 @@ def build_visualizer(
     cfg: Config | Settings, scope: str | None, main: Visualizer
 ) -> Any:
     """A config's, which writes to the backends of ``main`` and is never the current."""
-    settings = arguments(cfg.get('visualizer') or dict(type=Visualizer))
+    settings = without_directives(cfg.get('visualizer') or dict(type=Visualizer))
     with VISUALIZERS.switch_scope_and_registry(scope) as registry:
         kind = settings.pop('type')
         if isinstance(kind, str):

@@ -10,7 +10,7 @@ from ...compat.rows import stored_metainfo, stored_row
 from ...utils.errors import ConfigError
 from ...utils.settings import Settings
 from ..registry import row_for
-from .datasets import inside
+from .datasets import wrapped_datasets
 from .metainfo import ClassMetainfo, metainfo_of
 from .renumbering import Renumbering
 from .rows import has_label_fields, renumber_rows
@@ -159,5 +159,5 @@ def format_of(dataset: object) -> DatasetFormat:
 
 def labelled_parts(dataset: object) -> list[Any]:
     """Return the datasets under any wrappers, or a wrapper that relabels them."""
-    parts = [] if format_of(dataset).relabels_parts else inside(dataset)
+    parts = [] if format_of(dataset).relabels_parts else wrapped_datasets(dataset)
     return [leaf for part in parts for leaf in labelled_parts(part)] or [dataset]

@@ -8,7 +8,7 @@ from typing import Any
 
 from ...compat.ancestry import is_stock
 from ...utils.errors import ConfigError
-from .datasets import inside
+from .datasets import wrapped_datasets
 
 #: Besides ``pipeline``, what says how a ``MultiImageMixDataset`` transforms a sample.
 SWITCHES = ('_skip_type_keys', 'pipeline_types')
@@ -28,12 +28,12 @@ def transforms_of(dataset: object) -> Iterator[Any]:
             yield step
             yield from walk(getattr(step, 'transforms', None))
 
-    for part in inside(dataset):
+    for part in wrapped_datasets(dataset):
         yield from transforms_of(part)
     yield from walk(getattr(dataset, 'pipeline', None))
 
 
-def remembers(transform: object) -> bool:
+def caches_samples(transform: object) -> bool:
     """Whether it keeps earlier samples, as ``CachedMosaic`` and ``CachedMixUp`` do."""
     return hasattr(transform, 'results_cache')
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ...utils.settings import Settings, plain
+from ...utils.settings import Settings, to_builtin
 from .renumbering import DROPPED, Renumbering, refuse_unknown_fields
 
 Row = dict[str, Any]
@@ -23,7 +23,7 @@ def has_label_fields(row: Settings) -> bool:
     """Return whether a row of a dataset of unknown type has labels that we know."""
     if row.get('seg_map_path') and 'segments_info' not in row:
         return False  # its mask has labels too
-    labels = (plain(row.get(key)) for key in _IMAGE_LABELS)
+    labels = (to_builtin(row.get(key)) for key in _IMAGE_LABELS)
     return 'instances' in row or any(map(_is_labels, labels))
 
 
@@ -56,7 +56,7 @@ def renumber_rows(
         new = {**row, **changed_annotations(row, renumbering)}
         lost_all = False
         for key in _IMAGE_LABELS:
-            if (labels := plain(row.get(key))) is not None:
+            if (labels := to_builtin(row.get(key))) is not None:
                 new[key] = _image_labels(labels, renumbering)
                 lost_all = new[key] is None or (bool(labels) and new[key] == [])
         if keeps_negatives or not lost_all:
@@ -74,7 +74,7 @@ def changed_annotations(row: Settings, renumbering: Renumbering) -> Row:
                 {**p, label_key: label} for p, label in pairs if label != DROPPED
             ]
     if row.get('gt_label_difficult') is not None:
-        difficult = plain(row['gt_label_difficult'])
+        difficult = to_builtin(row['gt_label_difficult'])
         new['gt_label_difficult'] = _image_labels(list(difficult), renumbering)
     if 'image_level_labels' in row:  # of Open Images, each with a confidence
         labels = np.array(renumbering.table)[row['image_level_labels']]

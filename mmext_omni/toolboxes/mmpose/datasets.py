@@ -11,7 +11,7 @@ from mmengine.logging import MessageHub
 
 from ...compat.ancestry import is_a, keeps_stock
 from ...compat.rows import stored_metainfo
-from ...utils.errors import ConfigError, listed
+from ...utils.errors import ConfigError, quote_some
 from ...utils.settings import type_name
 from ..common.coco import CocoFile
 from ..common.formats import DatasetFormat, NamesInFiles
@@ -79,7 +79,7 @@ class Keypoints(DatasetFormat):
                 encoder, 'generate_keypoint_heatmaps', True
             ):
                 raise ConfigError(
-                    f'it lacks the keypoints {listed(lacks)}, and the heatmaps of '
+                    f'it lacks the keypoints {quote_some(lacks)}, and the heatmaps of '
                     f'{type_name(encoder)} would teach the model that they are never '
                     'there. Set classes in train_cfg to the keypoints that all sources '
                     'have, or give this source a task of its own.'

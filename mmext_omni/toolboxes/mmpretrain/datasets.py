@@ -8,7 +8,7 @@ from typing import Any
 from mmengine import fileio
 
 from ...compat.ancestry import is_a
-from ...utils.settings import Settings, setting
+from ...utils.settings import Settings, get_setting
 from ..common.datasets import paths_of
 from ..common.formats import LabelList, NamesInFiles
 from ..common.metainfo import metainfo_of
@@ -33,7 +33,7 @@ class Folders(Images):
         return not dataset.with_label
 
     def has_names_in_files(self, dataset: Any) -> bool:
-        return not setting(dataset, 'ann_file')
+        return not get_setting(dataset, 'ann_file')
 
     def read_names(self, dataset: Any) -> NamesInFiles | None:
         if not self.has_names_in_files(dataset):

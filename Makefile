@@ -6,12 +6,12 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PARALLEL := -n auto --maxprocesses 4
 # These compare bits, which only a CPU repeats.
-test test-quick test-toolboxes test-sharding test-fork test-oldest test-slurm soak: \
+test test-fast test-quick test-toolboxes test-sharding test-fork test-oldest test-slurm soak: \
 	export CUDA_VISIBLE_DEVICES :=
 # The pinned releases need Python 3.11. On an older one, pip chooses.
 PINS := $(shell $(PYTHON) -c "import sys; print('-c constraints.txt' * (sys.version_info >= (3, 11)))")
 
-.PHONY: demo test test-quick lint bench soak check-install test-toolboxes test-fork \
+.PHONY: demo test test-fast test-quick lint bench soak check-install test-toolboxes test-fork \
 	test-oldest test-slurm test-sharding test-gpu
 
 demo: $(VENV)/.demo
@@ -19,6 +19,13 @@ demo: $(VENV)/.demo
 
 test: $(VENV)/.dev
 	$(BIN)/python -m pytest -q $(PARALLEL)
+
+# The kernel, the stored formats and the loops' main paths, in one process.
+FAST := mmext_omni $(addprefix tests/,compat labels mixing planning samplers sources state \
+	utils test_architecture.py loops/test_drop_in.py loops/test_evaluate.py \
+	loops/test_mixing.py tasks/test_configs.py)
+test-fast: $(VENV)/.dev
+	$(BIN)/python -m pytest -q -m 'not slow' $(FAST)
 
 test-quick: $(VENV)/.dev
 	$(BIN)/python -m pytest -q $(PARALLEL) -m 'not slow'

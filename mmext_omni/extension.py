@@ -87,10 +87,12 @@ class RunnerHook(Hook):
     def __init__(self, runner: Runner) -> None:
         self.runner = runner
 
-    def before_train_iter(self, *args: object, **kwargs: object) -> None:
+    def before_train_iter(
+        self, runner: Runner, *args: object, **kwargs: object
+    ) -> None:
         """Do nothing, in one call where ``Hook`` takes two."""
 
-    def after_train_iter(self, *args: object, **kwargs: object) -> None:
+    def after_train_iter(self, runner: Runner, *args: object, **kwargs: object) -> None:
         """Do nothing, in one call where ``Hook`` takes two."""
 
     @classmethod

@@ -28,10 +28,7 @@ sys.path.insert(0, str(ROOT))
 from soak_parts import HANGS, PROGRESS  # noqa: E402
 
 from mmext_omni.cli.train import main as train  # noqa: E402
-from mmext_omni.demo import (
-    DigitsDataset,
-    MNISTDataset,
-)
+from mmext_omni.demo import DigitsDataset, MNISTDataset  # noqa: E402
 
 CONFIG = """
 _base_ = {base!r}

@@ -175,7 +175,9 @@ class ResumeHook(RunnerHook):
         if not isinstance(wrapper := self.runner.optim_wrapper, OptimWrapperDict):
             set_backward_passes(wrapper, self._loader.steps_trained)
 
-    def before_train_iter(self, runner: Runner, *args: object, **kw: object) -> None:
+    def before_train_iter(
+        self, runner: Runner, *args: object, **kwargs: object
+    ) -> None:
         self._stopping.note(None)
         if self._has_just_resumed:  # only now, since hooks may have switched pipelines
             self._has_just_resumed = False

@@ -35,7 +35,7 @@ class LabelNames:
 
     metainfo: Settings
     names: tuple[str, ...] | None
-    quote_some: tuple[str, ...] = ()
+    listed: tuple[str, ...] = ()
     left_out: tuple[str, ...] = ()
     placeholders: frozenset[str] = frozenset()
     aliases: tuple[str, ...] = ()

@@ -47,13 +47,13 @@ class LoopExtension:
         """Refuse settings that do not fit the plugin, before any dataset is built."""
 
     def on_loaded(self, cleanup: ExitStack) -> None:
-        """Prepare the loaded model and optimizer. Add to ``cleanup`` what to undo."""
+        """Prepare the loaded model and optimizer. Put any undoing in ``cleanup``."""
 
     def on_start(self, loader: TrainLoader) -> None:
         """Get ready for the first iteration. A resumed run has been restored."""
 
     def committing(self, seed: int) -> AbstractContextManager[None]:
-        """Surround the commit of an iteration. No checkpoint is saved inside.
+        """Wrap the commit of an iteration. No checkpoint is saved in the block.
 
         Args:
             seed: For any random numbers that the plugin draws in this iteration.
@@ -67,7 +67,7 @@ class LoopExtension:
         """Prepare for the evaluation sets of these names, as their loop is built."""
 
     def evaluating(self, name: str | None) -> AbstractContextManager[None]:
-        """Surround the evaluation of one set. ``None`` names the main set."""
+        """Wrap the evaluation of one set. ``None`` names the main set."""
         return nullcontext()
 
 
@@ -75,7 +75,7 @@ class Plugin:
     """The base of a model, a wrapper or a mix that may extend the loops."""
 
     def loop_extension(self, runner: Runner) -> LoopExtension | None:
-        """Return its part in the loops of ``runner``, if it has one."""
+        """Return this plugin's part in the loops of ``runner``, if it has one."""
         return None
 
 
@@ -90,10 +90,10 @@ class RunnerHook(Hook):
     def before_train_iter(
         self, runner: Runner, *args: object, **kwargs: object
     ) -> None:
-        """Do nothing, in one call where ``Hook`` takes two."""
+        """Do nothing, without the second call that ``Hook`` makes."""
 
     def after_train_iter(self, runner: Runner, *args: object, **kwargs: object) -> None:
-        """Do nothing, in one call where ``Hook`` takes two."""
+        """Do nothing, without the second call that ``Hook`` makes."""
 
     @classmethod
     def find(cls: type[HookType], runner: Runner) -> HookType | None:
@@ -103,13 +103,15 @@ class RunnerHook(Hook):
     @classmethod
     def of(cls: type[HookType], runner: Runner) -> HookType:
         """Return the hook of this class, and register one if ``runner`` has none."""
-        if (hook := cls.find(runner)) is None:
-            runner.register_hook(hook := cls(runner))
+        hook = cls.find(runner)
+        if hook is None:
+            hook = cls(runner)
+            runner.register_hook(hook)
         return hook
 
 
 class CheckpointWriter:
-    """Takes what a checkpoint is to hold. The checkpoint hook calls it at each save."""
+    """Takes a snapshot of the run. The checkpoint hook calls it at each save."""
 
     #: Whether every rank writes a part. The checkpoint is then a folder.
     needs_all_ranks = False
@@ -118,7 +120,7 @@ class CheckpointWriter:
         """Take the run's state now, and return the function that writes it.
 
         Args:
-            **options: Those of ``Runner.save_checkpoint``.
+            **options: The arguments of ``Runner.save_checkpoint``.
         """
         raise NotImplementedError
 
@@ -127,15 +129,18 @@ class ShardedModel(Plugin):
     """A model wrapper under which each rank holds a share of the parameters."""
 
     def gathered(self) -> AbstractContextManager[None]:
-        """Give each rank the whole model inside, to run alone. A collective."""
+        """Give each rank the whole model in a ``with`` block. A collective.
+
+        In the block, a rank can run the model without the others.
+        """
         raise NotImplementedError
 
     def autocast(self) -> AbstractContextManager[object]:
-        """Cast inputs to the precision of the gathered parameters, inside."""
+        """Cast inputs to the gathered parameters' precision, in a ``with`` block."""
         raise NotImplementedError
 
     def checkpoint_writer(self, runner: Runner, copies: bool) -> CheckpointWriter:
-        """Return the writer of its checkpoints. A collective.
+        """Return the writer of this model's checkpoints. A collective.
 
         Args:
             runner: The Runner.
@@ -148,7 +153,7 @@ class MultiTaskModel(Plugin):
     """A model that holds a whole model for each task.
 
     Attributes:
-        routes: Its tasks, and which of them each source and set goes to.
+        routes: The model's tasks, and the task that each source and set goes to.
     """
 
     routes: Routes
@@ -160,16 +165,16 @@ class MultiTaskModel(Plugin):
 
     @property
     def tells_sources_apart(self) -> bool:
-        """Whether it needs to know which source a batch is from."""
+        """Whether the model needs to know which source a batch is from."""
         raise NotImplementedError
 
     def serving(self, name: str | None) -> AbstractContextManager[None]:
-        """Make a task's model ready for the batches of a source or a set, inside."""
+        """Ready a task's model for a source or a set, in a ``with`` block."""
         raise NotImplementedError
 
     @staticmethod
     def canonical_config(cfg: Settings) -> Settings:
-        """Spell its config in one way, so that two configs can be compared."""
+        """Normalise the model's config, so that two configs can be compared."""
         return cfg
 
 
@@ -214,11 +219,14 @@ def has_omni_training(runner: Runner) -> bool:
 
 
 def when_training_ends(runner: Runner, undo: Callable[[], None]) -> None:
-    """Call ``undo`` when an Omni train loop ends. No hook is told of a failure."""
+    """Call ``undo`` when an Omni train loop ends.
+
+    A hook needs this to clean up after a failure, of which hooks are not told.
+    """
     if isinstance(runner.train_loop, OmniTrainLoop):
         runner.train_loop.cleanup.callback(undo)
 
 
 def gathered(model: nn.Module) -> AbstractContextManager[None]:
-    """Give each rank the whole model inside, if the model is sharded."""
+    """Give each rank the whole model in a ``with`` block, if the model is sharded."""
     return model.gathered() if isinstance(model, ShardedModel) else nullcontext()

@@ -1,1 +1,1 @@
-"""From a plan to batches."""
+"""Turns a plan into batches, through pools of worker processes."""

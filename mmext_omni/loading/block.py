@@ -1,4 +1,4 @@
-"""The data of a batch's tensors and arrays, as one run of bytes between processes."""
+"""Sends the data of a batch's tensors and arrays between processes as one block."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from ..compat.dataloader import pin_tensor
 from .shared_memory import FOLDER, has_folder, warn_that_it_is_full
 
 #: Below this many bytes, the queue's pipe is quicker than a file.
-_WORTH_A_FILE = 2**17
+_MIN_FILE_BYTES = 2**17
 #: A view whose memory is this many times what it shows is sent without its gaps.
 _SPARSEST_VIEW = 64
 
@@ -26,7 +26,7 @@ Reduction = tuple[Any, tuple[Any, ...]]
 
 
 class BlockWriter:
-    """Takes values in a worker. A ``BlockReader`` must read them in the same order."""
+    """Collects values in a worker. A ``BlockReader`` reads them in the same order."""
 
     def __init__(self) -> None:
         self._spans: list[memoryview] = []
@@ -37,7 +37,7 @@ class BlockWriter:
         if tensor.is_conj() or tensor.is_neg():  # flags, which the bytes do not hold
             tensor = tensor.resolve_conj().resolve_neg()
         size = tensor.nbytes
-        is_large = size >= _WORTH_A_FILE
+        is_large = size >= _MIN_FILE_BYTES
         if (
             is_large
             and tensor.is_shared()
@@ -45,8 +45,10 @@ class BlockWriter:
         ):
             self._shared.append(tensor)  # as from `default_collate`; it needs no copy
             return BlockReader.shared, (len(self._shared) - 1,)
-        if len(span := _span(tensor)) > size * _SPARSEST_VIEW:
-            span = _span(tensor := tensor.clone())
+        span = _span(tensor)
+        if len(span) > size * _SPARSEST_VIEW:
+            tensor = tensor.clone()
+            span = _span(tensor)
         self._spans.append(span)
         # The strides are kept, since they decide which kernels run, and so the bits.
         layout = tuple(tensor.shape), tensor.stride(), tensor.dtype
@@ -59,27 +61,28 @@ class BlockWriter:
         return BlockReader.array, (array.shape, array.dtype, order)
 
     def finish(self) -> Block:
-        """All that was added."""
+        """Return a block of all the values that were added."""
         spans, shared, overflowed = self._spans, self._shared, False
         copied = sum(map(len, spans))
         size = copied + sum(tensor.nbytes for tensor in shared)
-        if copied >= _WORTH_A_FILE and has_folder():
+        if copied >= _MIN_FILE_BYTES and has_folder():
             try:
                 return Block(_write_to_shared_memory(spans), shared, size)
             except OSError as error:
-                if not (overflowed := error.errno == errno.ENOSPC):
+                overflowed = error.errno == errno.ENOSPC
+                if not overflowed:
                     raise
         return Block(io.BytesIO(b''.join(spans)), shared, size, overflowed)
 
 
 class Block:
-    """Bytes on their way, by value or in a file that has no name, and so cannot leak.
+    """A batch's bytes in transit: by value, or in a nameless file that cannot leak.
 
     Args:
         file: Holds the bytes.
         shared: Tensors that were in shared memory already, for torch to send.
-        size: The bytes of both.
-        overflowed: Whether it goes by value for lack of shared memory.
+        size: The total bytes of ``file`` and ``shared``.
+        overflowed: Whether the bytes are sent by value for lack of shared memory.
     """
 
     def __init__(
@@ -113,7 +116,7 @@ class BlockReader:
     ) -> Tensor:
         memory = torch.empty(size, dtype=torch.uint8, device='cpu')
         self._file.readinto(memory.numpy())
-        storage = self._placed(memory).untyped_storage()
+        storage = self._pin_if_asked(memory).untyped_storage()
         return torch.empty(0, dtype=dtype, device='cpu').set_(
             storage, 0, shape, strides
         )
@@ -124,14 +127,14 @@ class BlockReader:
         return array
 
     def shared(self, number: int) -> Tensor:
-        return self._placed(self._shared[number])
+        return self._pin_if_asked(self._shared[number])
 
-    def _placed(self, tensor: Tensor) -> Tensor:
+    def _pin_if_asked(self, tensor: Tensor) -> Tensor:
         return pin_tensor(tensor) if self._pinned else tensor
 
 
 def _span(tensor: Tensor) -> memoryview:
-    """The bytes from a tensor's first element to its last, without a copy."""
+    """Return the bytes from a tensor's first element to its last, without a copy."""
     count, width = tensor.numel(), tensor.element_size()
     if count and not tensor.is_contiguous():
         count = 1 + sum(

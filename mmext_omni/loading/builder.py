@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
-from dataclasses import replace as changed
 from typing import Any
 
 import torch
@@ -69,8 +68,8 @@ def build_dataloader(
     [[0, 1], [2, 3], [4]]
     """
     dataset = build_dataset(dataset)
-    scale = check_count('num_gpus', num_gpus)
-    scale = 1 if dist else scale
+    num_gpus = check_count('num_gpus', num_gpus)
+    scale = 1 if dist else num_gpus
     collate_fn = options.get('collate_fn')
     if batch_size is not None or not isinstance(dataset, IterableDataset):
         batch_size = check_count('batch_size', batch_size) * scale
@@ -87,7 +86,8 @@ def build_dataloader(
     for unused in ('generator', 'in_order'):  # the seed decides the order
         cfg.pop(unused, None)
     ordering = dict(shuffle=shuffle, replace=replace, m_per_class=m_per_class)
-    own_seed, ranks = seed, get_dist_info() if dist else (0, 1)
+    given_seed = seed
+    ranks = get_dist_info() if dist else (0, 1)
     if isinstance(dataset, IterableDataset):
         refuse_any(ordering, ordering, 'an iterable dataset')
     else:
@@ -97,21 +97,23 @@ def build_dataloader(
 
     source = parse_source('main', cfg, ALONE, seed or 0)
     if isinstance(source, IterableSource):
-        source = changed(source, sample_seed=own_seed, shards=ranks)
-    elif isinstance(source, IndexedSource) and own_seed is not None:
-        source = changed(source, make_loader=None)  # no run's seed replaces it
-    return Loader(changed(source, ranks=ranks, device=device))
+        source = dataclasses.replace(source, sample_seed=given_seed, shards=ranks)
+    elif isinstance(source, IndexedSource) and given_seed is not None:
+        # Its samplers are never rebuilt, so a run's seed cannot replace this seed.
+        source = dataclasses.replace(source, make_loader=None)
+    return Loader(dataclasses.replace(source, ranks=ranks, device=device))
 
 
 def _samplers(
     cfg: Mapping[str, Any], ordering: Mapping[str, Any], dist: bool
 ) -> dict[str, Any]:
-    """The ``sampler`` and ``batch_sampler`` of the dataloader dict."""
-    own = {k: cfg[k] for k in ('sampler', 'batch_sampler') if cfg.get(k) is not None}
-    for key in own:
+    """Return the ``sampler`` and ``batch_sampler`` entries of the dataloader dict."""
+    keys = ('sampler', 'batch_sampler')
+    custom = {key: cfg[key] for key in keys if cfg.get(key) is not None}
+    for key in custom:
         refuse_any(ordering, ordering, f'your own {key}')
-    if own:
-        return {'sampler': None, **{key: _uncopied(one) for key, one in own.items()}}
+    if custom:
+        return {'sampler': None, **{key: _uncopied(custom[key]) for key in custom}}
 
     dataset = cfg['dataset']
     shuffle, replace, m_per_class, presharded = ordering.values()
@@ -128,7 +130,7 @@ def _samplers(
 
 
 def _uncopied(sampler: object) -> object:
-    """Behind a function, an object survives mmengine's deep copy of the config."""
+    """Hide a built sampler behind a function, from mmengine's deep copy of configs."""
     return sampler if isinstance(sampler, Mapping) else dict(type=lambda **_: sampler)
 
 
@@ -142,7 +144,8 @@ class Loader(SourceLoader):
     def __init__(self, source: Source) -> None:
         vars(self).update(vars(source.loader))
         self.source = source
-        self.seed, self.device, self.epoch = source.seed, source.device, 0
+        self.seed, self.device = source.seed, source.device
+        self.epoch = 0
         self._passes = PassLoader()
 
     def set_epoch(self, epoch: int) -> None:
@@ -155,8 +158,10 @@ class Loader(SourceLoader):
 
     def __iter__(self) -> Iterator[object]:  # type: ignore[override]
         pass_index = self._pass_index()
-        # A twin, since a hold on this loader would keep a dropped one's workers alive.
-        source = replace(self.source, loader=parts_of(self), device=self.device)
+        # A copy, since a reference to this loader would keep its workers alive after it
+        # is dropped.
+        parts = parts_of(self)
+        source = dataclasses.replace(self.source, loader=parts, device=self.device)
         yield from self._passes.read(source, pass_index)
         if self._pass_index() == pass_index:
             self.set_epoch(pass_index + 1)

@@ -26,7 +26,7 @@ _NEEDS_NO_COLLATING = (
 
 
 class IterableLoader:
-    """What a ready loader would be to ``source``. Each ``iter`` is a pass."""
+    """Loads an ``IterableSource`` as a ready loader would. Each ``iter`` is a pass."""
 
     def __init__(self, source: IterableSource) -> None:
         self._source = source
@@ -44,7 +44,8 @@ class IterableLoader:
             pool.close()
 
     def __iter__(self) -> Iterator[object]:
-        pool, parts = self._pool or self._make_pool(), self._source.loader
+        pool = self._pool or self._make_pool()
+        parts = self._source.loader
         self._pool = pool if parts.persistent_workers else None
         try:
             yield from self._one_pass(pool)
@@ -65,7 +66,8 @@ class IterableLoader:
         )
 
     def _one_pass(self, pool: WorkerPool) -> Iterator[object]:
-        seed, in_workers = self._source.sample_seed, self._source.loader.num_workers > 0
+        seed = self._source.sample_seed
+        in_workers = self._source.loader.num_workers > 0
         if seed is None and in_workers:
             seed = int(torch.randint(2**62, ()))
         pool.dataset.announce(self._epoch, seed)
@@ -87,7 +89,7 @@ class IterableLoader:
 
 
 class _Collate:
-    """The ``collate_fn`` of ``parts``, with its result in a payload."""
+    """Calls the ``collate_fn`` of a loader, and wraps the batch in a payload."""
 
     def __init__(self, parts: DataLoader) -> None:
         self._collate_fn = parts.collate_fn
@@ -111,10 +113,11 @@ class _SeededStream(IterableDataset):
         self._dataset, self._shards_differ = source.dataset, source.shards_differ
         self.has_run_out = False
         self._pass = torch.zeros(3, dtype=torch.int64)
-        if source.loader.num_workers:  # the only way to reach one that is running
+        if source.loader.num_workers:  # the only way to reach a running worker
             self._pass.share_memory_()
 
     def announce(self, epoch: int, seed: int | None) -> None:
+        """Set the epoch and the seed of the next pass, for running workers too."""
         self._pass.copy_(torch.tensor([epoch, seed is not None, seed or 0]))
 
     def __iter__(self) -> Iterator[object]:

@@ -21,7 +21,7 @@ from ..utils.errors import ConfigError, log
 
 #: How many batches of each reader are compared.
 _BATCHES = 4
-#: Of each field by its dotted path, a digest for each row.
+#: A digest of each row of each field, by the field's dotted path.
 Batch = dict[str, tuple[bytes, ...]]
 
 
@@ -33,53 +33,57 @@ class OverlapCheck:
     """
 
     def __init__(self, source: Source) -> None:
-        self._name, self._only_warns = source.name, False
+        self._name = source.name
+        self._only_warns = False
         is_iterable = isinstance(source.dataset, IterableDataset)
         self._workers = getattr(source.loader, 'num_workers', 0) if is_iterable else 0
         owners = source.dataset, source.loader
-        is_split = any(getattr(one, 'presharded', False) for one in owners)
+        is_split = any(getattr(owner, 'presharded', False) for owner in owners)
         self._has_ranks = source.ranks[1] > 1
-        self._wanted = 0
+        self._batches_to_compare = 0
         if not is_split and (self._has_ranks or self._workers > 1):
-            self._wanted = _BATCHES * max(self._workers, 1)
+            self._batches_to_compare = _BATCHES * max(self._workers, 1)
         self._batches: list[Batch] = []
 
     @property
     def is_done(self) -> bool:
         """Whether nothing is left to compare."""
-        return not self._wanted
+        return not self._batches_to_compare
 
     def resume(self, is_done: bool | None) -> None:
-        """Go on from a checkpoint's ``is_done``, or from one of 0.2, which has none.
+        """Restore ``is_done`` from a checkpoint. Version 0.2 stored none.
 
-        A run of 0.2 was not refused when it began, so its restart must not be.
+        A run of 0.2 was not refused when it began, so its restart only warns.
         """
         self._only_warns = is_done is None
         if is_done:
-            self._wanted = 0
+            self._batches_to_compare = 0
 
     def look_at(self, batch: object) -> None:
-        """Every rank calls this at the same steps. Once, it is a collective."""
-        if not self._wanted:
+        """Record a batch, and compare the readers once there are enough batches.
+
+        Every rank must call this at the same steps: the comparison is a collective.
+        """
+        if not self._batches_to_compare:
             return
         self._batches.append({})
         with suppress(pickle.PicklingError, TypeError, AttributeError, RuntimeError):
             self._batches[-1] = row_digests(batch)  # a batch may hold anything
-        if len(self._batches) == self._wanted:
-            batches, self._batches, self._wanted = self._batches, [], 0
+        if len(self._batches) == self._batches_to_compare:
+            batches, self._batches = self._batches, []
+            self._batches_to_compare = 0
             self._compare(batches)
 
     def _compare(self, batches: list[Batch]) -> None:
         # A DataLoader takes a batch from each of its workers in turn.
         by_worker = [batches[n :: self._workers] for n in range(self._workers)]
-        findings = [(batches[:_BATCHES], _common_field(by_worker))]
-        by_rank, of_workers = zip(
-            *(all_gather_object(*findings) if self._has_ranks else findings)
-        )
+        finding = batches[:_BATCHES], _common_field(by_worker)
+        findings = all_gather_object(finding) if self._has_ranks else [finding]
+        by_rank, worker_fields = zip(*findings)
         if (field := _common_field(by_rank)) is not None:
             self._report('ranks', field)
-        elif None not in of_workers:
-            self._report('workers', of_workers[0])
+        elif None not in worker_fields:
+            self._report('workers', worker_fields[0])
 
     def _report(self, readers: str, field: str) -> None:
         message = (
@@ -99,7 +103,9 @@ def _common_field(readers: Sequence[Sequence[Batch]]) -> str | None:
     if len(readers) < 2:
         return None
     for field in readers[0][0]:
-        first, *others = ([one.get(field, ()) for one in own] for own in readers)
+        first, *others = (
+            [batch.get(field, ()) for batch in reader] for reader in readers
+        )
         rows = [row for batch in first for row in batch]
         # Labels that come sorted are the same for readers that take turns.
         changes = sum(a != b for a, b in zip(rows, rows[1:]))
@@ -112,12 +118,12 @@ def _common_field(readers: Sequence[Sequence[Batch]]) -> str | None:
 def row_digests(batch: object) -> dict[str, tuple[bytes, ...]]:
     """Return a digest of each row of each field, by the field's dotted path."""
     digests = defaultdict[str, list[bytes]](list)
-    for path, value in _values(batch, ()):
+    for path, value in _leaf_bytes(batch, ()):
         digests['.'.join(path)].append(hashlib.blake2b(value, digest_size=8).digest())
     return {path: tuple(rows) for path, rows in digests.items()}
 
 
-def _values(
+def _leaf_bytes(
     data: object, path: tuple[str, ...]
 ) -> Iterator[tuple[tuple[str, ...], bytes]]:
     if isinstance(data, BaseDataElement):
@@ -133,12 +139,14 @@ def _values(
         )
     if isinstance(data, Mapping):
         for key, item in data.items():
-            yield from _values(item, (*path, str(key)))
+            yield from _leaf_bytes(item, (*path, str(key)))
     elif isinstance(data, (list, tuple)):
         # A list of one kind is the samples. Any other, and a tuple, is their fields.
-        is_samples = isinstance(data, list) and len(set(map(_kind, data))) == 1
+        holds_samples = isinstance(data, list) and len(set(map(_kind, data))) == 1
         for number, item in enumerate(data):
-            yield from _values(item, path if is_samples else (*path, str(number)))
+            yield from _leaf_bytes(
+                item, path if holds_samples else (*path, str(number))
+            )
     elif isinstance(data, np.ndarray) and not data.dtype.hasobject:
         yield from ((path, row.tobytes()) for row in np.atleast_1d(data))
     else:

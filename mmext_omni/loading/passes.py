@@ -24,37 +24,40 @@ class PassLoader:
     """Loads as training does, and keeps persistent workers from pass to pass.
 
     Args:
-        pools: Where it shares those with other sources, if it does.
+        pools: The pools to share with other sources. By default it has its own.
     """
 
     def __init__(self, pools: SharedPools | None = None) -> None:
         self._pools = pools or SharedPools()
-        #: The pool that it has joined, and the source as that has it.
+        #: The pool that this loader has joined, and the source object that the pool
+        #: holds.
         self._joined: tuple[SharedPool, IndexedSource] | None = None
         self._stream: Stream | None = None
         self._bad_rows: dict[str, BadRows] = {}
 
     def read(self, source: Source, pass_index: int) -> Iterator[object]:
-        """The batches of one pass. ``source`` must be the same at each call."""
+        """Return the batches of one pass. ``source`` must be the same at each call."""
         if isinstance(source, IndexedSource):
             return self._read_rows(source, pass_index)
         if not (self._stream and getattr(source.loader, 'persistent_workers', False)):
             self._stream = Stream(source)
         if isinstance(source, IterableSource):
             return prefetch(self._stream.open(pass_index), source.device)
-        return iter(source.loader)  # its epoch is its owner's affair
+        return iter(source.loader)  # the loader's owner sets its epoch
 
     def close(self) -> None:
         """End any persistent workers. The next pass starts new ones."""
         joined, stream = self._joined, self._stream
         self._joined = self._stream = None
         if joined is not None:
-            joined[0].leave(joined[1])
+            pool, source = joined
+            pool.leave(source)
         if stream is not None:
             stream.close()
 
     def _read_rows(self, source: IndexedSource, pass_index: int) -> Iterator[object]:
-        loader = PlanLoader(plan := SinglePass(source, pass_index))
+        plan = SinglePass(source, pass_index)
+        loader = PlanLoader(plan)
         self._bad_rows = loader.bad_rows = self._bad_rows or loader.bad_rows
         try:
             while True:
@@ -74,7 +77,8 @@ class PassLoader:
         self, source: IndexedSource, seed: int
     ) -> tuple[RequestPool, SourceIndices]:
         self._joined = self._joined or (self._pools.fit_for(source), source)
-        pool, source_index = self._joined[0].running(self._joined[1], seed)
+        shared, member = self._joined
+        pool, source_index = shared.running(member, seed)
         return pool, {source.name: source_index}
 
 
@@ -87,7 +91,7 @@ class SharedPool:
         self._pool: RequestPool | None = None
 
     def running(self, source: IndexedSource, seed: int) -> tuple[RequestPool, int]:
-        """The pool, started under ``seed`` if need be, and the source's source_index."""
+        """Return the pool, started under ``seed`` if needed, and the source index."""
         if source not in self._sources:
             self._close()  # only new processes would have it, and as it is now
             self._sources.append(source)
@@ -96,7 +100,7 @@ class SharedPool:
         return self._pool, self._sources.index(source)
 
     def leave(self, source: IndexedSource) -> None:
-        """End the workers, until the pool is needed again."""
+        """Remove ``source``, and end the workers until the pool is needed again."""
         self._close()
         self._sources = [other for other in self._sources if other is not source]
 
@@ -113,12 +117,13 @@ class SharedPools:
         self._pools: list[tuple[object, SharedPool]] = []
 
     def fit_for(self, source: IndexedSource) -> SharedPool:
-        """The one that has the settings of ``source``."""
+        """Return the pool that has the worker settings of ``source``."""
         options, init_fn = worker_options(source.loader), source.loader.worker_init_fn
         only_seeds = getattr(init_fn, 'func', None) is worker_init_fn
         settings = options, None if only_seeds else init_fn
         for known, pool in self._pools:
             if known == settings:
                 return pool
-        self._pools.append((settings, pool := SharedPool(options)))
+        pool = SharedPool(options)
+        self._pools.append((settings, pool))
         return pool

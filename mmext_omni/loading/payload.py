@@ -1,4 +1,4 @@
-"""What a DataLoader of ours yields: a batch that can be moved and pinned as a whole.
+"""Wraps a batch so that it goes from a worker, and is pinned, as a whole.
 
 torch would send each tensor as a shared-memory file of its own, which costs the trainer
 as much for a label as for an image. It also pins nothing inside a data sample.
@@ -21,9 +21,9 @@ from .block import BlockReader, BlockWriter
 from .shared_memory import shm_fraction_of
 
 #: Below this many bytes, an array is quicker in the pickle than in the block.
-_WORTH_THE_BLOCK = 2**12
+_MIN_ARRAY_BYTES = 2**12
 #: A subclass of ``Tensor`` that changes one of these is left to pickle itself.
-_OWN_WAYS = (
+_CUSTOM_PICKLING = (
     '__reduce_ex__',
     '__getstate__',
     '__setstate__',
@@ -33,27 +33,31 @@ _OWN_WAYS = (
 
 
 class BatchPayload:
-    """Holds something that is in the trainer's process.
+    """Holds a batch that is already in the trainer's process.
 
     Args:
-        content: What it holds.
-        shm_fraction: The part of the spare room that it takes, if it came from a worker.
+        content: The batch, or the ``FetchResult`` that holds it.
+        shm_fraction: The fraction of the spare shared memory that the batch takes, if
+            it came from a worker.
     """
 
     def __init__(self, content: object, shm_fraction: float = 0) -> None:
         self._content, self.shm_fraction = content, shm_fraction
 
     def open(self) -> Any:
-        """The content."""
+        """Return the content."""
         return self._content
 
     def pin_memory(self) -> BatchPayload:
-        """With every tensor pinned. torch calls this, in a thread if it has workers."""
+        """Return a payload with every tensor pinned.
+
+        torch calls this, in a thread if the loader has workers.
+        """
         return BatchPayload(pin_as_torch_does(map_tensors(self._content, pin_tensor)))
 
 
 class PackedBatch(BatchPayload):
-    """Takes something from a worker to the trainer, with its tensors in one block."""
+    """Carries a batch from a worker to the trainer, with its tensors in one block."""
 
     def __init__(self, content: object) -> None:
         writer, pickled = BlockWriter(), io.BytesIO()
@@ -71,7 +75,7 @@ class PackedBatch(BatchPayload):
 
 
 class _Packer(ForkingPickler):
-    """Pickles as a worker's queue does, but for what can go in the block."""
+    """Pickles as a worker's queue does, but puts tensors and arrays in the block."""
 
     def __init__(self, file: BinaryIO, writer: BlockWriter) -> None:
         super().__init__(file)
@@ -79,11 +83,12 @@ class _Packer(ForkingPickler):
 
     def reducer_override(self, value: object) -> Any:
         if isinstance(value, Tensor) and _is_dense(value):
-            if (kind := type(value)) is Tensor:
+            kind = type(value)
+            if kind is Tensor:
                 return self._writer.tensor(value)
-            if not _has_own_ways(kind):
+            if not _has_custom_pickling(kind):
                 return _as_subclass, (value.as_subclass(Tensor), kind, vars(value))
-        elif type(value) is np.ndarray and _is_many_numbers(value):
+        elif type(value) is np.ndarray and _is_large_numeric(value):
             return self._writer.array(value)
         return NotImplemented
 
@@ -101,19 +106,22 @@ class _Unpacker(pickle.Unpickler):
 
 
 def _is_dense(tensor: Tensor) -> bool:
-    """Whether its bytes, shape, strides and dtype are all that there is to it."""
+    """Return whether bytes, shape, strides and dtype describe a tensor fully."""
     is_special = tensor.requires_grad or tensor.is_nested or tensor.is_quantized
     return tensor.is_cpu and tensor.layout == torch.strided and not is_special
 
 
-def _is_many_numbers(array: np.ndarray) -> bool:
-    kind = array.dtype
-    return array.nbytes >= _WORTH_THE_BLOCK and kind.kind in 'biufc' and kind.isnative
+def _is_large_numeric(array: np.ndarray) -> bool:
+    dtype = array.dtype
+    is_numeric = dtype.kind in 'biufc' and dtype.isnative
+    return array.nbytes >= _MIN_ARRAY_BYTES and is_numeric
 
 
-def _has_own_ways(kind: type) -> bool:
-    layers = kind.__mro__[: kind.__mro__.index(Tensor)]
-    return any(name in vars(layer) for layer in layers for name in _OWN_WAYS)
+def _has_custom_pickling(kind: type) -> bool:
+    subclasses = kind.__mro__[: kind.__mro__.index(Tensor)]
+    return any(
+        name in vars(subclass) for subclass in subclasses for name in _CUSTOM_PICKLING
+    )
 
 
 def _as_subclass(tensor: Tensor, kind: type[Tensor], state: dict[str, Any]) -> Tensor:

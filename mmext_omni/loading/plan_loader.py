@@ -24,7 +24,7 @@ from .source_key import tag_batch
 from .stream import Stream
 
 _TIMED_BATCHES = 10
-#: The place in a pool of each source that is not a stream.
+#: By name, the index in a pool of each source that is not a stream.
 SourceIndices = Mapping[str, int]
 
 
@@ -56,19 +56,21 @@ class PlanLoader:
         self.load_times = {
             name: deque[float](maxlen=_TIMED_BATCHES) for name in plan.sources
         }
-        #: The pool that this feed has started, and must end.
+        #: The pool that this loader has started, and must close.
         self.pool: RequestPool | None = None
         #: The iteration that has been begun, and is not committed yet.
         self.current_iteration: Iteration | None = None
-        #: Whether a checkpoint may come meanwhile, and need a stream's former state.
+        #: Tells whether a checkpoint may be saved during an iteration, and so need the
+        #: state that a stream had before it.
         self.may_save_mid_iteration: Callable[[], bool] = lambda: False
         self._device = device or plan.main.device
-        self._ahead: ReadAhead | None = None
+        self._read_ahead: ReadAhead | None = None
         self._iterations: Iterator[Iteration] = iter(())
-        #: Where those end; ``None`` if the plan must be read again.
+        #: The iteration at which ``_iterations`` ends; ``None`` if the plan must be
+        #: read again.
         self._horizon: int | None = None
-        # Of the streams that the iteration in hand has read: the state that they had
-        # before it, and the position that they have now.
+        # For each stream that the current iteration has read: its state before the
+        # iteration, and its position now.
         self._stream_states: dict[str, Any] = {}
         self._stream_positions: dict[str, Position] = {}
 
@@ -80,32 +82,36 @@ class PlanLoader:
         self, pool: RequestPool, source_indices: SourceIndices
     ) -> ReadAhead:
         """Use ``pool``, in which the sources have these ``source_indices``."""
-        if self._ahead is None or self._ahead.pool is not pool:
+        if self._read_ahead is None or self._read_ahead.pool is not pool:
             together = self.plan.combination.collates_together
-            self._ahead = ReadAhead(pool, source_indices, together, self._device)
+            self._read_ahead = ReadAhead(pool, source_indices, together, self._device)
             self.replan()
-        return self._ahead
+        return self._read_ahead
 
     def begin(self, horizon: int) -> Iterator[Step]:
-        """The iteration's steps, if there is one. Reads ahead to ``horizon``."""
-        ahead = self._ahead or self._start_pool()
+        """Begin the next iteration, and return its steps; none if the plan has ended.
+
+        Batches are loaded ahead as far as iteration ``horizon``.
+        """
+        read_ahead = self._read_ahead or self._start_pool()
         if self.current_iteration is not None or horizon != self._horizon:
             self._iterations, coming = itertools.tee(self.plan.read(horizon))
-            ahead.follow(itertools.chain.from_iterable(map(_loads, coming)))
+            to_load = itertools.chain.from_iterable(map(_draws_to_load, coming))
+            read_ahead.follow(to_load)
             self._horizon = horizon
         self.current_iteration = next(self._iterations, None)
         steps = self.current_iteration.steps if self.current_iteration else ()
-        return (self._take(draws, ahead) for draws in steps)
+        return (self._load_step(draws, read_ahead) for draws in steps)
 
     def extra_steps(self) -> Iterator[Step] | None:
-        """Return the batches of ``Mix.extra_draws`` for the current iteration, if any."""
-        iteration, ahead = self.current_iteration, self._ahead
-        if iteration is None or ahead is None or not iteration.extra_draws:
+        """Return the current iteration's ``Mix.extra_draws`` as steps, if any."""
+        iteration, read_ahead = self.current_iteration, self._read_ahead
+        if iteration is None or read_ahead is None or not iteration.extra_draws:
             return None
-        return (self._take([draw], ahead) for draw in iteration.extra_draws)
+        return (self._load_step([draw], read_ahead) for draw in iteration.extra_draws)
 
     def commit(self) -> set[str]:
-        """Move the plan past the iteration in hand, and name its sources."""
+        """Move the plan past the current iteration, and return its sources' names."""
         iteration, self.current_iteration = self.current_iteration, None
         if iteration is None:
             return set()
@@ -114,7 +120,7 @@ class PlanLoader:
         return {draw.source for draws in iteration.steps for draw in draws}
 
     def stream_state(self, name: str) -> Any:
-        """The state of a source's stream at the plan's cursor, if it has one."""
+        """Return the state of a source's stream at the plan's cursor, if it has one."""
         if name in self._stream_states:
             return self._stream_states[name]
         return self.streams[name].state_dict() if name in self.streams else None
@@ -124,8 +130,9 @@ class PlanLoader:
         self._horizon = None
 
     def close_pool(self) -> None:
-        """End the pool's workers. Streams keep theirs, and their place."""
-        pool, self.pool, self._ahead, self._horizon = self.pool, None, None, None
+        """End the pool's workers. Streams keep their workers and their positions."""
+        pool = self.pool
+        self.pool = self._read_ahead = self._horizon = None
         if pool is not None:
             pool.close()
 
@@ -140,13 +147,11 @@ class PlanLoader:
         pooled = [s for s in plan.sources.values() if isinstance(s, IndexedSource)]
         options = self.options if pooled else {}
         self.pool = RequestPool(pooled, plan.main.ranks, plan.worker_seed, options)
-        source_indices = {
-            source.name: source_index for source_index, source in enumerate(pooled)
-        }
+        source_indices = {source.name: index for index, source in enumerate(pooled)}
         return self.load_through(self.pool, source_indices)
 
-    def _take(self, draws: Sequence[Draw], ahead: ReadAhead) -> Step:
-        batches = self._read_pool(ahead)
+    def _load_step(self, draws: Sequence[Draw], read_ahead: ReadAhead) -> Step:
+        batches = self._read_pool(read_ahead)
         names = [draw.source for draw in draws]
         if self.streams:
             for number, name in enumerate(names):
@@ -161,30 +166,32 @@ class PlanLoader:
         tagged = [tag_batch(b, self.source_key, tag) for b, tag in zip(batches, tags)]
         return Step(names, rows, tagged)
 
-    def _read_pool(self, ahead: ReadAhead) -> list[object]:
+    def _read_pool(self, read_ahead: ReadAhead) -> list[object]:
         try:
-            answers = ahead.next_step()
+            results = read_ahead.next_step()
         except Exception as error:
             explain_lack_of_room(error)
             raise
-        for answer in answers:
-            for failure in answer.failures:
+        for result in results:
+            for failure in result.failures:
                 self.bad_rows[failure.source].report(failure)
-            for name, seconds in answer.seconds:
+            for name, seconds in result.seconds:
                 self.load_times[name].append(seconds)
-        return [answer.batch for answer in answers]
+        return [result.batch for result in results]
 
     def _read_stream(self, name: str) -> object:
         if name not in self._stream_states and self.may_save_mid_iteration():
             self._stream_states[name] = self.stream_state(name)
         position = self._stream_positions.get(name, self.plan.cursor.positions[name])
-        seed, began = self.plan.sources[name].seed, time.perf_counter()
+        seed = self.plan.sources[name].seed
+        began = time.perf_counter()
         batch, self._stream_positions[name] = self.streams[name].read(position, seed)
         self.load_times[name].append(time.perf_counter() - began)
         return batch
 
 
-def _loads(iteration: Iteration) -> Sequence[Sequence[Draw]]:
+def _draws_to_load(iteration: Iteration) -> Sequence[Sequence[Draw]]:
+    """Return the draws of an iteration's steps, and then each extra draw alone."""
     if not iteration.extra_draws:
         return iteration.steps
     return [*iteration.steps, *([draw] for draw in iteration.extra_draws)]

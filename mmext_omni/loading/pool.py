@@ -1,4 +1,4 @@
-"""One set of worker processes, with torch's DataLoader underneath."""
+"""Pools of worker processes, with torch's DataLoader underneath."""
 
 from __future__ import annotations
 
@@ -86,7 +86,7 @@ class WorkerPool:
 
 @dataclass(eq=False)
 class FetchJob:
-    """A request, and what has come of it."""
+    """A request to a pool, and its outcome once that has arrived."""
 
     request: Request
     #: An error is kept until its batch is due, so that the steps before it train.
@@ -103,10 +103,10 @@ def describe_request(request: Request) -> str:
 
 
 class RequestPool(WorkerPool):
-    """Workers that answer requests for the rows of ``sources``, each those sent to it.
+    """Workers that load rows of ``sources``. The caller picks each request's worker.
 
     Args:
-        sources: A source's place in this list is its source_index.
+        sources: The sources to load. A request names each by its index in this list.
         ranks: What ``worker_shard`` tells in the workers.
         seed: For the workers' base seeds.
         options: The DataLoader arguments that set up workers.
@@ -121,11 +121,15 @@ class RequestPool(WorkerPool):
     ) -> None:
         self.size: int = options.get('num_workers', 0)
         #: How many batches a stock loader would read ahead.
-        self.depth: int = self.size and self.size * (options['prefetch_factor'] or 2)
-        #: By source_index, the greatest ``BatchPayload.shm_fraction`` so far.
+        self.depth = 0
+        if self.size:
+            self.depth = self.size * (options['prefetch_factor'] or 2)
+        #: By source index, the greatest ``BatchPayload.shm_fraction`` so far.
         self.shm_fractions: dict[int, float] = {}
         self._fetcher = Fetcher(sources, in_workers=self.size > 0)
-        datasets = [(one.dataset, one.loader.worker_init_fn) for one in sources]
+        datasets = [
+            (source.dataset, source.loader.worker_init_fn) for source in sources
+        ]
         super().__init__(
             self._fetcher,
             WorkerSetup(ranks, datasets),
@@ -136,14 +140,14 @@ class RequestPool(WorkerPool):
             **options,
         )
         self._request_ids = itertools.count()
-        # Weak, so that the answer to a job that nobody wants any more is dropped.
+        # Weak, so that the result of a job that nobody wants any more is dropped.
         self._jobs: WeakValueDictionary[int, FetchJob] = WeakValueDictionary()
         self._backlogs = [0] * self.size
         self._pins = pins_memory(self.start())
 
     @property
     def has_idle_worker(self) -> bool:
-        """Whether some worker has answered all that it was sent."""
+        """Whether some worker has finished all the requests that it was sent."""
         return 0 in self._backlogs
 
     def submit(self, request: Request, turn: int) -> FetchJob:
@@ -163,7 +167,10 @@ class RequestPool(WorkerPool):
         return BatchPayload(result).pin_memory().open() if self._pins else result
 
     def advance(self, job: FetchJob, patience: float | None = None) -> bool:
-        """Take one answer, which may be another job's. ``False`` if none has come."""
+        """Receive one result, which may belong to another job than ``job``.
+
+        Returns ``False`` if none has come within ``patience`` seconds.
+        """
         if not self.size:
             job.outcome = self.fetch(job.request)
             return True
@@ -178,13 +185,13 @@ class RequestPool(WorkerPool):
             return False
         request_id, outcome = arrival
         self._backlogs[request_id % self.size] -= 1
-        if (answered := self._jobs.pop(request_id, None)) is None:
+        if (finished := self._jobs.pop(request_id, None)) is None:
             return True
         if isinstance(outcome, BatchPayload):
-            source_index = answered.source_index
+            source_index = finished.source_index
             self.shm_fractions[source_index] = max(
                 self.shm_fractions.get(source_index, 0), outcome.shm_fraction
             )
             outcome = outcome.open()
-        answered.outcome = outcome
+        finished.outcome = outcome
         return True

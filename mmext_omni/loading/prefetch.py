@@ -55,7 +55,7 @@ class DevicePrefetcher:
 def prefetch(
     batches: Iterator[Any], device: str | torch.device | None, ahead: bool = True
 ) -> Iterator[Any]:
-    """``batches`` on ``device``; the very same iterator if there is no such GPU."""
+    """Return ``batches`` on ``device``; the same iterator if no copy is needed."""
     if (begin_copy := copier_to(device)) is None:
         return batches
     copies = map(begin_copy, batches)
@@ -63,7 +63,7 @@ def prefetch(
 
 
 def copier_to(device: str | torch.device | None) -> Callable[[object], Copy] | None:
-    """What begins a batch's copy to ``device``; ``None`` if there is none to make."""
+    """Return a function that begins a batch's copy to ``device``, if one is needed."""
     target = torch.device(device or 'cpu')
     if target.type == 'cuda':
         return partial(_copy_to_cuda, target) if torch.cuda.is_available() else None
@@ -71,6 +71,7 @@ def copier_to(device: str | torch.device | None) -> Callable[[object], Copy] | N
 
 
 def _one_ahead(copies: Iterator[Copy]) -> Iterator[Any]:
+    """Yield each batch once the copy of the next one has begun."""
     in_flight = None
     for begun in copies:
         ready, in_flight = in_flight, begun
@@ -98,7 +99,8 @@ def _copy_to_cuda(device: torch.device, batch: object) -> Copy:
 
     side_stream = _side_stream(torch.cuda.current_stream(device).device)
     with torch.cuda.stream(side_stream):
-        moved, copied = map_tensors(batch, to_device), side_stream.record_event()
+        moved = map_tensors(batch, to_device)
+        copied = side_stream.record_event()
 
     def hand_over() -> Any:
         stream = torch.cuda.current_stream(device)
@@ -113,5 +115,8 @@ def _copy_to_cuda(device: torch.device, batch: object) -> Copy:
 
 @cache
 def _side_stream(device: torch.device) -> torch.cuda.Stream:
-    """Always the same, since the allocator keeps memory apart for each stream."""
+    """Return the one stream that copies batches to ``device``.
+
+    It is always the same, since the allocator keeps memory apart for each stream.
+    """
     return torch.cuda.Stream(device)

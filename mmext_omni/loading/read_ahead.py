@@ -23,8 +23,8 @@ from .reader import FetchResult, Request
 from .waits import waiting_for
 
 #: With several sources, up to this many times a stock loader's steps are read ahead.
-_FURTHEST = 8
-#: A shorter silence is taken for answers that are still in the pipe.
+_MAX_DEPTH_FACTOR = 8
+#: A shorter silence is put down to results that are still in the pipe.
 _SILENCE_SECONDS = 0.002
 
 
@@ -33,7 +33,8 @@ class ReadAhead:
 
     Args:
         pool: The workers.
-        source_indices: The place in it of each source that is not a stream.
+        source_indices: By name, the index in ``pool`` of each source that is not a
+            stream.
         together: Whether a step's draws are collated as one batch.
         device: Where to copy the next step's batches while this one trains.
     """
@@ -45,19 +46,22 @@ class ReadAhead:
         together: bool,
         device: str | torch.device | None,
     ) -> None:
-        self.pool, self._source_indices, self._together = pool, source_indices, together
+        self.pool = pool
+        self._source_indices = source_indices
+        self._together = together
         self._begin_copy = copier_to(device)
-        #: In steps: how far it always reads, how far it does now, and how far it may.
-        self._least = self._reach = max(pool.depth, self._begin_copy is not None)
-        self._most = pool.depth * (_FURTHEST if len(source_indices) > 1 else 1)
-        # From different workers on, so that the first batches are spread too.
+        #: How many steps it reads ahead: at least, at present, and at most.
+        self._min_reach = self._reach = max(pool.depth, self._begin_copy is not None)
+        factor = _MAX_DEPTH_FACTOR if len(source_indices) > 1 else 1
+        self._max_reach = pool.depth * factor
+        # Each source starts at another worker, so the first batches are spread too.
         self._turns = {
             name: itertools.count(n) for n, name in enumerate(source_indices)
         }
         self._steps: Iterator[Sequence[Draw]] = iter(())
         self._planned: deque[list[FetchJob]] = deque()
-        #: By the identity of their first draw: the jobs of those steps, and those of
-        #: former plans, oldest first.
+        #: The jobs of the planned steps, and those kept from earlier plans, oldest
+        #: first. Both are keyed by the ``id`` of the job's first draw.
         self._jobs: dict[int, FetchJob] = {}
         self._kept: dict[int, FetchJob] = {}
         self._copies: WeakKeyDictionary[FetchJob, Copy] = WeakKeyDictionary()
@@ -75,8 +79,8 @@ class ReadAhead:
         self._jobs.clear()
 
     def next_step(self) -> list[FetchResult]:
-        """The next step's batches, but for those of streams."""
-        if not self._least:  # no workers and no device, so nothing to do ahead
+        """Return the next step's batches, except those of streams."""
+        if not self._min_reach:  # no workers and no device, so nothing to do ahead
             return list(map(self._fetch_now, self._requests(next(self._steps))))
         while self._has_room(self._reach) and self._plan_step():
             pass
@@ -89,43 +93,45 @@ class ReadAhead:
         return list(map(self._take, self._planned.popleft()))
 
     def _has_room(self, reach: int) -> bool:
-        """Whether to plan another step, beyond the one that is due."""
-        if len(self._planned) <= self._least:
+        """Return whether to plan another step, beyond the one that is due."""
+        if len(self._planned) <= self._min_reach:
             return True
         return len(self._planned) <= reach and self._shm_fraction(self._jobs) < 1
 
     def _shm_fraction(self, jobs: Mapping[int, FetchJob]) -> float:
-        """The part of the spare room that ``jobs`` will take."""
-        shm_fractions, unknown = self.pool.shm_fractions, 1 / (self._least or 1)
+        """Return the fraction of the spare shared memory that ``jobs`` will take."""
+        shm_fractions = self.pool.shm_fractions
+        unknown = 1 / (self._min_reach or 1)
         return sum(
             shm_fractions.get(job.source_index, unknown) for job in jobs.values()
         )
 
     def _forget_surplus(self) -> None:
-        while (count := len(self._kept)) > self._least and (
-            count > self._most or self._shm_fraction(self._jobs | self._kept) > 1
+        """Drop the oldest kept jobs while they are too many, or too large."""
+        while (count := len(self._kept)) > self._min_reach and (
+            count > self._max_reach or self._shm_fraction(self._jobs | self._kept) > 1
         ):
             del self._kept[next(iter(self._kept))]
 
     def _plan_step(self) -> bool:
         if (draws := next(self._steps, None)) is None:
             return False
-        self._planned.append(list(map(self._job, self._requests(draws))))
+        self._planned.append(list(map(self._job_for, self._requests(draws))))
         return True
 
     def _requests(self, draws: Sequence[Draw]) -> list[Request]:
-        """Make a request for each batch of a step, but for those of streams."""
+        """Make a request for each batch of a step, except those of streams."""
         indices = self._source_indices
         pooled = [
             (indices[draw.source], draw) for draw in draws if draw.rows is not None
         ]
-        return [pooled] if self._together else [[one] for one in pooled]
+        return [pooled] if self._together else [[pair] for pair in pooled]
 
     def _fetch_now(self, request: Request) -> FetchResult:
         with waiting_for(partial(describe_request, request)):
             return self.pool.fetch(request)
 
-    def _job(self, request: Request) -> FetchJob:
+    def _job_for(self, request: Request) -> FetchJob:
         _, first = request[0]
         if (job := self._kept.pop(id(first), None)) is None:
             job = self.pool.submit(request, next(self._turns[first.source]))
@@ -142,22 +148,24 @@ class ReadAhead:
 
     def _receive(self, job: FetchJob) -> None:
         while job.outcome is None:
-            could_help = self.pool.has_idle_worker and self._has_room(self._most)
+            could_help = self.pool.has_idle_worker and self._has_room(self._max_reach)
             if not self.pool.advance(job, _SILENCE_SECONDS if could_help else None):
                 self._reach_further(job)
 
     def _reach_further(self, job: FetchJob) -> None:
-        while self.pool.has_idle_worker and self._has_room(self._most):
+        """Plan more steps, to give idle workers something to load."""
+        while self.pool.has_idle_worker and self._has_room(self._max_reach):
             if not self._plan_step():  # the plan has ended, so there is only waiting
                 self.pool.advance(job)
                 return
             # With some slack, or the next uneven stretch would idle a worker again.
             needed = len(self._planned) - 1 + self.pool.size
-            self._reach = max(self._reach, min(needed, self._most))
+            self._reach = max(self._reach, min(needed, self._max_reach))
 
     def _take(self, job: FetchJob) -> FetchResult:
         del self._jobs[id(job.request[0][1])]
-        answer, copy = job.outcome, self._copies.pop(job, None)
-        if not isinstance(answer, FetchResult):
-            raise cast(Exception, answer)
-        return answer if copy is None else answer._replace(batch=copy())
+        result = job.outcome
+        copy = self._copies.pop(job, None)
+        if not isinstance(result, FetchResult):
+            raise cast(Exception, result)
+        return result if copy is None else result._replace(batch=copy())

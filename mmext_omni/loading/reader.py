@@ -19,7 +19,7 @@ from ..utils.hashing import derive_key, hash_at
 from ..utils.seeding import seed_host
 from ..utils.settings import to_builtin
 
-#: The draws that make one batch, each with its source's source_index: its number in the pool.
+#: The draws that make one batch, each with the index of its source in the pool.
 Request = Sequence[tuple[int, Draw]]
 #: When so many rows fail one after another, it is not the rows that are at fault.
 MOST_IN_A_ROW = 1000
@@ -42,8 +42,10 @@ class Reader:
     def __init__(self, source: IndexedSource) -> None:
         # Not the source itself, whose sampler a spawned worker could not unpickle.
         self._name, self._ranks = source.name, source.ranks
-        self.dataset, self._collate_fn = source.dataset, source.loader.collate_fn
-        self._budget, self._labels = source.max_bad_samples, source.labels
+        self.dataset = source.dataset
+        self._collate_fn = source.loader.collate_fn
+        self._budget = source.max_bad_samples
+        self._labels = source.labels
         self._key = derive_key(source.seed, 'samples')
         function = getattr(self._collate_fn, 'func', self._collate_fn)
         self._collate_may_draw = function not in _PLAIN_COLLATES
@@ -53,7 +55,7 @@ class Reader:
         self._reads_batches = bool(getattr(inner, '__getitems__', None))
 
     def read(self, draw: Draw, failures: list[Failure]) -> list[object]:
-        """The samples of ``draw``. Rows that were swapped are added to ``failures``."""
+        """Load the samples of ``draw``, and add any swapped rows to ``failures``."""
         if self._reads_batches:
             samples = self._read_at_once(draw, failures)
         else:
@@ -84,6 +86,7 @@ class Reader:
             raise self._error(f'collating indices {draw.rows}', error) from error
 
     def _locate(self, draw: Draw) -> tuple[int, int]:
+        """Return the key of a draw's pass, and its first row's place in that pass."""
         rank, world_size = self._ranks
         return hash_at(self._key, draw.pass_index), draw.offset * world_size + rank
 
@@ -98,10 +101,12 @@ class Reader:
         self, draw: Draw, failures: list[Failure]
     ) -> tuple[list[object], list[object]]:
         """Return the rows, with others in place of any that fail, and their samples."""
-        (key, place), stride = self._locate(draw), self._ranks[1]
+        key, place = self._locate(draw)
+        stride = self._ranks[1]
         rows, samples = list(draw.rows or ()), []
         for number, row in enumerate(rows):
-            seed_host(seed := hash_at(key, place + number * stride))
+            seed = hash_at(key, place + number * stride)
+            seed_host(seed)
             try:
                 samples.append(self._load(row))
             except Exception as error:
@@ -141,8 +146,9 @@ class Reader:
                 'under any max_bad_samples. Check its paths and its pipeline.'
             )
         elif others := failed[:-1]:
-            more = len(others) - _MOST_LISTED
-            listed = f'{others[:_MOST_LISTED]}' + f' and {more} more' * (more > 0)
+            listed = f'{others[:_MOST_LISTED]}'
+            if len(others) > _MOST_LISTED:
+                listed += f' and {len(others) - _MOST_LISTED} more'
             message += (
                 f'\nIt stood in for the failing indices {listed}, with '
                 f'max_bad_samples={self._budget}.'
@@ -159,7 +165,7 @@ class FetchResult(NamedTuple):
 
 
 class Fetcher:
-    """A pool's dataset: its index is a ``Request``, and its item the ``FetchResult``."""
+    """A pool's dataset, which maps a ``Request`` to its ``FetchResult``."""
 
     def __init__(self, sources: Sequence[IndexedSource], in_workers: bool) -> None:
         self._readers = list(map(Reader, sources))
@@ -168,22 +174,23 @@ class Fetcher:
     def __getitem__(self, request: Request) -> FetchResult:
         samples: list[object] = []
         failures: list[Failure] = []
-        seconds, began = [], time.perf_counter()
+        seconds = []
+        began = time.perf_counter()
         for source_index, draw in request:
             reader = self._readers[source_index]
             if self._in_workers:
                 show_dataset_to_worker(reader.dataset)
             read = reader.read(draw, failures)
-            # Alone, they stay in whatever `__getitems__` has put them.
+            # A lone draw's samples stay in the container that `__getitems__` chose.
             samples = read if len(request) == 1 else [*samples, *read]
-            seconds.append((draw.source, (now := time.perf_counter()) - began))
+            now = time.perf_counter()
+            seconds.append((draw.source, now - began))
             began = now
         source_index, draw = request[0]
         batch = self._readers[source_index].collate(draw, samples)
         collating = (time.perf_counter() - began) / len(request)
-        return FetchResult(
-            batch, failures, [(n, own + collating) for n, own in seconds]
-        )
+        seconds = [(name, reading + collating) for name, reading in seconds]
+        return FetchResult(batch, failures, seconds)
 
 
 class BadRows:
@@ -196,7 +203,8 @@ class BadRows:
     def report(self, failure: Failure) -> None:
         """Log a row's first failure, or raise if it is one too many."""
         source, row, error = failure
-        if (row := to_builtin(row)) in self.rows:
+        row = to_builtin(row)
+        if row in self.rows:
             return
         self.rows.add(row)
         message = f'source {source!r}, index {row}: {error}'

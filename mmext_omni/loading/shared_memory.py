@@ -1,4 +1,4 @@
-"""What is known of the folder through which workers hand over their batches."""
+"""Limits and explains the use of ``/dev/shm``, through which workers send batches."""
 
 from __future__ import annotations
 
@@ -11,11 +11,13 @@ from functools import cache
 from ..utils.errors import add_note, log
 
 FOLDER = '/dev/shm'
-#: Of the folder, one process may fill this part with batches that it need not read.
-_SPARE_PART = 1 / 16
-#: And it may hold so many files open for them, of the usual limit of 1,024.
+#: One process may fill this fraction of the folder with batches that it reads further
+#: ahead than it must.
+_SPARE_FRACTION = 1 / 16
+#: A process may hold this many files open for such batches, of the usual limit of
+#: 1,024.
 _SPARE_FILES = 256
-_CURE = (
+_ADVICE = (
     "Give it more room (Docker's --shm-size, or a memory volume in Kubernetes), or "
     'lower num_workers or prefetch_factor.'
 )
@@ -23,19 +25,19 @@ _CURE = (
 
 @cache
 def has_folder() -> bool:
-    """Whether this system has it, as Linux does."""
+    """Return whether this system has a writable ``FOLDER``, as Linux does."""
     return os.access(FOLDER, os.W_OK)
 
 
 @cache
 def spare_bytes() -> int:
-    """How much may be read ahead, beyond what ``prefetch_factor`` asks for."""
+    """Return how many bytes may be read ahead, beyond what ``prefetch_factor`` asks."""
     size = shutil.disk_usage(FOLDER).total if has_folder() else 0
-    return int(size * _SPARE_PART) or sys.maxsize  # one without a limit has size 0
+    return int(size * _SPARE_FRACTION) or sys.maxsize  # an unlimited folder has size 0
 
 
 def shm_fraction_of(size: int, files: int) -> float:
-    """The part of what can be spared that so many bytes, or open files, take."""
+    """Return the fraction of the spare bytes or open files that a batch takes."""
     return max(size / spare_bytes(), files / _SPARE_FILES)
 
 
@@ -43,11 +45,11 @@ def shm_fraction_of(size: int, files: int) -> float:
 def warn_that_it_is_full() -> None:
     """Say, once, why loading has become slower."""
     slower = 'so batches take a slower way from the workers'
-    log(f'{FOLDER} is full, {slower}. {_CURE}', logging.ERROR)  # from any rank
+    log(f'{FOLDER} is full, {slower}. {_ADVICE}', logging.ERROR)  # from any rank
 
 
 def explain_lack_of_room(error: Exception) -> None:
     """Add the cause and the cure to an error of torch's about shared memory."""
     text = f'{error} {error.__cause__}'  # torch wraps a death that it learns of late
     if 'Bus error' in text or ('No space left' in text and '</torch_' in text):
-        add_note(error, f'{FOLDER} seems to be full. {_CURE}')
+        add_note(error, f'{FOLDER} seems to be full. {_ADVICE}')

@@ -45,7 +45,7 @@ def _first(source: str | list[str]) -> str:
 
 
 def _sample_columns(data: object) -> Iterator[Sequence[BaseDataElement]]:
-    """Each list of data samples in ``data``."""
+    """Yield each list of data samples in ``data``."""
     if isinstance(data, Mapping):
         data = list(data.values())
     elif not isinstance(data, (list, tuple)) or not data:

@@ -30,8 +30,8 @@ _END = object()
 class Stream:
     """A ready loader, or an iterable dataset, pass after pass.
 
-    It is read only when its batch is due. Each rank starts its next pass when its own
-    ends, and waits for no other.
+    It is read only when its batch is due. Each rank starts its next pass when its
+    current pass ends, and waits for no other rank.
     """
 
     def __init__(self, source: Source) -> None:
@@ -39,26 +39,28 @@ class Stream:
         self._loader, self._device = source.loader, source.device
         if type(self._loader) is DevicePrefetcher:
             self._loader, self._device = source.loader.loader, source.loader.device
-        self._holder = self._loader
+        #: The loader or the dataset that can save the stream's state, if either can.
+        self._stateful = self._loader
         if isinstance(source, IterableSource):
             self._loader = IterableLoader(source)
-            self._holder = None if source.loader.num_workers else source.dataset
-        if not all(hasattr(self._holder, f'{x}state_dict') for x in ('', 'load_')):
-            self._holder = None
+            self._stateful = None if source.loader.num_workers else source.dataset
+        methods = ('state_dict', 'load_state_dict')
+        if not all(hasattr(self._stateful, method) for method in methods):
+            self._stateful = None
         self.overlap = OverlapCheck(source)
         #: The open pass, as it is loaded and as it arrives on the device.
         self._batches: Iterator[object] | None = None
         self._arriving: Iterator[object] = iter(())
         #: The state that was loaded, until the stream has been opened.
-        self._loaded: Any = None
+        self._loaded_state: Any = None
         self._was_opened = False
 
     def open(self, pass_index: int) -> Iterator[object]:
-        """The batches of one pass, as they are loaded."""
-        self._announce(pass_index)
+        """Start a pass, and return its batches as they are loaded."""
+        self._set_epoch(pass_index)
         return iter(self._loader)
 
-    def _announce(self, pass_index: int) -> None:
+    def _set_epoch(self, pass_index: int) -> None:
         batch_sampler = getattr(self._loader, 'batch_sampler', None)
         dataset = getattr(self._loader, 'dataset', None)
         stream = dataset if isinstance(dataset, IterableDataset) else None
@@ -67,17 +69,18 @@ class Stream:
         set_epoch(pass_index, self._loader, row_sampler(batch_sampler), stream)
 
     def read(self, position: Position, seed: int) -> tuple[object, Position]:
-        """The batch at ``position``, and the position after it."""
+        """Return the batch at ``position``, and the position after it."""
         source = self._source
         # A state from the end of a pass may say that nothing is left.
-        may_be_empty = not self._was_opened and self._loaded is not None
+        may_be_empty = not self._was_opened and self._loaded_state is not None
         while (batch := self._next(position, seed)) is _END:
             if position.batches == 0 and not may_be_empty:
                 raise SampleError(
                     f'source {source.name!r} is empty in pass {position.passes} on '
                     f'rank {source.ranks[0]}. It must yield a batch after every iter().'
                 )
-            self._batches, position = None, position.on_new_pass()
+            self._batches = None
+            position = position.on_new_pass()
             may_be_empty = False
         self.overlap.look_at(batch)
         batch = batch if source.labels is None else source.labels(batch)
@@ -88,21 +91,26 @@ class Stream:
         return batch, position
 
     def _has_run_out(self) -> bool:
-        """After a short last batch, a dataset's state may be of its next pass."""
+        """Return whether a stateful dataset has just yielded the last of its pass.
+
+        After a short last batch, the dataset's state may be that of its next pass.
+        """
         is_ours = isinstance(self._loader, IterableLoader)
-        return is_ours and self._holder is not None and self._loader.has_run_out
+        return is_ours and self._stateful is not None and self._loader.has_run_out
 
     def _next(self, position: Position, seed: int) -> object:
-        (passes, batches, _), rank = position, self._source.ranks[0]
+        passes, batches, _ = position
+        rank = self._source.ranks[0]
         where = f'source {self._source.name!r}, batch {batches} of pass {passes}'
         try:
             with waiting_for(lambda: where):
                 if self._batches is None:
                     # A DataLoader draws its workers' seeds when it is opened.
                     seed_host(derive_key(seed, rank, passes))
-                    self._batches, self._was_opened = self.open(passes), True
+                    self._batches = self.open(passes)
+                    self._was_opened = True
                     # Read ahead, a state would be past a batch not yet trained on.
-                    ahead = self._holder is None
+                    ahead = self._stateful is None
                     self._arriving = prefetch(self._batches, self._device, ahead)
                 seed_host(derive_key(seed, rank, passes, batches))
                 return next(self._arriving, _END)
@@ -110,20 +118,21 @@ class Stream:
             raise SampleError(f'{where}: {describe_error(error)}') from error
 
     def state_dict(self) -> Any:
-        """A copy of the stream's own, if it has one and has begun."""
-        if not self._was_opened or self._holder is None:
-            return self._loaded
-        return copy.deepcopy(self._holder.state_dict())
+        """Return a copy of the stream's state, if it has a state and has begun."""
+        if not self._was_opened or self._stateful is None:
+            return self._loaded_state
+        return copy.deepcopy(self._stateful.state_dict())
 
     def seek(self, position: Position, state: Any) -> Position:
-        """Go on from ``state``, or else from a new pass. Returns where that is."""
+        """Go on from ``state``, or else from a new pass, and return that position."""
         name, rank = self._source.name, self._source.ranks[0]
-        if state is not None and self._holder is not None:
-            # First, since a state is one of its epoch in Hugging Face's datasets.
-            self._announce(position.passes)
-            set_epoch(position.passes, self._holder)
-            self._holder.load_state_dict(copy.deepcopy(state))
-            self._loaded, self._was_opened = state, False
+        if state is not None and self._stateful is not None:
+            # First, since in Hugging Face's datasets a state belongs to an epoch.
+            self._set_epoch(position.passes)
+            set_epoch(position.passes, self._stateful)
+            self._stateful.load_state_dict(copy.deepcopy(state))
+            self._loaded_state = state
+            self._was_opened = False
             if has_shuffle_buffer(self._source.dataset) and position.batches:
                 log(
                     f'Source {name!r} may lose the rows of its shuffle buffer, which '
@@ -134,19 +143,22 @@ class Stream:
             cause = (
                 "cannot seek. That needs a loader with state_dict(), as torchdata's "
                 'StatefulDataLoader has, or a dataset with one and no workers'
-                if self._holder is None
+                if self._stateful is None
                 else f'has no stored state for rank {rank} of {self._source.ranks[1]}'
             )
+            # Other ranks than 0 log only errors.
+            is_error = self._stateful is not None and rank > 0
             log(
                 f'Source {name!r} is a stream that {cause}. It starts a new pass, and '
                 'this resume is not exact.',
-                logging.ERROR if self._holder is not None and rank else logging.WARNING,
+                logging.ERROR if is_error else logging.WARNING,
             )
         return position.on_new_pass()
 
     def close(self) -> None:
-        """End its workers."""
-        batches, self._batches, self._arriving = self._batches, None, iter(())
+        """End the stream's workers."""
+        batches, self._batches = self._batches, None
+        self._arriving = iter(())
         if batches is not self._loader:
             stop_iterator(batches)
         stop_persistent_workers(self._loader)

@@ -1,7 +1,8 @@
-"""The feed of a train loop, which hooks may change and checkpoints save."""
+"""The loader of a train loop, which hooks may change and checkpoints save."""
 
 from __future__ import annotations
 
+import itertools
 import logging
 from collections.abc import Iterator
 from typing import Any
@@ -26,7 +27,10 @@ from .stream import Stream
 
 
 class TrainLoader(PlanLoader):
-    """A change waits until no iteration is in hand, so the plan is never half moved.
+    """A ``PlanLoader`` that takes changes from hooks, and saves its state.
+
+    A change waits until the current iteration is committed, so the plan is never half
+    moved.
 
     Args:
         plan: What to load.
@@ -42,13 +46,14 @@ class TrainLoader(PlanLoader):
     ) -> None:
         device = get_device() if spec.device_prefetch else None
         super().__init__(plan, spec.source_key, device)
-        self.state, self._pipeline_sync = PlanState(plan, spec), pipeline_sync
+        self.state = PlanState(plan, spec)
+        self._pipeline_sync = pipeline_sync
         self._new_main: Source | None = None
         self._new_shares: list[float] | None = None
-        #: The steps of the iteration at the cursor that have been trained on.
+        #: How many steps of the iteration at the cursor have been trained on.
         self.begun = 0
         self._must_restart = False
-        self._has_own_parts = any(map(_has_own_part, plan.sources.values()))
+        self._has_presharded = any(map(_is_presharded, plan.sources.values()))
 
     @property
     def main(self) -> Source:
@@ -62,7 +67,7 @@ class TrainLoader(PlanLoader):
 
     @property
     def steps_trained(self) -> int:
-        """All so far, with those of an iteration that has only been begun."""
+        """The steps trained on so far, those of an unfinished iteration included."""
         return self.plan.cursor.steps + self.begun
 
     def set_shares(self, shares: list[float]) -> None:
@@ -86,18 +91,19 @@ class TrainLoader(PlanLoader):
         self._pipeline_sync.follow(self.plan.main)
         if self._must_restart:
             self._restart()
-        if self.pool is None or self._has_own_parts:
+        if self.pool is None or self._has_presharded:
             self._follow_sizes()
         return super().begin(horizon)
 
     def commit(self) -> set[str]:
-        names, self.begun = super().commit(), 0
+        names = super().commit()
+        self.begun = 0
         if self._new_shares is not None:
             self._apply_shares()
         return names
 
     def state_dict(self) -> dict[str, Any]:
-        """What all ranks have in common."""
+        """Return the state that all ranks have in common."""
         return dict(self.state.state_dict(), begun=self.begun)
 
     def load_state_dict(self, state: Settings) -> None:
@@ -105,7 +111,8 @@ class TrainLoader(PlanLoader):
         self.begun = state['begun']
         if self.begun and self.state.changes:  # so its steps may be others now
             self.state.changes.append('the iteration that was begun starts again')
-            self.plan.cursor.steps, self.begun = self.steps_trained, 0
+            self.plan.cursor.steps = self.steps_trained
+            self.begun = 0
 
     def assume_stock_loop(self, iteration: int) -> None:
         """Move to where ``iteration`` iterations of a stock loop have left main."""
@@ -114,7 +121,7 @@ class TrainLoader(PlanLoader):
         self.seek_stream(name, self.plan.cursor.positions[name], None)
 
     def seek_stream(self, name: str, position: Position, state: object) -> None:
-        """``Stream.seek``, if the source is a stream."""
+        """Seek the source if it is a stream, and move its cursor to match."""
         if name in self.streams:
             self.plan.cursor.positions[name] = self.streams[name].seek(position, state)
 
@@ -134,7 +141,7 @@ class TrainLoader(PlanLoader):
         else:
             self.streams[source.name] = Stream(source)
         self.bad_rows[source.name] = BadRows(source.max_bad_samples)
-        self._has_own_parts |= _has_own_part(source)
+        self._has_presharded |= _is_presharded(source)
         self.plan.begin_new_pass(source)
 
     def _restart(self) -> None:
@@ -151,9 +158,9 @@ class TrainLoader(PlanLoader):
         """Start a new pass of each dataset whose length new workers find changed."""
         pooled = [s for s in self.plan.sources.values() if isinstance(s, IndexedSource)]
         resized = [self.pool is None and len(s.dataset) != s.own_rows for s in pooled]
-        if self._has_own_parts:  # which change on one rank, with no word to the others
+        if self._has_presharded:  # one rank's part may change without the others'
             resized = on_any_rank(resized)
-        for old in (source for source, changed in zip(pooled, resized) if changed):
+        for old in itertools.compress(pooled, resized):
             self.close_pool()
             with error_context(f'source {old.name!r}'):
                 new = measure(old.with_seed(old.seed))
@@ -162,7 +169,7 @@ class TrainLoader(PlanLoader):
             log(f'{change}, and starts a new pass.', logging.INFO)
 
 
-def _has_own_part(source: Source) -> bool:
+def _is_presharded(source: Source) -> bool:
     return (
         isinstance(source, IndexedSource) and source.presharded and source.ranks[1] > 1
     )

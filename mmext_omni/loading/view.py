@@ -1,4 +1,4 @@
-"""What hooks see as the Runner's loaders."""
+"""The views that hooks see as the Runner's loaders and samplers."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from .train_loader import TrainLoader
 
 
 class LoaderView:
-    """Has the attributes of the loader of ``source``, which may be of any class."""
+    """Shows the attributes of the loader of ``source``, which may be of any class."""
 
     source: Source
 
@@ -72,10 +72,11 @@ class MainView(LoaderView, RestartableDataLoader):  # type: ignore[override]
             yield batch if key is None else tag_batch(batch, key, name)
 
     def _passes_aside(self) -> Iterator[object]:
-        """Main's current pass, again and again."""
+        """Yield main's current pass again and again, without moving the plan."""
         pass_index = self._loader.plan.cursor.positions[self.source.name].passes
         while True:
-            source, is_empty = self.source, True
+            source = self.source
+            is_empty = True
             batches = source.loader
             if isinstance(source, (IndexedSource, IterableSource)):
                 parts = parts_of(_cloned_loader(source), persistent_workers=False)
@@ -89,19 +90,19 @@ class MainView(LoaderView, RestartableDataLoader):  # type: ignore[override]
 
 
 def _cloned_loader(source: Source) -> Any:
-    if (spare := clone_loader(source)) is None:
+    if (clone := clone_loader(source)) is None:
         raise ConfigError(
             'a hook iterates over train_dataloader, whose sampler cannot be copied, '
             'and that would move training. Give train_dataloader as a dict.'
         )
-    return spare
+    return clone
 
 
 class _SamplerView:
     """A sampler that hooks may read and change, but whose epoch is the plan's.
 
     Args:
-        source: Main.
+        source: The main source.
         path: The attributes that lead from its loader to the sampler.
     """
 
@@ -122,7 +123,7 @@ class _SamplerView:
         return type(self._sampler)
 
     def set_epoch(self, epoch: int) -> None:
-        """Each source counts its own passes."""
+        """Do nothing, since each source counts its own passes."""
 
     def __len__(self) -> int:
         return len(self._sampler)

@@ -1,4 +1,4 @@
-"""Notices when the trainer waits long for data. Only another thread can."""
+"""Warns, from a second thread, when the trainer waits long for data."""
 
 from __future__ import annotations
 
@@ -22,25 +22,27 @@ _POLL_SECONDS = 0.25
 
 _wait: waiting_for | None = None
 _watcher: threading.Thread | None = None
-#: Are called from the watching thread, again and again while a wait lasts.
+#: The watching thread calls these again and again while a wait lasts.
 listeners: list[Callable[[], None]] = []
 
 
 class waiting_for:
-    """Watch what the main thread does inside. Of nested waits, the outer one counts.
+    """Watches a wait of the main thread. Of nested waits, the outer one counts.
 
     Args:
         subject: Says what is waited for, if a warning needs it.
     """
 
     def __init__(self, subject: Callable[[], str]) -> None:
-        self.subject, self.warns_after = subject, WARN_SECONDS
+        self.subject = subject
+        self.warns_after = WARN_SECONDS
 
     def __enter__(self) -> None:
         global _wait, _watcher
         if _wait is None and threading.get_ident() == threading.main_thread().ident:
             if _watcher is None or not _watcher.is_alive():  # no thread survives a fork
-                (_watcher := threading.Thread(target=_watch, daemon=True)).start()
+                _watcher = threading.Thread(target=_watch, daemon=True)
+                _watcher.start()
             self.began = time.monotonic()
             _wait = self
 
@@ -51,7 +53,7 @@ class waiting_for:
 
 
 def watched(batches: Iterable[object], source: str) -> Iterator[object]:
-    """``batches``, with the wait for each one watched."""
+    """Yield ``batches``, and watch the wait for each."""
     iterator, end = iter(batches), object()
     for number in itertools.count():
         with waiting_for(partial('source {!r}, batch {}'.format, source, number)):
@@ -62,7 +64,7 @@ def watched(batches: Iterable[object], source: str) -> Iterator[object]:
 
 
 def seconds_waited() -> float:
-    """How long the current wait has lasted; 0 if there is none."""
+    """Return how long the current wait has lasted, or 0 if there is none."""
     wait = _wait
     return time.monotonic() - wait.began if wait else 0
 

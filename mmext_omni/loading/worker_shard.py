@@ -1,4 +1,4 @@
-"""Tells a dataset's code which share of a stream is its own."""
+"""Tells a dataset's code which shard of a stream it should read."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _ranks: Ranks | None = None
 
 
 def worker_shard() -> tuple[int, int]:
-    """This process's ``(index, count)`` among all ranks and their workers.
+    """Return this process's ``(index, count)`` among all ranks and their workers.
 
     Call it in an iterable dataset's ``__iter__``, to read one slice of a table:
 
@@ -43,10 +43,10 @@ def set_ranks(ranks: Ranks | None) -> None:
 
 @contextmanager
 def using_ranks(ranks: Ranks) -> Iterator[None]:
-    """``set_ranks`` inside, for a dataset that is read in the caller's process."""
-    former = _ranks
+    """Apply ``set_ranks`` in a ``with`` block, for a dataset read in this process."""
+    previous = _ranks
     set_ranks(ranks)
     try:
         yield
     finally:
-        set_ranks(former)
+        set_ranks(previous)

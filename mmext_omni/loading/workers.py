@@ -1,4 +1,4 @@
-"""A worker process's signals and its end."""
+"""Ends a worker with its parent, and shields it from other senders' stop signals."""
 
 from __future__ import annotations
 
@@ -34,11 +34,18 @@ def watch_parent(parent: int) -> None:
 
 
 def _exit_with(parent: int) -> None:
+    """Exit once ``parent`` has died, or has sent a stop signal."""
     shielded = _is_shielded()
     # Under forkserver, the process that forked this one is not `parent`.
-    forked_by, started_by = os.getppid(), parent_process()
-    direct = forked_by == parent or started_by is None
-    while os.getppid() == parent if direct else started_by and started_by.is_alive():
+    is_child = os.getppid() == parent
+    started_by = parent_process()
+
+    def parent_is_alive() -> bool:
+        if is_child or started_by is None:
+            return os.getppid() == parent
+        return started_by.is_alive()
+
+    while parent_is_alive():
         if not shielded:
             time.sleep(_POLL_SECONDS)
             continue
@@ -49,11 +56,11 @@ def _exit_with(parent: int) -> None:
 
 
 def shield_workers(owner: object) -> None:
-    """Make new workers obey no stop signal but their parent's, until ``owner`` says.
+    """Make new workers obey no stop signal but their parent's.
 
     A scheduler signals every process of a job. If the workers died of that, torch
     would raise in the parent before it could save. This covers the forked workers of
-    stock loaders too.
+    stock loaders too, and lasts until ``unshield_workers(owner)``.
     """
     if _can_shield() and owner not in _shield_owners:
         _shield_owners.add(owner)
@@ -61,13 +68,16 @@ def shield_workers(owner: object) -> None:
 
 
 def unshield_workers(owner: object) -> None:
-    """Withdraw the wish that ``owner`` made with ``shield_workers``."""
+    """Withdraw the request that ``owner`` made with ``shield_workers``."""
     _shield_owners.discard(owner)
 
 
 @contextmanager
 def starting_workers(context: object) -> Iterator[None]:
-    """Pass the shield on to workers that are spawned, which inherit no fork's set-up."""
+    """Shield the workers that are spawned in a ``with`` block.
+
+    Unlike forked workers, they do not run what ``shield_workers`` registers.
+    """
     method = getattr(context, 'get_start_method', get_start_method)()
     if not _shield_owners or method == 'fork':
         yield
@@ -93,7 +103,10 @@ def _block(signals: list[signal.Signals]) -> set[int | signal.Signals]:
 
 
 def _shield_forked_worker(owner: object) -> None:
-    if owner in _shield_owners and (parent := parent_process()) and parent.pid:
+    if owner not in _shield_owners:
+        return
+    parent = parent_process()
+    if parent and parent.pid:
         _block(STOP_SIGNALS)
         watch_parent(parent.pid)
 

@@ -1,1 +1,1 @@
-"""From sources and a mix to the plan. It loads no data, and starts no process."""
+"""Turns sources and a mix into the plan. It loads no data, and starts no process."""

@@ -13,28 +13,29 @@ class Position(NamedTuple):
     """How much of a source has been consumed, by all ranks together."""
 
     passes: int = 0
-    #: Within the current pass.
+    #: The batches of the current pass.
     batches: int = 0
+    #: The samples of all passes.
     samples: int = 0
 
     @classmethod
     def after_batches(cls, count: int, source: Source) -> Position:
-        """Where ``count`` batches of a stock loop have left ``source``."""
+        """Return where ``count`` batches of a stock loop have left ``source``."""
         passes, batches = divmod(count, source.pass_length or count + 1)
         per_batch = source.global_batch or 0
         per_pass = min(source.rows or 0, per_batch * (source.pass_length or 0))
         return cls(passes, batches, passes * per_pass + batches * per_batch)
 
     def after(self, samples: int) -> Position:
-        """One batch further, in the same pass."""
+        """Return the position one batch of ``samples`` further, in the same pass."""
         return Position(self.passes, self.batches + 1, self.samples + samples)
 
     def on_new_pass(self) -> Position:
-        """Without the rest of the current pass, if it has begun."""
+        """Return the start of the next pass, unless no batch of this pass is used."""
         return Position(self.passes + 1, 0, self.samples) if self.batches else self
 
     def in_passes(self, pass_length: int | None) -> float:
-        """The passes consumed; whole ones only, if their length is unknown."""
+        """Return the passes consumed; whole passes only, if their length is unknown."""
         part = self.batches / pass_length if pass_length else 0
         return self.passes + min(part, 1.0)
 

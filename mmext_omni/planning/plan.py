@@ -23,7 +23,7 @@ class Iteration(NamedTuple):
 
     steps: Sequence[Sequence[Draw]]
     memory: Memory
-    #: What the mix has asked to be loaded after them, and not trained on.
+    #: The draws that the mix wants loaded after the steps, and not trained on.
     extra_draws: Sequence[Draw] = ()
 
 
@@ -31,8 +31,8 @@ class Plan:
     """Sources and a mix. ``read`` changes nothing, and ``commit`` moves the cursor.
 
     Args:
-        sources: Main first.
-        mix: Chooses among them.
+        sources: The sources, main first.
+        mix: Chooses among the sources.
         epoch_length: Overrides the mix's iterations per epoch.
     """
 
@@ -57,7 +57,7 @@ class Plan:
 
     @property
     def worker_seed(self) -> int:
-        """For the base seeds of workers that start now."""
+        """The seed from which workers that start now get their base seeds."""
         return derive_key(self.main.seed, self.main.ranks[0], self.cursor.iteration)
 
     @property
@@ -83,7 +83,8 @@ class Plan:
 
     def check_fits(self, source: Source) -> None:
         """Refuse a source that the mix cannot use."""
-        self.mix.check_source(shape := source.shape)
+        shape = source.shape
+        self.mix.check_source(shape)
         if shape.is_stream and self.combination.collates_together:
             raise ConfigError(
                 f"source {source.name!r} collates its own batches, so combine='concat' "
@@ -99,7 +100,7 @@ class Plan:
                 self.sources[name] = source.with_seed(seed)
 
     def read(self, stop: int) -> Iterator[Iteration]:
-        """The iterations from the cursor to ``stop``, as the cursor is now."""
+        """Return the iterations from the cursor, as it is now, up to ``stop``."""
         ahead = {}
         for name, source in self.sources.items():
             draws = self._draws.get(name) or self._open(source)
@@ -111,7 +112,7 @@ class Plan:
         return (Iteration(*choice, next(extra)) for choice in chosen)
 
     def commit(self, iteration: Iteration, streams: Mapping[str, Position]) -> None:
-        """Move past the ``iteration`` at the cursor. Streams say where they got to."""
+        """Move the cursor past ``iteration``. ``streams`` has their new positions."""
         cursor = self.cursor
         for name, _, _, rows in itertools.chain.from_iterable(iteration.steps):
             if rows is not None:
@@ -134,14 +135,15 @@ class Plan:
         self.cursor.shares = shares
 
     def begin_new_pass(self, source: Source) -> None:
-        """Go on with ``source`` in place of its namesake, from the start of a pass."""
+        """Put ``source`` in place of the source of that name, and start a new pass."""
         name, positions = source.name, self.cursor.positions
-        self.sources[name], positions[name] = source, positions[name].on_new_pass()
+        self.sources[name] = source
+        positions[name] = positions[name].on_new_pass()
         self._draws.pop(name, None)
         self._extra_draws = None
 
     def count_steps(self, stop: int) -> int:
-        """The exact number of steps from the cursor to iteration ``stop``."""
+        """Count the exact steps from the cursor to iteration ``stop``."""
         start = self.cursor.iteration
         if self.combination.joint:
             return stop - start
@@ -159,13 +161,12 @@ class Plan:
         for iteration in range(start, stop):
             names, memory = self.mix.choose(iteration, memory)
             if not names or not draws.keys() >= set(names):
-                with error_context(
-                    f'{type(self.mix).__name__} at iteration {iteration}'
-                ):
+                where = f'{type(self.mix).__name__} at iteration {iteration}'
+                with error_context(where):
                     check_keys('source', names or [None], draws)
             try:
                 chosen = [next(draws[name]) for name in names]
-            except StopIteration:  # which only a single pass comes to
+            except StopIteration:  # only the draws of a `SinglePass` end
                 return
             yield self.combination.split(chosen), memory
 

@@ -22,7 +22,7 @@ class PlanState:
     config too, whatever hooks have swapped in since.
 
     Args:
-        plan: As it was built.
+        plan: The plan, as it was built from the config.
         spec: The train loop's settings.
     """
 
@@ -35,9 +35,10 @@ class PlanState:
             name: {key: getattr(source, key) for key in _SIZES}
             for name, source in plan.sources.items()
         }
-        #: The sources that start a new pass at another size, however strict it is.
+        #: The sources that may start a new pass at another size, even under
+        #: ``strict_resume``.
         self.may_be_resized: Collection[str] = ()
-        #: The sources that have other data than the state that is loaded next.
+        #: The sources whose data differ from those of the state that is loaded next.
         self.replaced: Collection[str] = ()
         #: What differed from the state that was loaded last.
         self.changes: list[str] = []
@@ -64,11 +65,11 @@ class PlanState:
         positions = {name: self._position(name, saved.get(name)) for name in names}
         plan.cursor = Cursor(positions, state['iter'], state['steps'])
         kept = (name for name in names if name in saved)
-        self.carried_over = [n for n in kept if not self._resizes(n, saved[n])]
+        self.carried_over = [n for n in kept if not self._describe_resize(n, saved[n])]
 
         same_mix = same_settings(mix['settings'], self._mix_settings)
         if list(saved) != names and set(saved) == set(names):
-            self._meet_other_order(list(saved), same_mix)
+            self._handle_reordering(list(saved), same_mix)
         if not same_mix:
             self.changes.append(
                 f'the mix went from {mix["settings"]} to {self._mix_settings}'
@@ -85,8 +86,8 @@ class PlanState:
         positions[plan.main.name] = Position.after_batches(iteration, plan.main)
         plan.cursor = Cursor(positions, iteration, iteration)
 
-    def _resizes(self, name: str, saved: Settings) -> str:
-        """In words, how a source differs from ``saved``, if it does."""
+    def _describe_resize(self, name: str, saved: Settings) -> str:
+        """Describe how a source differs from ``saved``; ``''`` if it does not."""
         resized = ' and '.join(
             f'its {word} went from {saved[key]} to {self._sizes[name][key]}'
             for key, word in _SIZES.items()
@@ -99,7 +100,7 @@ class PlanState:
             self.changes.append(f'source {name!r} was added')
             return Position()
         position = Position(*(saved[key] for key in Position._fields))
-        if resized := self._resizes(name, saved):
+        if resized := self._describe_resize(name, saved):
             if self._strict and name not in self.may_be_resized:
                 raise CheckpointError(
                     f'cannot resume source {name!r}: {resized}. Undo that, or set '
@@ -112,7 +113,8 @@ class PlanState:
         )
         return position.on_new_pass() if resized or past_the_end else position
 
-    def _meet_other_order(self, saved: list[str], same_mix: bool) -> None:
+    def _handle_reordering(self, saved: list[str], same_mix: bool) -> None:
+        """Keep the saved order of sources if a dump sorted it; else note the change."""
         plan = self._plan
         main, *others = plan.sources
         # As in a dump that has no `source_order`, which format 1's runs have left.

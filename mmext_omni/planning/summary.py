@@ -31,7 +31,7 @@ class SourceSummary(NamedTuple):
 
 
 def summarize(plan: Plan, stop: int) -> list[SourceSummary]:
-    """Each source's share of the steps up to ``stop``, and its passes by then."""
+    """Work out each source's share of the steps, and its passes, up to ``stop``."""
     if not plan.mix.shares_are_known:
         sizes = ((s.name, s.rows, s.batch_size) for s in plan.sources.values())
         return [SourceSummary(*size, None, None) for size in sizes]
@@ -40,14 +40,16 @@ def summarize(plan: Plan, stop: int) -> list[SourceSummary]:
     summaries = []
     for name, source in plan.sources.items():
         length, count = source.pass_length, batches[name]
-        passes = length and cursor.positions[name].in_passes(length) + count / length
+        passes = None if length is None else 0.0
+        if length:
+            passes = cursor.positions[name].in_passes(length) + count / length
         facts = source.rows, source.batch_size, count / steps, passes
         summaries.append(SourceSummary(name, *facts))
     return summaries
 
 
 def format_table(summaries: Sequence[SourceSummary]) -> str:
-    """The summaries in aligned columns of plain text."""
+    """Format the summaries in aligned columns of plain text."""
     numbers = (Column(title, justify='right') for title in _COLUMNS)
     table = Table('source', *numbers, box=None, pad_edge=False)
     for name, *values in summaries:
@@ -58,7 +60,7 @@ def format_table(summaries: Sequence[SourceSummary]) -> str:
 
 
 def format_origins(origins: Sequence[Origin]) -> str:
-    """The table's second half, which a run with one source does without."""
+    """Format the table's second half; ``''`` for a run with one source."""
     table = Table(*Origin._fields, box=None, pad_edge=False)
     for origin in origins:
         table.add_row(*map(Text, origin))
@@ -66,7 +68,7 @@ def format_origins(origins: Sequence[Origin]) -> str:
 
 
 class Origin(NamedTuple):
-    """A source's dataset, whose recipe it has, and how its labels are mapped."""
+    """A source's dataset, whose pipeline it has, and how its labels are mapped."""
 
     source: str
     dataset: str
@@ -75,26 +77,29 @@ class Origin(NamedTuple):
 
 
 def origins_of(entries: Mapping[str, object]) -> list[Origin]:
-    """From the dataloader dicts by name, main first."""
+    """Describe the origin of each dataloader dict in ``entries``, main first."""
     (main_name, main), *others = entries.items()
     origins = [Origin(main_name, describe_dataset(main), 'own', _labels(main))]
     for name, entry in others:
-        note, recipe = get_setting(entry, LIKE), 'own'
+        note = get_setting(entry, LIKE)
+        pipeline = 'own'
         if has_pipelines_of(main, entry):
-            recipe = f"{main_name}'s"
+            pipeline = f"{main_name}'s"
         elif note and not (pipelines_of(entry) and 'pipeline' in note['wrote']):
-            recipe = f"{note['like']}'s"
-        origins.append(Origin(name, describe_dataset(entry), recipe, _labels(entry)))
+            pipeline = f"{note['like']}'s"
+        origins.append(Origin(name, describe_dataset(entry), pipeline, _labels(entry)))
     return origins
 
 
 def describe_dataset(entry: object) -> str:
-    """The class of a loader's dataset, and the first path that it reads."""
+    """Name the class of a loader's dataset, and the first path that it reads."""
     if (dataset := get_setting(entry, 'dataset')) is None:
         return 'a ready loader'
     first, *others = leaves(dataset)
     words = [type_name(first), *list(paths_of(first).values())[:1]]
-    return ' '.join(words) + f' and {len(others)} more' * bool(others)
+    if others:
+        words.append(f'and {len(others)} more')
+    return ' '.join(words)
 
 
 def _labels(entry: object) -> str:
@@ -103,5 +108,6 @@ def _labels(entry: object) -> str:
         return 'own'
     renames = read_renames(labels)
     changes = [f'{a} -> {b}' if b else f'{a} dropped' for a, b in renames.items()]
-    more = [f'and {len(changes) - 3} more'] * (len(changes) > 3)
-    return ', '.join(['by name', *changes[:3], *more])
+    if len(changes) > 3:
+        changes[3:] = [f'and {len(changes) - 3} more']
+    return ', '.join(['by name', *changes])

@@ -1,4 +1,4 @@
-"""Which sources feed an iteration, and how their batches make a step."""
+"""Mixes choose the sources of an iteration, and how their batches make a step."""
 
 from .base import MIXES, Mix, RunShape, SourceShape
 from .joint import JointMix

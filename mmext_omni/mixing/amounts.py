@@ -12,7 +12,7 @@ Amounts = Union[Mapping[str, float], Sequence[float]]
 
 
 def read_amounts(key: str, amounts: object, names: Sequence[str]) -> list[float]:
-    """One number for each of ``names``, none negative and not all zero.
+    """Return one number for each of ``names``, none negative and not all zero.
 
     >>> read_amounts('ratio', dict(web=1, main=2), ['main', 'web'])
     [2.0, 1.0]

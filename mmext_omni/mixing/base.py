@@ -1,4 +1,4 @@
-"""What a mix is, and what it may know about a run."""
+"""The base class and registry of mixes, and what a mix may know about a run."""
 
 from __future__ import annotations
 
@@ -64,13 +64,14 @@ class Mix(Plugin, ABC):
     combine: str | None = None
     #: For ``'sum'``, a factor for each source's loss.
     loss_weights: Amounts | None = None
-    #: Whether the plain log keys are main's, so that it needs none of its own.
+    #: Whether the plain log keys are main's, so that main needs no keys with its name.
     main_leads = False
     #: Whether ``choose`` alone tells the sources' shares, before training.
     shares_are_known = True
-    #: Whether it takes gradients of its own, for which each rank needs a whole model.
+    #: Whether the mix takes gradients itself, for which each rank needs a whole model.
     needs_gradients = False
-    #: The source that it trains for, if not main. BatchNorm keeps its statistics.
+    #: The source that the mix trains for, if not main. BatchNorm keeps that source's
+    #: statistics.
     target_source: str | None = None
 
     run: RunShape
@@ -82,10 +83,10 @@ class Mix(Plugin, ABC):
                 setattr(cls, name, getattr(Mix, name))
 
     def epoch_length(self, sources: Sequence[SourceShape]) -> int | None:
-        """The default iterations per epoch, or ``None`` if a size is missing.
+        """Return the default iterations per epoch, or ``None`` if a size is missing.
 
         Args:
-            sources: Their sizes, main's first.
+            sources: The sizes of the sources, main first.
         """
         return sources[0].pass_length
 
@@ -93,7 +94,7 @@ class Mix(Plugin, ABC):
         """Learn the run's shape, and refuse settings that do not fit it.
 
         Args:
-            run: It is kept as ``self.run``.
+            run: The shape, which is kept as ``self.run``.
         """
         self.run = run
 
@@ -111,14 +112,14 @@ class Mix(Plugin, ABC):
         """
 
     def check_source(self, source: SourceShape) -> None:
-        """Refuse a source that it cannot use. A hook may swap main at any time."""
+        """Refuse a source that the mix cannot use. Hooks may swap main at any time."""
 
     def extra_draws(
         self, sources: Mapping[str, Source], start: int
     ) -> Iterator[Sequence[Draw]]:
         """Yield, for each iteration from ``start``, batches to load and not train on.
 
-        Its ``loop_extension`` takes them from ``PlanLoader.extra_steps``.
+        The mix's ``loop_extension`` takes them from ``PlanLoader.extra_steps``.
         """
         return itertools.repeat(())
 
@@ -127,13 +128,13 @@ class Mix(Plugin, ABC):
         return False
 
     def count_steps(self, start: int, stop: int, memory: Memory = None) -> int:
-        """The exact steps in ``replay(start, stop, memory)``, at one a batch."""
+        """Count the exact steps in ``replay(start, stop, memory)``, at one a batch."""
         return sum(map(len, self.replay(start, stop, memory)))
 
     def count_batches(
         self, start: int, stop: int, memory: Memory = None
     ) -> Mapping[str, float]:
-        """The batches expected of each source in ``replay(start, stop, memory)``."""
+        """Count each source's expected batches in ``replay(start, stop, memory)``."""
         counts = Counter(dict.fromkeys(self.run.names, 0))
         for names in self.replay(start, stop, memory):
             counts.update(names)
@@ -142,11 +143,11 @@ class Mix(Plugin, ABC):
     def replay(
         self, start: int, stop: int, memory: Memory = None
     ) -> Iterator[Sequence[str]]:
-        """The sources of each of a range of iterations.
+        """Yield the sources of each iteration in a range.
 
         Args:
-            start: The first.
-            stop: The one after the last.
+            start: The first iteration.
+            stop: The iteration after the last.
             memory: What ``choose`` is given at ``start``.
         """
         for iteration in range(start, stop):
@@ -155,7 +156,7 @@ class Mix(Plugin, ABC):
 
 
 def sum_of_passes(sources: Sequence[SourceShape]) -> int | None:
-    """The batches in a pass of each of ``sources``, if all have a length."""
+    """Add up the pass lengths of ``sources``; ``None`` if any has no length."""
     lengths = [source.pass_length for source in sources]
     return None if None in lengths else sum(filter(None, lengths))
 

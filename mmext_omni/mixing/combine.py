@@ -19,7 +19,7 @@ from .base import Mix
 
 T = TypeVar('T')
 LogVars = Mapping[str, Any]
-#: By the words of DDP's error.
+#: Advice for DDP's errors, by a phrase of the error.
 _DDP_ADVICE = {
     'Expected to have finished reduction': (
         'some parameters got no gradient in the last step, as happens with a head per '
@@ -39,12 +39,12 @@ class Step(NamedTuple):
     """A step's sources, with a batch for each, or one for all if collated together."""
 
     sources: Sequence[str]
-    #: Of each source; ``None`` for a stream.
+    #: The rows of each source; ``None`` for a stream.
     rows: Sequence[Sequence[object] | None]
     batches: Sequence[object]
 
     def describe(self) -> str:
-        """Its sources and rows, for a message."""
+        """Name the step's sources and rows, for a message."""
         return ' and '.join(
             f'source {name!r}' + ('' if rows is None else f', rows {list(rows)}')
             for name, rows in zip(self.sources, self.rows)
@@ -52,20 +52,20 @@ class Step(NamedTuple):
 
 
 class StepLogs(NamedTuple):
-    """What a step logs under the plain keys, and for each batch that it can."""
+    """A step's log values: under the plain keys, and by source where that is known."""
 
     plain: LogVars | None
     by_source: Sequence[tuple[str, LogVars | None]]
 
 
 class Trainable(Protocol):
-    """A model, or what stands for one."""
+    """A model, or an object that stands in for one."""
 
     def train_step(self, batch: object, /, optim_wrapper: object) -> Any: ...
 
 
 class Combination:
-    """A step for each batch, and the base of the other ways."""
+    """Trains a step on each batch. Its subclasses make one step of all batches."""
 
     #: Whether all batches of an iteration make one step.
     joint = False
@@ -78,14 +78,14 @@ class Combination:
         pass
 
     def split(self, batches: Sequence[T]) -> Sequence[Sequence[T]]:
-        """An iteration's ``batches``, step by step."""
-        return [batches] if self.joint else list(zip(batches))
+        """Group an iteration's ``batches`` into steps."""
+        return [batches] if self.joint else list(zip(batches))  # tuples of one
 
     def check_optimizer(self, optim_wrapper: OptimWrapper) -> None:
         """Refuse a wrapper that cannot be driven in this way."""
 
     def present(self, step: Step) -> tuple[str | None, object]:
-        """The source and the batch that the model, and the hooks, are given first."""
+        """Return the source and the batch that the model and the hooks get first."""
         return step.sources[0], step.batches[0]
 
     def train(self, step: Step, model: Trainable, wrapper: OptimWrapper) -> StepLogs:
@@ -96,21 +96,25 @@ class Combination:
 
 
 class _Concat(Combination):
-    joint, collates_together, keeps_sources_apart = True, True, False
+    joint = True
+    collates_together = True
+    keeps_sources_apart = False
 
     def present(self, step: Step) -> tuple[None, object]:
         return None, step.batches[0]
 
 
 class _Tuple(Combination):
-    joint, keeps_sources_apart = True, False
+    joint = True
+    keeps_sources_apart = False
 
     def present(self, step: Step) -> tuple[None, object]:
         return None, tuple(step.batches)
 
 
 class _Dict(Combination):
-    joint, keeps_sources_apart = True, False
+    joint = True
+    keeps_sources_apart = False
 
     def present(self, step: Step) -> tuple[None, object]:
         batches = dict(zip(step.sources, step.batches))
@@ -126,8 +130,8 @@ class _Sum(Combination):
     joint = True
 
     def __init__(self, mix: Mix, names: Sequence[str]) -> None:
-        given = [1] * len(names) if mix.loss_weights is None else mix.loss_weights
-        self._factors = dict(zip(names, read_amounts('loss_weights', given, names)))
+        weights = [1] * len(names) if mix.loss_weights is None else mix.loss_weights
+        self._factors = dict(zip(names, read_amounts('loss_weights', weights, names)))
 
     def check_optimizer(self, optim_wrapper: OptimWrapper) -> None:
         if isinstance(optim_wrapper, OptimWrapperDict):
@@ -156,7 +160,7 @@ class _Sum(Combination):
         return StepLogs(plain, by_source)
 
 
-#: By the value of ``Mix.combine``.
+#: The combinations, by the value of ``Mix.combine``.
 COMBINATIONS: dict[str | None, type[Combination]] = {
     None: Combination,
     'concat': _Concat,
@@ -167,13 +171,13 @@ COMBINATIONS: dict[str | None, type[Combination]] = {
 
 
 def combination_of(mix: Mix, names: Sequence[str]) -> Combination:
-    """The way that ``mix`` asks for, among the sources of these ``names``."""
+    """Build the combination that ``mix`` asks for, for the sources in ``names``."""
     check_choice('combine', mix.combine, COMBINATIONS)
     return COMBINATIONS[mix.combine](mix, names)
 
 
 def detach(value: T) -> T | Tensor:
-    """``value``, without a hold on its autograd graph."""
+    """Return ``value`` without a reference to its autograd graph."""
     return value.detach() if isinstance(value, Tensor) else value
 
 
@@ -200,7 +204,7 @@ class _PartOfStep:
 
     @contextmanager
     def applied_to(self, wrapper: OptimWrapper) -> Iterator[None]:
-        """Make a ``train_step`` inside, on ``wrapper``, train this part."""
+        """Make a ``train_step`` on ``wrapper`` train this part, in a ``with`` block."""
         with ExitStack() as stack:
             if not self._is_last:
                 stack.enter_context(without_optimizer_step(wrapper))

@@ -1,4 +1,4 @@
-"""A batch from every source in every step."""
+"""A mix that takes a batch from every source in every step."""
 
 from __future__ import annotations
 

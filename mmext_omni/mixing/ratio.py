@@ -1,4 +1,4 @@
-"""A fixed pattern of steps around main's."""
+"""A mix with a fixed pattern of steps around main's."""
 
 from __future__ import annotations
 
@@ -34,7 +34,8 @@ class RatioMix(Mix):
 
     def bind(self, run: RunShape) -> None:
         super().bind(run)
-        main, *others = names = run.names
+        names = run.names
+        main, *others = names
         ratio = [1] * len(names) if self.ratio is None else self.ratio
         counts = dict(zip(names, read_amounts('ratio', ratio, names)))
         for name, count in counts.items():
@@ -45,16 +46,18 @@ class RatioMix(Mix):
                 )
         self._period = int(counts[main])
         self._others = {name: int(counts[name]) for name in others}
-        if (steps := 1 + sum(self._others.values())) > MOST_STEPS:
+        steps = 1 + sum(self._others.values())
+        if steps > MOST_STEPS:
             raise ConfigError(
                 f'ratio={self.ratio!r} makes an iteration of {steps:,} steps, and the '
                 f'limit is {MOST_STEPS:,}. Give smaller numbers, or use WeightedMix.'
             )
-        self._alone = (main,)
-        self._full = (main, *(n for n in others for _ in range(self._others[n])))
+        self._main_only = (main,)
+        self._all_steps = (main, *(n for n in others for _ in range(self._others[n])))
 
     def choose(self, iteration: int, memory: Memory) -> tuple[Sequence[str], Memory]:
-        return self._alone if iteration % self._period else self._full, None
+        names = self._main_only if iteration % self._period else self._all_steps
+        return names, None
 
     def count_steps(self, start: int, stop: int, memory: Memory = None) -> int:
         return sum(self.count_batches(start, stop).values())
@@ -62,6 +65,7 @@ class RatioMix(Mix):
     def count_batches(
         self, start: int, stop: int, memory: Memory = None
     ) -> Mapping[str, int]:
-        rounds = len(range(start + -start % self._period, stop, self._period))
+        first_round = start + (-start) % self._period
+        rounds = len(range(first_round, stop, self._period))
         others = {name: rounds * count for name, count in self._others.items()}
-        return {self._alone[0]: stop - start, **others}
+        return {self._main_only[0]: stop - start, **others}

@@ -16,7 +16,7 @@ from .base import RunShape
 class ShareCurve:
     """Shares that jump to, or move in a line between, points of (iteration, shares).
 
-    The first point is at iteration 0. The last one's shares hold from there on.
+    The first point is at iteration 0. The last point's shares hold from there on.
     """
 
     def __init__(
@@ -27,7 +27,7 @@ class ShareCurve:
         self._linear = linear
 
     def at(self, iteration: float) -> np.ndarray:
-        """The shares at ``iteration``."""
+        """Return the shares at ``iteration``."""
         index = bisect_right(self._starts, iteration) - 1
         if not self._linear or index + 1 == len(self._starts):
             return self._shares[index]
@@ -36,7 +36,7 @@ class ShareCurve:
         return (1 - progress) * self._shares[index] + progress * self._shares[index + 1]
 
     def total(self, start: int, stop: int) -> np.ndarray:
-        """The sum of the shares over iterations ``start`` to ``stop``."""
+        """Sum the shares over iterations ``start`` to ``stop``."""
         inner = (math.ceil(at) for at in self._starts if start < at < stop)
         edges = sorted({start, stop, *inner})
         total = np.zeros_like(self._shares[0])
@@ -88,9 +88,8 @@ def _read_points(points: Any, by: str) -> Sequence[tuple[float, Any]]:
     ):
         raise ConfigError(f'points must be a list of (at, weights), but is {points!r}.')
     places = [at for at, _ in points]
-    if not all(is_number(at) and at >= 0 for at in places) or any(
-        earlier >= later for earlier, later in zip(places, places[1:])
-    ):
+    are_valid = all(is_number(at) and at >= 0 for at in places)
+    if not are_valid or any(a >= b for a, b in zip(places, places[1:])):
         raise ConfigError(f'points are at {places}. Give rising numbers, from 0 up.')
     if by == 'fraction' and places[-1] > 1:
         raise ConfigError(

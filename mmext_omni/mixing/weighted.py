@@ -1,4 +1,4 @@
-"""One step an iteration, from a source drawn by weight."""
+"""A mix that takes one step an iteration, from a source drawn by weight."""
 
 from __future__ import annotations
 

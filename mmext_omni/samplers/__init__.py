@@ -1,4 +1,4 @@
-"""Which rows of a dataset a pass holds, and in what order."""
+"""Samplers, which choose the rows of a pass and their order."""
 
 from .base import SeekableSampler
 from .m_per_class import MPerClassSampler

@@ -1,4 +1,4 @@
-"""What the samplers share: ranks, seed, epoch and seeking."""
+"""The base of the samplers, with their ranks, seed, epoch and seeking."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ class SeekableSampler(Sampler, ABC):
         return self.iter_from(0)
 
     def iter_from(self, start: int) -> Iterator[int]:
-        """This rank's rows from its ``start``-th on, without making those before."""
+        """Iterate over this rank's rows from ``start``, making no earlier ones."""
         if self._rows == 0 and len(self):  # only evaluation can do with an empty part
             self._refuse_empty()
         return self._iterate(self.epoch, start)

@@ -1,4 +1,4 @@
-"""Batches of a few rows from each of several classes, for metric learning."""
+"""A sampler of a few rows from each of several classes, for metric learning."""
 
 from __future__ import annotations
 
@@ -75,7 +75,8 @@ class MPerClassSampler(SeekableSampler):
                 f'batch_size={size} is not a multiple of m_per_class={m}. Use '
                 f'batch_size={math.ceil(size / m) * m}.'
             )
-        if size // m > (classes := len(self._members)):
+        classes = len(self._members)
+        if size // m > classes:
             raise ConfigError(
                 f'batch_size={size} with m_per_class={m} needs {size // m} classes, '
                 f'but the dataset has {classes}. Use batch_size={classes * m} or '
@@ -91,13 +92,13 @@ class MPerClassSampler(SeekableSampler):
         first = self._shard * self._batch_runs
         for _ in range(skipped, self._batches):
             global_batch = list(itertools.islice(runs, self._global_runs))
-            own = global_batch[first : first + self._batch_runs]
-            rows = [row for run in own for row in self._rows_of(*run, walks)]
+            rank_runs = global_batch[first : first + self._batch_runs]
+            rows = [row for run in rank_runs for row in self._rows_of(*run, walks)]
             yield from rows[start:]
             start = 0
 
     def _runs_from(self, first_run: int) -> Iterator[tuple[int, int]]:
-        """The (class, round) of every run from ``first_run`` on, over all ranks."""
+        """Yield the (class, round) of every run from ``first_run``, over all ranks."""
         classes = len(self._members)
         first_round, skip = divmod(first_run, classes)
         # A round depends on the one before, except where it begins with a batch.

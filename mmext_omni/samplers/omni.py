@@ -49,7 +49,7 @@ class OmniSampler(SeekableSampler):
     ) -> None:
         super().__init__(dataset, seed, presharded, dist)
         self.shuffle = shuffle
-        self.replace = weights is not None if replace is None else replace
+        self.replace = (weights is not None) if replace is None else replace
         self.round_up = round_up
         if weights is not None and not self.replace:
             raise ConfigError('weights draw with replacement. Remove replace=False.')
@@ -89,7 +89,8 @@ class OmniSampler(SeekableSampler):
                 f'weights has the shape {values.shape}. Give one number for each of '
                 f"the dataset's {self._rows} rows."
             )
-        if len(bad := np.flatnonzero(~np.isfinite(values) | (values < 0))):
+        bad = np.flatnonzero(~np.isfinite(values) | (values < 0))
+        if len(bad):
             raise ConfigError(
                 f'weights is {values[bad[0]]} at row {bad[0]}. Give finite numbers, '
                 '0 or more.'

@@ -12,31 +12,31 @@ _ROUNDS = 8
 
 
 def shuffled(size: int, key: int) -> np.ndarray:
-    """A whole permutation of ``range(size)``, chosen by ``key``."""
+    """Return a whole permutation of ``range(size)``, chosen by ``key``."""
     return hashes_at(key, np.arange(size)).argsort()
 
 
 def permute(places: np.ndarray, size: int, key: int) -> np.ndarray:
-    """The values at ``places`` of a permutation of ``range(size)``.
+    """Return the values at ``places`` of a permutation of ``range(size)``.
 
     >>> sorted(permute(np.arange(5000), 5000, key=1)) == list(range(5000))
     True
     """
     if size <= _SORT_UP_TO:
         return shuffled(size, key)[places]
-    bits = (size - 1).bit_length()
-    values = _feistel(places.astype(np.uint64), bits, key)
+    bit_count = (size - 1).bit_length()
+    values = _feistel(places.astype(np.uint64), bit_count, key)
     # The network permutes a power of two. Following its cycles until they come back
     # below `size` gives a permutation of the smaller range.
     outside = np.flatnonzero(values >= size)
     while len(outside):
-        values[outside] = _feistel(values[outside], bits, key)
+        values[outside] = _feistel(values[outside], bit_count, key)
         outside = outside[values[outside] >= size]
     return values.astype(np.int64)
 
 
-def _feistel(values: np.ndarray, bits: int, key: int) -> np.ndarray:
-    high_bits, low_bits = bits - bits // 2, bits // 2
+def _feistel(values: np.ndarray, bit_count: int, key: int) -> np.ndarray:
+    high_bits, low_bits = bit_count - bit_count // 2, bit_count // 2
     high, low = values >> np.uint64(low_bits), values & _ones(low_bits)
     for number in range(_ROUNDS):
         noise = hashes_at(hash_at(key, number), low) & _ones(high_bits)
@@ -45,5 +45,5 @@ def _feistel(values: np.ndarray, bits: int, key: int) -> np.ndarray:
     return (high << np.uint64(low_bits)) | low
 
 
-def _ones(bits: int) -> np.uint64:
-    return np.uint64(2**bits - 1)
+def _ones(bit_count: int) -> np.uint64:
+    return np.uint64(2**bit_count - 1)

@@ -16,8 +16,8 @@ _INFO_KEYS = ('gt_label', 'label')
 
 
 def find_classes(dataset: Sized, labels: Iterable[object] | None = None) -> np.ndarray:
-    """Each row's class, numbered from 0 without gaps."""
-    values = _plain(_find_labels(dataset) if labels is None else labels)
+    """Return each row's class, numbered from 0 without gaps."""
+    values = _as_builtins(_find_labels(dataset) if labels is None else labels)
     if len(values) != len(dataset):
         raise ConfigError(
             f'found {len(values)} labels for the {len(dataset)} rows of '
@@ -34,7 +34,7 @@ def find_classes(dataset: Sized, labels: Iterable[object] | None = None) -> np.n
     return np.unique(values, return_inverse=True)[1]
 
 
-def _plain(labels: Iterable[object]) -> list[Any]:
+def _as_builtins(labels: Iterable[object]) -> list[Any]:
     return list(map(to_builtin, to_builtin(labels)))
 
 
@@ -45,10 +45,10 @@ def _find_labels(dataset: Any) -> Any:
         if getattr(dataset, name, None) is not None:
             return getattr(dataset, name)
     if isinstance(dataset, Subset):
-        labels = _plain(_find_labels(dataset.dataset))
+        labels = _as_builtins(_find_labels(dataset.dataset))
         return [labels[row] for row in dataset.indices]
     if isinstance(dataset, (ConcatDataset, MMConcatDataset)):
-        parts = (_plain(_find_labels(part)) for part in dataset.datasets)
+        parts = (_as_builtins(_find_labels(part)) for part in dataset.datasets)
         return [label for part in parts for label in part]
     if hasattr(dataset, 'get_data_info'):
         first = dataset.get_data_info(0)

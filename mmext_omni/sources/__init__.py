@@ -1,1 +1,1 @@
-"""From a dataloader dict, or a ready loader, to a ``Source``."""
+"""Reads ``train_cfg``, dataloader dicts and ready loaders, and builds sources."""

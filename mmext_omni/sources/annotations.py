@@ -18,48 +18,55 @@ from ..utils.settings import type_name
 def retarget_evaluator(
     evaluator: Any, old: object, new: object, written: Collection[str] = ()
 ) -> Any:
-    """``evaluator``, which was written for the dataset ``old``, for ``new``.
+    """Rewrite an evaluator that was written for the dataset ``old``, for ``new``.
 
     Each path of ``old`` in it becomes that of ``new``. Annotations that cannot be
     traced like that are refused. The datasets may be configs or objects.
 
     Args:
         evaluator: A config or an object, or a list of either.
-        old, new: The datasets.
-        written: The keys that the set gives itself.
+        old, new: The dataset that it was written for, and the dataset to score.
+        written: The evaluator's keys that the new set gives itself, and that stay.
     """
-    before, after = ([paths_of(leaf) for leaf in leaves(one)] for one in (old, new))
+    before = [paths_of(leaf) for leaf in leaves(old)]
+    after = [paths_of(leaf) for leaf in leaves(new)]
     is_part = chosen_rows(new) not in ([], chosen_rows(old))
-    is_same = any(before) and list(map(_real, before)) == list(map(_real, after))
+    is_same = any(before) and _real_paths(before) == _real_paths(after)
     if old is new or (is_same and not is_part):
         return evaluator
     if isinstance(evaluator, (list, tuple)):
-        return [retarget_evaluator(one, old, new, written) for one in evaluator]
+        return [retarget_evaluator(item, old, new, written) for item in evaluator]
     if not isinstance(evaluator, Mapping):
         metrics = evaluator.metrics if isinstance(evaluator, Evaluator) else [evaluator]
         for metric in filter(holds_annotations, metrics):
             _refuse(metric, "another set's annotations, which it holds", 'ann_file')
         return evaluator
 
-    followed = dict(evaluator)
+    retargeted = dict(evaluator)
     for key, value in evaluator.items():
         if key == 'metrics':
-            followed[key] = retarget_evaluator(value, old, new, written)
+            retargeted[key] = retarget_evaluator(value, old, new, written)
         elif isinstance(value, (str, os.PathLike)) and key not in ('type', *written):
-            followed[key] = _follow_path(evaluator, key, before, after)
+            retargeted[key] = _retarget_path(evaluator, key, before, after)
             if is_part and names_annotations(key) and _looks_like_a_path(value, key):
                 _refuse(evaluator, f'all of {key}, though indices picks a part', key)
-    return followed
+    return retargeted
 
 
-def _follow_path(
+def _retarget_path(
     metric: Mapping[str, Any],
     key: str,
     before: list[dict[str, str]],
     after: list[dict[str, str]],
 ) -> object:
-    place = os.path.realpath(metric[key])
-    roles = [r for one in before for r in one if os.path.realpath(one[r]) == place]
+    """Return the new dataset's counterpart of the path in ``metric[key]``."""
+    real_path = os.path.realpath(metric[key])
+    roles = [
+        role
+        for paths in before
+        for role, path in paths.items()
+        if os.path.realpath(path) == real_path
+    ]
     if roles and len(before) == len(after) == 1 and roles[0] in after[0]:
         path = after[0][roles[0]]
         if roles[0] == 'ann_file' and Path(path).suffix != Path(metric[key]).suffix:
@@ -74,8 +81,11 @@ def _looks_like_a_path(value: str | os.PathLike[str], key: str) -> bool:
     return key.endswith(('file', 'path', 'dir', 'prefix')) or os.path.exists(value)
 
 
-def _real(paths: Mapping[str, str]) -> dict[str, str]:
-    return {role: os.path.realpath(path) for role, path in paths.items()}
+def _real_paths(datasets: list[dict[str, str]]) -> list[dict[str, str]]:
+    return [
+        {role: os.path.realpath(path) for role, path in paths.items()}
+        for paths in datasets
+    ]
 
 
 def _refuse(metric: object, what: str, key: str) -> None:

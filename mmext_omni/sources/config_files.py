@@ -1,4 +1,7 @@
-"""Finds config files, those that ship with the package or a toolbox included."""
+"""Finds config files, and keeps the Runner's dumps of its config usable.
+
+A config may also be one that ships with this package or with a toolbox.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +19,7 @@ _PREFIX = 'mmext_omni::'
 
 
 def find_config(name: str | os.PathLike[str]) -> str:
-    """The path of a config; ``mmext_omni::demo/ratio.py`` is one of our own."""
+    """Return the path of a config, such as our own ``mmext_omni::demo/ratio.py``."""
     name = os.fspath(name)
     path = Path(name).expanduser()
     if name.startswith(_PREFIX):
@@ -32,26 +35,26 @@ def find_config(name: str | os.PathLike[str]) -> str:
 
 
 def is_config_file(name: str) -> bool:
-    """Whether ``name`` is spelled as one."""
+    """Return whether ``name`` is spelled like a config file."""
     return '::' in name or name.endswith(('.py', '.json', '.yaml', '.yml'))
 
 
 def find_beside(cfg: Config, name: str) -> str:
-    """The path of a config that ``cfg`` names: beside its file, or else from here."""
+    """Find a config that ``cfg`` names: beside its file, or in the working folder."""
     beside = Path(cfg.filename or '').parent / name
     return find_config(beside if beside.is_file() else name)
 
 
 def read_beside(cfg: Config, name: str) -> Config:
-    """The config that ``cfg`` names, with its ``custom_imports``."""
+    """Load a config that ``cfg`` names, with its ``custom_imports``."""
     return Config.fromfile(find_beside(cfg, name))
 
 
 def read_for(runner: Runner, name: str) -> Config:
-    """``read_beside`` the config of ``runner``, whose dumps must find it too."""
+    """Load a config that the Runner's config names, and let its dumps find it too."""
     path = find_beside(runner.cfg, name)
     if '::' not in name and not (os.path.isfile(name) and os.path.samefile(name, path)):
-        # A dump lies in another folder, so it needs the way from the working one.
+        # A dump lies in another folder, so it needs the path from the working folder.
         respell_like(dict(runner.cfg), name, os.path.relpath(path))
         dump_again(runner)
     return Config.fromfile(path)
@@ -81,5 +84,6 @@ def respell_like(cfg: object, name: str, path: str) -> None:
     if isinstance(cfg, dict) and cfg.get('like') == name:
         cfg['like'] = path
     if isinstance(cfg, (Mapping, list, tuple)):
-        for value in cfg.values() if isinstance(cfg, Mapping) else cfg:
+        values = cfg.values() if isinstance(cfg, Mapping) else cfg
+        for value in values:
             respell_like(value, name, path)

@@ -1,4 +1,4 @@
-"""What ``like`` must not copy, once the copy reads other files than its original."""
+"""Decides what ``like`` must not copy, if a copy reads other files."""
 
 from __future__ import annotations
 
@@ -20,15 +20,15 @@ from ..utils.settings import Settings, get_setting, keys_in, values_of
 #: The keys of an entry that describe its files.
 OF_ONE_ENTRY = ('labels', 'compete')
 #: The keys that point a dataset at other files.
-_WHERE = {'data_root', 'ann_file', 'data_prefix'}
-#: In a ``metainfo``, what is as long as its classes.
+_PATH_KEYS = {'data_root', 'ann_file', 'data_prefix'}
+#: The keys of a ``metainfo`` that have a value for each class.
 _PER_CLASS = ('classes', 'palette', 'thing_classes', 'stuff_classes')
-#: What says which values of a dataset's masks are void.
-_OF_MASKS = ('reduce_zero_label', 'ignore_index')
+#: The keys that say which values of a dataset's masks are void.
+_MASK_KEYS = ('reduce_zero_label', 'ignore_index')
 
 
 class CopiedDataset:
-    """A dataset's config, beside the one that it was copied from.
+    """Compares a dataset's config with the config that it was copied from.
 
     Args:
         original: The dataset that ``like`` names.
@@ -37,7 +37,8 @@ class CopiedDataset:
     """
 
     def __init__(self, original: object, changes: object, result: object) -> None:
-        self._original, self._wrote = original, _own_keys(changes)
+        self._original = original
+        self._wrote = _dataset_keys(changes)
         self._is_written_out = changes is not None and (
             not isinstance(changes, Mapping)
             or bool({'_delete_', 'datasets'} & self._wrote)
@@ -53,7 +54,7 @@ class CopiedDataset:
         )
 
     def worth_copying(self, labels: object) -> object:
-        """Return the original, without what is true of its own files alone."""
+        """Return the original, without the settings that hold only for its files."""
         if self._is_written_out or not isinstance(self._original, Mapping):
             return self._original
         return with_leaves(
@@ -70,12 +71,11 @@ class CopiedDataset:
             leaf['metainfo'] = {
                 k: v for k, v in leaf['metainfo'].items() if k not in stale
             }
-        if self.has_other_files and not isinstance(
-            leaf.get('indices'), (int, type(None))
-        ):
+        lists_rows = not isinstance(leaf.get('indices'), (int, type(None)))
+        if self.has_other_files and lists_rows:
             del leaf['indices']
         if self._has_own_masks(labels):
-            leaf = {key: value for key, value in leaf.items() if key not in _OF_MASKS}
+            leaf = {key: value for key, value in leaf.items() if key not in _MASK_KEYS}
             if isinstance(leaf.get('pipeline'), (list, tuple)):
                 leaf['pipeline'] = list(map(_without_zero_label, leaf['pipeline']))
         return leaf
@@ -83,20 +83,21 @@ class CopiedDataset:
     def _has_own_masks(self, labels: object) -> bool:
         """Return whether the copy has other masks, which it describes itself."""
         has_own_type = 'type' in self._wrote and labels != 'own'
-        says_so = (
+        describes_masks = (
             self._names_classes or has_own_type or 'reduce_zero_label' in self._wrote
         )
-        return self._has_other_folder and says_so
+        return self._has_other_folder and describes_masks
 
     def facts(
         self, earlier: Settings, wrote_classes: bool, labels: object
     ) -> dict[str, Any]:
-        """Return the arguments of a ``labels.entry.Entry`` that depend on the copying.
+        """Return the fields of a ``DatasetEntry`` that depend on the copying.
 
         Args:
             earlier: The same facts of the original.
-            wrote_classes: Whether it, or an entry between it and main, has ``classes``.
-            labels: The copy's own.
+            wrote_classes: Whether the copy, or an entry between it and main, has
+                ``classes``.
+            labels: The ``labels`` of the copy itself.
         """
         if self._is_written_out:
             return dict(chose_classes='classes' in self._wrote)
@@ -118,15 +119,18 @@ class CopiedDataset:
 
 
 def _files(datasets: list[Any]) -> list[object]:
-    return [(annotation_paths(x), get_setting(x, 'seg_map_suffix')) for x in datasets]
+    return [
+        (annotation_paths(dataset), get_setting(dataset, 'seg_map_suffix'))
+        for dataset in datasets
+    ]
 
 
-def _own_keys(dataset: object) -> set[str]:
-    """Return the keys of a dataset's config, at any depth, but for its pipelines'."""
+def _dataset_keys(dataset: object) -> set[str]:
+    """Return the keys of a dataset's config at any depth, except in its pipelines."""
     if not isinstance(dataset, Mapping):
         return set()
     nested = [
-        _own_keys(dataset.get('dataset')),
+        _dataset_keys(dataset.get('dataset')),
         keys_in(dataset.get('metainfo')) - {'_delete_'},
     ]
     return {*dataset, *(key for keys in nested for key in keys)}
@@ -138,38 +142,38 @@ def _without_zero_label(step: Any) -> Any:
     return {key: value for key, value in step.items() if key != 'reduce_zero_label'}
 
 
-def check_files_follow(own: Settings, base: Settings) -> None:
+def check_files_follow(changes: Settings, base: Settings) -> None:
     """Refuse a copy of other data that would still read a file of ``base``."""
     for key in OF_ONE_DATASET:
-        if base.get(key) and key not in own and _WHERE & set(own):
+        if base.get(key) and key not in changes and _PATH_KEYS & set(changes):
             raise ConfigError(
                 f'like would keep {key}={base[key]!r}, which belongs to other images. '
                 f'Give its dataset a {key} of its own, or {key}=None.'
             )
-    if own.get('data_root', base.get('data_root')) == base.get('data_root'):
+    if changes.get('data_root', base.get('data_root')) == base.get('data_root'):
         return
-    for key, path in _paths_to_keep(own, base).items():
+    for key, path in _paths_to_keep(changes, base).items():
         if isinstance(path, str) and path and is_abs(path):
             raise ConfigError(
                 f'like would keep {key}={path!r}, an absolute path, which '
-                f'data_root={own["data_root"]!r} does not move. Give its dataset a '
+                f'data_root={changes["data_root"]!r} does not move. Give its dataset a '
                 f'{key} of its own.'
             )
 
 
-def _paths_to_keep(own: Settings, base: Settings) -> dict[str, object]:
+def _paths_to_keep(changes: Settings, base: Settings) -> dict[str, object]:
     paths = {
         k: v
         for k, v in base.items()
-        if k.endswith(('_file', '_prefix')) and k not in own
+        if k.endswith(('_file', '_prefix')) and k not in changes
     }
-    prefixes, changed = base.get('data_prefix'), own.get('data_prefix', {})
+    prefixes, new_prefixes = base.get('data_prefix'), changes.get('data_prefix', {})
     if (
         isinstance(prefixes, Mapping)
-        and isinstance(changed, Mapping)
-        and not changed.get('_delete_')
+        and isinstance(new_prefixes, Mapping)
+        and not new_prefixes.get('_delete_')
     ):
-        paths.update(
-            {f'data_prefix.{k}': v for k, v in prefixes.items() if k not in changed}
-        )
+        for key, prefix in prefixes.items():
+            if key not in new_prefixes:
+                paths[f'data_prefix.{key}'] = prefix
     return paths

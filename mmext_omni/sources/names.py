@@ -12,7 +12,7 @@ from ..utils.settings import without_directives
 def name_entries(
     entries: object, reserved: Mapping[str, str], order: Sequence[str] | None = None
 ) -> dict[str, Any]:
-    """``sources`` as a dict by name, without the entries that are switched off.
+    """Return ``sources`` as a dict by name, without the entries that are ``None``.
 
     Args:
         entries: A dict by name, a list, or ``None``.
@@ -25,11 +25,12 @@ def name_entries(
         raise ConfigError(
             f'sources must be a dict by name or a list, but is {entries!r}.'
         )
-    given = without_directives(entries or {})
+    by_name = without_directives(entries or {})
     first = [order] if isinstance(order, str) else order or ()
     with error_context('source_order'):
-        check_keys('source', first, given)
-    named = {name: given[name] for name in (*first, *given) if given[name] is not None}
+        check_keys('source', first, by_name)
+    ordered = (*first, *by_name)
+    named = {name: by_name[name] for name in ordered if by_name[name] is not None}
     for name in named:
         check_name(name, reserved)
     return named

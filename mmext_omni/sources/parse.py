@@ -1,4 +1,4 @@
-"""The one parser of dataloader dicts and ready loaders."""
+"""Parses dataloader dicts and ready loaders into sources. No other module does."""
 
 from __future__ import annotations
 
@@ -47,17 +47,17 @@ _KEYS = (*ROW_KEYS, *_FUNCTION_KEYS, *WORKER_KEYS, *_OTHER_KEYS, *DIRECTIVES)
 
 
 class SourceRole(NamedTuple):
-    """All that depends on what a source is for."""
+    """The rules for parsing a source, which depend on what the source is for."""
 
-    #: What its dict takes from the main one, unless it sets them.
+    #: The keys that its dict takes from main's, unless it sets them.
     inherits: tuple[str, ...] = ()
-    #: Whether its dict sets up the workers. Only an iterable dataset's always does.
+    #: Whether its dict sets up the workers. An iterable dataset's dict always does.
     has_workers: bool = True
     #: Whether it shuffles by default, and must have rows on every rank.
     trains: bool = False
     #: Whether it is scored, and so may swap no bad row.
     scored: bool = False
-    #: What its dict may have, besides the keys of a stock one.
+    #: The keys that its dict may have, besides those of a stock dataloader dict.
     more_keys: tuple[str, ...] = ()
 
 
@@ -77,34 +77,39 @@ ALONE = SourceRole()
 
 
 def is_dataloader_dict(entry: object) -> bool:
-    """Whether ``entry`` is one, and not a loader or the call that makes one."""
+    """Return whether ``entry`` is a dataloader dict, not a loader or a call for one."""
     return isinstance(entry, Mapping) and 'type' not in entry
 
 
 def inherit(cfg: Settings, parent: object, keys: Iterable[str]) -> dict[str, Any]:
-    """``cfg``, with the ``keys`` it lacks from ``parent``, a config or a loader."""
+    """Return ``cfg``, with the ``keys`` that it lacks taken from ``parent``.
+
+    ``parent`` is a config or a loader.
+    """
     read = parent.get if isinstance(parent, Mapping) else partial(getattr, parent)
-    given = {key: read(key, None) for key in keys}
+    inherited = {key: read(key, None) for key in keys}
     if not isinstance(cfg.get('batch_sampler'), (Mapping, type(None))):
-        given.pop('batch_size', None)  # a built batch sampler has its own
-    return {**{key: value for key, value in given.items() if value is not None}, **cfg}
+        inherited.pop('batch_size', None)  # a built batch sampler has its own
+    inherited = {key: value for key, value in inherited.items() if value is not None}
+    return {**inherited, **cfg}
 
 
 def parse_source(
     name: str, entry: Any, role: SourceRole, seed: int, main: object = None
 ) -> Source:
-    """The source that ``entry`` describes. It is not measured yet.
+    """Build the source that ``entry`` describes, without measuring it.
 
     Args:
         name: The source's name.
         entry: A dataloader dict, a loader, or a function that returns one.
-        role: What it is for.
-        seed: For its sampler and its samples.
+        role: What the source is for.
+        seed: The seed of its sampler and its samples.
         main: The dict, or the loader, that it inherits from.
     """
     weight = 1
     if role.trains and has_loss_weight(entry):
-        weight = (entry := dict(entry)).pop('loss_weight')
+        entry = dict(entry)
+        weight = entry.pop('loss_weight')
         if not is_number(weight) or weight < 0:
             raise ConfigError(f'loss_weight must be 0 or more, but is {weight!r}.')
     if is_dataloader_dict(entry):
@@ -129,7 +134,7 @@ def _from_dict(
             cfg.pop('drop_last', None)
         if _must_drop_collate_fn(entry):
             cfg.pop('collate_fn', None)
-        return IterableSource(name, _parts_of_stream(cfg), seed)
+        return IterableSource(name, _build_stream_loader(cfg), seed)
 
     budget = check_count('max_bad_samples', cfg.pop('max_bad_samples', 0), minimum=0)
     if role.trains:
@@ -144,7 +149,7 @@ def _from_dict(
         cfg['sampler'] = dict(type='DefaultSampler', shuffle=shuffle)
         if role.trains and is_split_by_rank(cfg['dataset']):
             cfg['sampler'].update(type='OmniSampler', presharded=True)
-    make_loader = partial(_parts_of_rows, usable_options(cfg), scope)
+    make_loader = partial(_build_indexed_loader, usable_options(cfg), scope)
     loader = make_loader(seed)
     if loader.batch_sampler is None:  # each index is a whole batch
         return Source(name, loader, seed)
@@ -162,21 +167,23 @@ def _batches_itself(cfg: object) -> bool:
 def check_dataloader_dict(
     entry: Settings, role: SourceRole, main: object = None
 ) -> None:
-    """Refuse what is wrong with a dataloader dict, without building its dataset."""
+    """Check a dataloader dict, without building its dataset."""
     cfg = inherit(entry, main, role.inherits)
     check_keys('key', [key for key in cfg if key != LIKE], (*_KEYS, *role.more_keys))
     if 'like' in cfg:
         raise ConfigError("like belongs beside a set's dataloader, not inside it.")
     if cfg.get('dataset') is None:
         raise ConfigError('it has no dataset. Add dataset=dict(type=...).')
-    if isinstance(dataset := cfg['dataset'], Mapping) and 'type' not in dataset:
+    dataset = cfg['dataset']
+    if isinstance(dataset, Mapping) and 'type' not in dataset:
         raise ConfigError(
-            f"its dataset has no type, only {quote_some(list(dataset))}. Add like='main' "
-            "beside dataset to change a copy of main's, or write the dataset out."
+            f'its dataset has no type, only {quote_some(list(dataset))}. Add '
+            "like='main' beside dataset to change a copy of main's, or write the "
+            'dataset out.'
         )
-    for key, most in _LIMITS.items():
+    for key, limit in _LIMITS.items():
         for settings in (cfg, cfg.get('batch_sampler')):
-            check_limit(key, get_setting(settings, key), most)
+            check_limit(key, get_setting(settings, key), limit)
     if cfg.get('batch_size') is not None:
         check_count('batch_size', cfg['batch_size'])
     if not cfg.get('in_order', True):
@@ -192,8 +199,8 @@ def check_dataloader_dict(
         )
 
 
-def _parts_of_rows(cfg: Settings, scope: str | None, seed: int) -> DataLoader:
-    """The loader that mmengine makes of ``cfg``, but for the parts that are built."""
+def _build_indexed_loader(cfg: Settings, scope: str | None, seed: int) -> DataLoader:
+    """Let mmengine build a loader around the built dataset and functions of ``cfg``."""
     options = {key: value for key, value in cfg.items() if key not in _FUNCTION_KEYS}
     # Behind a function, the dataset survives mmengine's deep copy of the config.
     options['dataset'] = dict(type=lambda: cfg['dataset'])
@@ -204,7 +211,7 @@ def _parts_of_rows(cfg: Settings, scope: str | None, seed: int) -> DataLoader:
     return loader
 
 
-def _parts_of_stream(cfg: Settings) -> DataLoader:
+def _build_stream_loader(cfg: Settings) -> DataLoader:
     for key in _ORDER_KEYS:
         if cfg.get(key) is not None:
             raise ConfigError(
@@ -215,17 +222,17 @@ def _parts_of_stream(cfg: Settings) -> DataLoader:
     keys = ('dataset', 'drop_last', 'worker_init_fn', *WORKER_KEYS)
     options = usable_options({key: cfg[key] for key in keys if key in cfg})
     size, collate_fn = cfg.get('batch_size', 1), cfg.get('collate_fn')
-    if size is None:  # its items are batches, and whether one is short is its affair
+    if size is None:  # its items are batches, so it decides whether one is short
         options.pop('drop_last', None)
     else:
         size = check_count('batch_size', size)
-        own_collate = getattr(cfg['dataset'], 'collate_fn', None)
-        collate_fn = collate_fn or own_collate or pseudo_collate
+        dataset_collate = getattr(cfg['dataset'], 'collate_fn', None)
+        collate_fn = collate_fn or dataset_collate or pseudo_collate
     return DataLoader(batch_size=size, collate_fn=collate_fn, **options)
 
 
 def _must_drop_collate_fn(entry: Settings) -> bool:
-    """Whether ``entry`` says that it batches itself, and nothing of collating."""
+    """Return whether ``entry`` sets ``batch_size=None``, and no ``collate_fn``."""
     wrote = entry[LIKE]['wrote'] if LIKE in entry else entry
     batches_itself = 'batch_size' in wrote and entry.get('batch_size', 1) is None
     return batches_itself and 'collate_fn' not in wrote
@@ -237,12 +244,11 @@ def _from_loader(name: str, loader: Any, role: SourceRole, seed: int) -> Source:
     elif type(loader) is DataLoader and _has_rows(loader):
         source = IndexedSource(name, loader, seed)
     else:
-        is_plain = type(loader) is DataLoader
-        return Source(
-            name, _undropping(loader) if is_plain and role.scored else loader, seed
-        )
+        if type(loader) is DataLoader and role.scored:
+            loader = _without_drop_last(loader)
+        return Source(name, loader, seed)
     if isinstance(source, IterableSource) and role.scored:
-        source = replace(source, loader=_undropping(loader))
+        source = replace(source, loader=_without_drop_last(loader))
     if isinstance(source, IndexedSource) and not role.has_workers:
         return Source(name, loader, seed)  # it keeps the workers that it was given
     stop_persistent_workers(loader)  # ours take over
@@ -250,7 +256,7 @@ def _from_loader(name: str, loader: Any, role: SourceRole, seed: int) -> Source:
     return replace(source, max_bad_samples=0) if role.scored else source.with_seed(seed)
 
 
-def _undropping(stream: DataLoader) -> DataLoader:
+def _without_drop_last(stream: DataLoader) -> DataLoader:
     return parts_of(stream, drop_last=False) if stream.drop_last else stream
 
 
@@ -260,26 +266,28 @@ def _has_rows(loader: DataLoader) -> bool:
 
 
 def build_function(function: object) -> Any:
-    """The function of ``dict(type=..., **arguments)``, or of a dump's dotted path."""
+    """Build the function of ``dict(type=..., **arguments)``, or of a dotted path."""
     if not isinstance(function, (Mapping, str)):
         return function
-    given = (
-        dict(type=function)
-        if isinstance(function, str)
-        else without_directives(function)
-    )
-    name = given.pop('type', None)
+    if isinstance(function, str):
+        arguments: dict[str, Any] = dict(type=function)
+    else:
+        arguments = without_directives(function)
+    name = arguments.pop('type', None)
     found = FUNCTIONS.get(name) if isinstance(name, str) else name
     if not callable(found):
         raise ConfigError(
             f'found no function {name!r}. Register it in FUNCTIONS, or give its '
             'dotted path.'
         )
-    return partial(found, **given)
+    return partial(found, **arguments)
 
 
 def ready_loader(entry: object) -> Iterable[Any]:
-    """A loader given as it is, as a function, or as ``dict(type=function, ...)``."""
+    """Return the loader that ``entry`` is, or that its function makes.
+
+    The function may be given as it is, or as ``dict(type=function, ...)``.
+    """
     names_nothing = isinstance(entry, str) and FUNCTIONS.get(entry) is None
     loader = entry if names_nothing else build_function(entry)
     if callable(loader) and not isinstance(loader, Iterable):
@@ -293,7 +301,7 @@ def ready_loader(entry: object) -> Iterable[Any]:
 
 
 def has_loss_weight(entry: object) -> bool:
-    """Whether a source has that key, and not for its loader's function."""
+    """Return whether ``entry`` has a ``loss_weight`` that is not for its function."""
     if not isinstance(entry, Mapping) or 'loss_weight' not in entry:
         return False
     function = build_function(dict(type=entry['type'])) if 'type' in entry else None

@@ -1,4 +1,7 @@
-"""A source's recipe is its pipelines. Those that start with main's go on with it."""
+"""Passes changes of main's pipelines on to the sources that began with the same.
+
+Those sources are called followers.
+"""
 
 from __future__ import annotations
 
@@ -13,21 +16,22 @@ from ..utils.errors import log
 from ..utils.settings import get_setting, type_name, without_directives
 from .source import Source
 
-#: The way down to a dataset, by its number in each wrapper.
+#: The path to a wrapped dataset: its index in each wrapper, from the outside in.
 Place = tuple[int, ...]
 
 
 def pipelines_of(entry: object) -> dict[str, list[Place]]:
-    """Each distinct pipeline in a dataloader dict, as text, and where it stands."""
-    recipe: dict[str, list[Place]] = {}
+    """Return each distinct pipeline of a dataloader dict, as text, with its places."""
+    places: dict[str, list[Place]] = {}
     for place, pipeline in _pipelines(get_setting(entry, 'dataset'), ()):
-        recipe.setdefault(repr(_respelled(pipeline)), []).append(place)
-    return recipe
+        places.setdefault(repr(_normalized(pipeline)), []).append(place)
+    return places
 
 
 def has_pipelines_of(main: object, entry: object) -> bool:
-    """Whether two dataloader dicts have pipelines, and the same ones."""
-    return list(pipelines_of(entry)) == list(pipelines_of(main)) != []
+    """Return whether two dataloader dicts have pipelines, and the same pipelines."""
+    pipelines = list(pipelines_of(entry))
+    return pipelines == list(pipelines_of(main)) and bool(pipelines)
 
 
 def _pipelines(cfg: object, place: Place) -> Iterator[tuple[Place, object]]:
@@ -41,20 +45,20 @@ def _pipelines(cfg: object, place: Place) -> Iterator[tuple[Place, object]]:
         yield from _pipelines(part, (*place, number))
 
 
-def _respelled(cfg: object) -> object:
-    """Without the differences that inheritance and dumps make."""
+def _normalized(cfg: object) -> object:
+    """Return ``cfg`` without the differences that inheritance and dumps make."""
     if isinstance(cfg, Mapping):
         settings = {**without_directives(cfg), 'type': type_name(cfg)}
-        return sorted((str(key), _respelled(value)) for key, value in settings.items())
-    return list(map(_respelled, cfg)) if isinstance(cfg, (list, tuple)) else cfg
+        return sorted((str(key), _normalized(value)) for key, value in settings.items())
+    return list(map(_normalized, cfg)) if isinstance(cfg, (list, tuple)) else cfg
 
 
 class PipelineSync:
-    """Passes a hook's change of main's recipe on to the sources that had the same.
+    """Passes a hook's change of main's pipelines on to the followers.
 
     Args:
         entries: The dataloader dicts by name, main first.
-        sources: What was built from them.
+        sources: The sources that were built from ``entries``.
     """
 
     def __init__(
@@ -62,51 +66,58 @@ class PipelineSync:
     ) -> None:
         (main_name, main), *others = entries.items()
         self._others = [name for name, _ in others]
-        self._places = (
-            [first for first, *_ in pipelines_of(main).values()] if others else []
-        )
+        self._places: list[Place] = []
+        if others:
+            self._places = [places[0] for places in pipelines_of(main).values()]
         #: By follower, and then by each of main's pipelines, the datasets that have it.
         self._holders = {
             name: [
-                [_at(sources[name].dataset, place) for place in places]
+                [_dataset_at(sources[name].dataset, place) for place in places]
                 for places in pipelines_of(entry).values()
             ]
             for name, entry in others
             if has_pipelines_of(main, entry)
         }
-        self._seen = self._look(sources[main_name])
+        self._last_snapshot = self._snapshot(sources[main_name])
 
     def follow(self, main: Source) -> None:
         """Give the followers whatever has changed in ``main`` since the last call."""
         if not self._places:
             return
-        before, self._seen = self._seen, self._look(main)
-        if before == self._seen:
+        before, self._last_snapshot = self._last_snapshot, self._snapshot(main)
+        if before == self._last_snapshot:
             return
-        for level, (old, new) in enumerate(zip(before, self._seen)):
+        for level, (old, new) in enumerate(zip(before, self._last_snapshot)):
             if old != new and new['pipeline'] is not None:
                 for levels in self._holders.values():
                     for holder in levels[level]:
                         _adopt(holder, old, new)
-        follow = ', '.join(map(repr, self._holders)) or 'none'
-        stay = ', '.join(repr(n) for n in self._others if n not in self._holders)
-        log(
-            f'The recipe of {main.name!r} has changed. Sources that follow: {follow}.'
-            + f' With another recipe, and unchanged: {stay}.' * bool(stay),
-            logging.INFO,
+        following = ', '.join(map(repr, self._holders)) or 'none'
+        message = (
+            f'The recipe of {main.name!r} has changed. '
+            f'Sources that follow: {following}.'
         )
+        unchanged = [repr(name) for name in self._others if name not in self._holders]
+        if unchanged:
+            message += f' With another recipe, and unchanged: {", ".join(unchanged)}.'
+        log(message, logging.INFO)
 
-    def _look(self, main: Source) -> list[dict[str, Any]]:
-        looks = []
-        for holder in (_at(main.dataset, place) for place in self._places):
+    def _snapshot(self, main: Source) -> list[dict[str, Any]]:
+        snapshots = []
+        for holder in (_dataset_at(main.dataset, place) for place in self._places):
             switches = {k: copy.copy(getattr(holder, k, None)) for k in SWITCHES}
             pipeline = getattr(holder, 'pipeline', None)
-            looks.append(dict(switches, pipeline=pipeline, steps=steps_of(pipeline)))
-        return looks
+            snapshots.append(
+                dict(switches, pipeline=pipeline, steps=steps_of(pipeline))
+            )
+        return snapshots
 
 
-def _at(dataset: object, place: Place) -> Any:
-    """``None`` if a hook has given main a dataset of another shape."""
+def _dataset_at(dataset: object, place: Place) -> Any:
+    """Return the wrapped dataset at ``place``.
+
+    That is ``None`` if a hook has given main a dataset of another shape.
+    """
     dataset = unsliced(dataset)
     for number in place:
         dataset = next(iter(wrapped_datasets(dataset)[number:]), None)
@@ -114,9 +125,11 @@ def _at(dataset: object, place: Place) -> Any:
 
 
 def _adopt(holder: Any, old: Mapping[str, Any], new: Mapping[str, Any]) -> None:
-    # A transform that stays is the follower's own, so no cache holds another's samples.
-    own = {id(a): b for a, b in zip(old['steps'], steps_of(holder.pipeline))}
-    holder.pipeline = copy.deepcopy(new['pipeline'], own)
+    """Give a follower's dataset main's ``new`` pipeline and switches."""
+    # The follower keeps its own object of each transform that stays, so that no cache
+    # holds another source's samples.
+    kept = dict(zip(map(id, old['steps']), steps_of(holder.pipeline)))
+    holder.pipeline = copy.deepcopy(new['pipeline'], kept)
     for key in SWITCHES:
         if new[key] != old[key]:
             setattr(holder, key, copy.copy(new[key]))

@@ -1,4 +1,4 @@
-"""Which task of a model each source and each set goes to. A plain model has one."""
+"""Routes each source and each set to a task of the model. A plain model has one."""
 
 from __future__ import annotations
 
@@ -21,13 +21,13 @@ class Task:
     """What is known of a task, besides its built model.
 
     Args:
-        scope: The toolbox among whose names it is built and run.
+        scope: The registry scope of the toolbox in which the task is built and run.
         file: The config that it is ``like``.
         load_from: The checkpoint that its weights start from.
         like: Its ``like``, as it was written.
         model: Its model's config, or its model if that came built.
-        config_path: The keys that lead from the config's ``model`` to that.
-        key_prefix: What the keys of its own weights begin with in a checkpoint.
+        config_path: The keys that lead from the config's ``model`` to this task's.
+        key_prefix: The prefix of the task's own weights in a checkpoint.
     """
 
     scope: str | None = None
@@ -41,10 +41,12 @@ class Task:
 
 @dataclass(frozen=True)
 class Routes:
-    """A model's tasks, and the way to them. In a method, ``None`` names the main set.
+    """A model's tasks, and the task that each source and set goes to.
+
+    Where a method takes a name, ``None`` means the main set.
 
     Args:
-        tasks: By name, with the main task first.
+        tasks: The tasks by name, with the main task first.
         given: The task of each source or set that the user has routed.
         sources: The names of the training sources, main first.
         shared: The paths at which other tasks use the main task's modules.
@@ -62,13 +64,15 @@ class Routes:
 
     def task_of(self, name: str | None) -> str:
         """Return the task that a source or a set goes to."""
-        task = name and self.given.get(name, name)
+        task = self.given.get(name, name) if name else None
         return task if task and task in self.tasks else self.main
 
     def main_source(self, task: str, names: Iterable[str]) -> str | None:
         """Pick a task's main source from ``names``: its namesake, or else its first."""
-        own = [name for name in names if self.task_of(name) == task]
-        return task if task in own and task != self.main else next(iter(own), None)
+        routed = [name for name in names if self.task_of(name) == task]
+        if task in routed and task != self.main:
+            return task
+        return next(iter(routed), None)
 
     def source_of(self, name: str | None) -> str | None:
         """Return the source that a set stands for: its namesake, or its task's main."""
@@ -81,7 +85,7 @@ class Routes:
         return self.tasks[self.task_of(name)].scope != self.tasks[self.main].scope
 
     def check_entry(self, name: str | None, entry: object) -> None:
-        """Refuse an entry that was written for another task than it would go to."""
+        """Refuse an entry that was written for another task than it is routed to."""
 
 
 def routes_of(model: nn.Module) -> Routes:
@@ -99,7 +103,7 @@ def model_for(model: nn.Module, name: str | None) -> Any:
 
 
 def serving(model: nn.Module, name: str | None) -> AbstractContextManager[None]:
-    """Make any model ready for the batches of a source or a set, inside."""
+    """Ready any model for a source's or a set's batches, in a ``with`` block."""
     inner = unwrapped(model)
     return inner.serving(name) if isinstance(inner, MultiTaskModel) else nullcontext()
 

@@ -23,7 +23,7 @@ STAGES = ('val', 'test')
 
 
 def set_entries(loop_cfg: Settings) -> dict[str, Any]:
-    """Return the ``sources`` of a ``val_cfg`` or a ``test_cfg``, by name and in order."""
+    """Return the ``sources`` of a ``val_cfg`` or ``test_cfg``, by name, in order."""
     return name_entries(
         loop_cfg.get('sources'), RESERVED_NAMES, loop_cfg.get('source_order')
     )
@@ -40,7 +40,7 @@ def with_label_keys(entry: Settings) -> dict[str, Any]:
 
 
 class SetLikeResolver(LikeResolver):
-    """Makes the copies among sets.
+    """Resolves ``like`` among evaluation sets.
 
     Args:
         main: The stock set's ``dataloader`` and ``evaluator``.
@@ -97,24 +97,25 @@ class SetLikeResolver(LikeResolver):
             return dict(entry)
         return {**entry, 'dataloader': {**entry['dataloader'], 'dataset': dataset}}
 
-    def _merge(self, own: Settings, base: Settings) -> dict[str, Any]:
-        result, given = {**base, **own}, own.get('dataloader', {})
-        if is_dataloader_dict(given) and not given.get('_delete_'):
-            result['dataloader'] = merge_loaders(given, as_dict(base['dataloader']))
-        changes, evaluator = own.get('evaluator') or {}, base.get('evaluator')
-        if evaluator is None or not isinstance(changes, Mapping):
+    def _merge(self, changes: Settings, base: Settings) -> dict[str, Any]:
+        result = {**base, **changes}
+        loader = changes.get('dataloader', {})
+        if is_dataloader_dict(loader) and not loader.get('_delete_'):
+            result['dataloader'] = merge_loaders(loader, as_dict(base['dataloader']))
+        evaluator = base.get('evaluator')
+        overrides = changes.get('evaluator') or {}
+        if evaluator is None or not isinstance(overrides, Mapping):
             return result
-        if not changes.get('_delete_'):
-            old, new = (
-                get_setting(one['dataloader'], 'dataset') for one in (base, result)
-            )
-            evaluator = retarget_evaluator(evaluator, old, new, keys_in(changes))
-        if changes:
-            pair = merged(dict(evaluator=changes), dict(evaluator=evaluator))
+        if not overrides.get('_delete_'):
+            old = get_setting(base['dataloader'], 'dataset')
+            new = get_setting(result['dataloader'], 'dataset')
+            evaluator = retarget_evaluator(evaluator, old, new, keys_in(overrides))
+        if overrides:
+            pair = merged(dict(evaluator=overrides), dict(evaluator=evaluator))
             evaluator = pair['evaluator']
         return dict(result, evaluator=evaluator)
 
 
 def title_of(name: str | None) -> str:
-    """How messages speak of a set."""
+    """Return the words by which messages refer to a set."""
     return 'the main evaluation set' if name is None else f'evaluation set {name!r}'

@@ -1,4 +1,4 @@
-"""Measures a source for training, such that all ranks agree. These are collectives."""
+"""Measures a source for training, with collectives, so that all ranks agree."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _AS_GOOD_AS_ENDLESS = 10**10
 
 
 def length_of(sized: Any) -> int | None:
-    """``len(sized)``, or ``None`` if it has no length."""
+    """Return ``len(sized)``, or ``None`` if it has no length."""
     try:
         return len(sized)
     except (TypeError, NotImplementedError):
@@ -38,7 +38,7 @@ def length_of(sized: Any) -> int | None:
 
 
 def is_presharded(source: Source) -> bool:
-    """Whether each rank's dataset holds only its own part."""
+    """Return whether each rank's dataset holds only its own part."""
     sampler = getattr(source.loader, 'sampler', None)
     if isinstance(source, IndexedSource):
         sampler = row_sampler(source.batch_sampler)
@@ -50,10 +50,11 @@ def is_presharded(source: Source) -> bool:
 
 
 def measure(source: Source) -> Source:
-    """``source`` with its rows, and the length of its passes."""
+    """Return ``source`` with its number of rows and the length of its passes."""
     if isinstance(source, IndexedSource):
         return _measure_rows(source)
-    rows, length = (_longest(length_of(x)) for x in (source.dataset, source.loader))
+    rows = _longest(length_of(source.dataset))
+    length = _longest(length_of(source.loader))
     if isinstance(source, IterableSource) and source.batch_size is None:
         rows = None  # its length counts batches
     if length == 0:
@@ -65,21 +66,23 @@ def measure(source: Source) -> Source:
 
 
 def _longest(length: int | None) -> int | None:
-    """Of all ranks' lengths; but ``None``, or else 0, if any rank has that."""
-    least = across_ranks(-1 if length is None else length, 'min')
-    most = across_ranks(length or 0, 'max')
-    if least < 0:
+    """Return the longest length of all ranks; ``None``, or else 0, if any has that."""
+    shortest = across_ranks(-1 if length is None else length, 'min')
+    longest = across_ranks(length or 0, 'max')
+    if shortest < 0:
         return None
-    return most if least else 0
+    return longest if shortest else 0
 
 
 def _measure_rows(source: IndexedSource) -> IndexedSource:
     check_not_empty(source.dataset)
-    presharded, own_rows = is_presharded(source), len(source.dataset)
+    presharded = is_presharded(source)
+    own_rows = len(source.dataset)
     rows = across_ranks(own_rows, 'sum') if presharded else own_rows
     check_sampler(row_sampler(source.batch_sampler), presharded, source.batch_size)
     length, pass_kind = count_pass(source, rows)
-    if not (longest := _longest(max(length, source.fills))):
+    longest = _longest(max(length, int(source.fills)))
+    if not longest:
         raise ConfigError(
             f'its {rows} rows fill no batch of {source.batch_size} on each of '
             f'{source.ranks[1]} rank(s). Lower batch_size, or set drop_last=False.'
@@ -91,14 +94,14 @@ def _measure_rows(source: IndexedSource) -> IndexedSource:
 def count_pass(source: IndexedSource, rows: int) -> tuple[int, PassKind]:
     """Count this rank's batches in a pass over ``rows``, and say what kind it is."""
     batches, sampler = source.batch_sampler, row_sampler(source.batch_sampler)
-    by_rows = source.global_batch and math.ceil(rows / source.global_batch)
+    by_rows = math.ceil(rows / source.global_batch) if source.global_batch else None
     if is_infinite_sampler(sampler) or length_of(sampler) is None:
         return by_rows or len(batches), PassKind.RUNS_ON
     known_rows = isinstance(sampler, SeekableSampler) or is_stock(type(sampler))
     if known_rows and (type(batches) is BatchSampler or is_stock(type(batches))):
         return len(batches), PassKind.REGULAR
     # An endless sampler's length means nothing. Where taking it for a pass would make
-    # a difference, a spare one is read to its end.
+    # a difference, a clone of the sampler is read to its end.
     in_doubt = not known_rows and by_rows != len(batches)
     if by_rows and across_ranks(in_doubt, 'max') and _outruns_its_length(source):
         return by_rows, PassKind.RUNS_ON
@@ -107,9 +110,9 @@ def count_pass(source: IndexedSource, rows: int) -> tuple[int, PassKind]:
 
 def _outruns_its_length(source: IndexedSource) -> bool:
     with preserve_generators():
-        if (spare := clone_loader(source)) is None:
+        if (clone := clone_loader(source)) is None:
             return False
-        rows = row_sampler(spare.batch_sampler)
+        rows = row_sampler(clone.batch_sampler)
         beyond = itertools.islice(rows, len(rows), None)
         return len(rows) > _AS_GOOD_AS_ENDLESS or any(True for _ in beyond)
 

@@ -1,4 +1,4 @@
-"""What a source is. It has no position and no process, and so never changes."""
+"""Defines the kinds of source. A source is frozen, with no position or process."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class PassKind(Enum):
     REGULAR = auto()
     #: The sampler's epochs follow each other, wherever the passes end.
     RUNS_ON = auto()
-    #: It is one of the two, and its first epoch will tell which.
+    #: The sampler is one of the two above, and its first epoch will tell which.
     UNTRIED = auto()
 
 
@@ -35,7 +35,8 @@ class Source:
     """A named supply of batches. This base is a ready loader, taken as it is."""
 
     name: str
-    #: In the subclasses, a DataLoader that only holds the parts.
+    #: In the subclasses, a DataLoader that is never iterated, and only holds the
+    #: dataset, the samplers and the settings.
     loader: Any
     seed: int
     ranks: Ranks = field(default_factory=get_dist_info)
@@ -60,7 +61,9 @@ class Source:
 
     @property
     def global_batch(self) -> int | None:
-        return self.batch_size and self.batch_size * self.ranks[1]
+        if not self.batch_size:
+            return self.batch_size
+        return self.batch_size * self.ranks[1]
 
     @property
     def shape(self) -> SourceShape:
@@ -69,7 +72,7 @@ class Source:
         )
 
     def with_seed(self, seed: int) -> Source:
-        """This source under ``seed``, with new samplers if it can make any."""
+        """Return this source under ``seed``, with new samplers if it can make any."""
         return replace(self, seed=seed)
 
 
@@ -112,43 +115,46 @@ class IndexedSource(Source):
 
 
 class SourceLoader(RestartableDataLoader):
-    """A DataLoader that was made from a source, and can become one again."""
+    """A DataLoader that was made from a source, and can be parsed into one again."""
 
     source: Source
 
 
 def row_sampler(batch_sampler: object) -> Any:
-    """The sampler under ``batch_sampler``, or itself if it has none."""
+    """Return the sampler under ``batch_sampler``, or the argument if it has none."""
     return getattr(batch_sampler, 'sampler', batch_sampler)
 
 
 def set_epoch(epoch: int, *targets: object) -> None:
     """Call ``set_epoch`` once on each of ``targets`` and its sampler, if it can."""
-    both = (part for target in targets for part in (target, row_sampler(target)))
-    for part in {id(part): part for part in both}.values():
+    parts = (part for target in targets for part in (target, row_sampler(target)))
+    for part in {id(part): part for part in parts}.values():
         if hasattr(part, 'set_epoch'):
             part.set_epoch(epoch)
 
 
 def clone_loader(source: Source) -> Any:
-    """The parts of ``source`` with other samplers; ``None`` if there can be none."""
-    loaders = source.loader, source.with_seed(source.seed).loader
-    rows, spare = (row_sampler(getattr(one, 'batch_sampler', None)) for one in loaders)
-    attributes = getattr(rows, '__dict__', {})
-    if spare is not rows:  # built from the config, so without what hooks have set
+    """Return the loader of ``source`` with fresh samplers, or ``None`` if it cannot."""
+    rebuilt = source.with_seed(source.seed).loader
+    sampler = row_sampler(getattr(source.loader, 'batch_sampler', None))
+    new_sampler = row_sampler(getattr(rebuilt, 'batch_sampler', None))
+    attributes = getattr(sampler, '__dict__', {})
+    if new_sampler is not sampler:  # built from the config, without what hooks set
         plain = {
             k: v for k, v in attributes.items() if isinstance(v, (int, float, str))
         }
-        getattr(spare, '__dict__', {}).update(plain)
-        return loaders[1]
+        getattr(new_sampler, '__dict__', {}).update(plain)
+        return rebuilt
     files = [value for value in attributes.values() if isinstance(value, io.IOBase)]
     shared = {id(part): part for part in (source.dataset, *files)}
-    if type(rows) is InfiniteSampler:  # holds a generator
-        shared[id(rows)] = InfiniteSampler(rows.dataset, rows.shuffle, rows.seed)
-    twin = copy.copy(source.loader)
+    if type(sampler) is InfiniteSampler:  # holds a generator
+        shared[id(sampler)] = InfiniteSampler(
+            sampler.dataset, sampler.shuffle, sampler.seed
+        )
+    clone = copy.copy(source.loader)
     try:
-        for key in vars(twin).keys() & {'sampler', 'batch_sampler'}:
-            vars(twin)[key] = copy.deepcopy(getattr(twin, key), shared)
+        for key in vars(clone).keys() & {'sampler', 'batch_sampler'}:
+            vars(clone)[key] = copy.deepcopy(getattr(clone, key), shared)
     except TypeError:  # it holds a running generator, or a lock
         return None
-    return twin
+    return clone

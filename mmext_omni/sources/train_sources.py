@@ -1,4 +1,4 @@
-"""The sources of a train loop: main, and those beside it."""
+"""Builds the sources of a train loop: main, and those beside it."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ from .source import IndexedSource, PassKind, Source, row_sampler
 
 
 def seed_beside_main(run_seed: int, name: str) -> int:
-    """A source's seed, which no other source affects. Main has the run's own."""
+    """Derive a source's seed, which no other source affects. Main has the run's."""
     # 31 bits, since samplers add the epoch and hand it to NumPy.
     return derive_key(run_seed, name) >> 33
 
@@ -58,10 +58,11 @@ def build_sources(
 
     Args:
         entries: Dataloader dicts or ready loaders, by name.
-        run_seed: The run's.
-        routes: The model's.
-        open_datasets: Is given the dataset of each ready loader, once all entries have
-            been checked. Without it, datasets are built as they are.
+        run_seed: The seed of the run.
+        routes: The routes of the model.
+        open_datasets: Is called with the dataset of each ready loader, once all entries
+            have been checked, and returns the builder of every dataset. Without it,
+            datasets are built as they are.
         are_joint: Whether all sources feed each step, so that each has a quota.
         has_norms: Whether the model has BatchNorm, which a batch of one may crash.
     """
@@ -96,11 +97,14 @@ def build_sources(
             source = replace(source, labels=built.for_model if built else None)
             if isinstance(source, IndexedSource) and name not in ready:
                 if sources:
-                    wanted = are_joint or has_norms
-                    wanted = wanted or _inherits_full_batches(entry, source, sources[0])
+                    must_fill = (
+                        are_joint
+                        or has_norms
+                        or _inherits_full_batches(entry, source, sources[0])
+                    )
                 else:  # alone, main is loaded as the stock loop loads it
-                    wanted = are_joint and len(entries) > 1
-                source = replace(source, fills=wanted and _may_fill(entry))
+                    must_fill = are_joint and len(entries) > 1
+                source = replace(source, fills=must_fill and _may_fill(entry))
             sources.append(measure(source))
     _warn_of_worker_keys(entries, sources[1:])
     return sources
@@ -108,7 +112,7 @@ def build_sources(
 
 @contextmanager
 def _building(name: str, main_name: str) -> Iterator[None]:
-    # Preserved, so that adding a source leaves the initial weights alone.
+    # The generators are preserved, so adding a source leaves the initial weights alone.
     with (
         error_context(f'source {name!r}'),
         nullcontext() if name == main_name else preserve_generators(),
@@ -133,7 +137,7 @@ def _warn_of_worker_keys(entries: Mapping[str, Any], others: Sequence[Source]) -
 
 
 def _may_fill(entry: Settings) -> bool:
-    """Return whether a source leaves it open what becomes of a pass's last rows."""
+    """Return whether an entry leaves open what becomes of a pass's last rows."""
     wrote = entry[LIKE]['wrote'] if LIKE in entry else entry
     sampler = entry.get('batch_sampler')
     # Any other batch sampler may vary its sizes on purpose.
@@ -147,7 +151,7 @@ def _may_fill(entry: Settings) -> bool:
 
 
 def _inherits_full_batches(entry: Settings, source: Source, main: Source) -> bool:
-    # A copy is as its original, unless it has replaced what made that one's full.
+    # A copy takes after its original, unless it has replaced the sampler.
     wrote = set(entry[LIKE]['wrote']) if LIKE in entry else {'sampler'}
     return _has_full_batches(main if wrote & {'sampler', 'batch_sampler'} else source)
 

@@ -29,7 +29,7 @@ class TrainSpec:
     Args:
         sources: Further dataloader dicts, by name or as a list. Each may have
             ``like``, ``labels``, ``loss_weight`` and ``max_bad_samples``.
-        source_order: Their names, if not in the order of ``sources``.
+        source_order: The sources' names, if not in the order of ``sources``.
         classes: The model's classes: ``'union'`` for those of all sources, a list, or
             a dict with one of those for each task. Defaults to main's.
         mix: A config from ``MIXES``. Defaults to ``RatioMix`` with all ones.
@@ -62,7 +62,7 @@ class TrainSpec:
 
     @classmethod
     def key_names(cls) -> list[str]:
-        """List the keys."""
+        """List the keys that an Omni train loop adds to ``train_cfg``."""
         return [field.name for field in fields(cls)]
 
     @classmethod
@@ -75,8 +75,8 @@ class TrainSpec:
     @classmethod
     def stock_arguments(cls, train_cfg: Settings) -> dict[str, Any]:
         """Return the keys of ``train_cfg`` that ``parse`` leaves to the stock loop."""
-        own = cls.key_names()
-        return {key: value for key, value in train_cfg.items() if key not in own}
+        omni_keys = cls.key_names()
+        return {key: value for key, value in train_cfg.items() if key not in omni_keys}
 
     @property
     def mix_config(self) -> Settings | Mix:

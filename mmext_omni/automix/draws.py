@@ -1,4 +1,4 @@
-"""The draws that ``AutoMix`` measures. They take nothing from training's."""
+"""Draws the probes that ``AutoMix`` measures, without taking rows from training."""
 
 from __future__ import annotations
 
@@ -21,15 +21,15 @@ def probe_draws(source: IndexedSource, skip: int) -> Iterator[Draw]:
 
 
 def _with_own_sampler(source: IndexedSource) -> IndexedSource:
-    twin = source.with_seed(derive_key(source.seed, 'probes') >> 33)
-    if twin.loader is not source.loader:
-        return twin
+    clone = source.with_seed(derive_key(source.seed, 'probes') >> 33)
+    if clone.loader is not source.loader:
+        return clone
     try:
         same_rows = {id(source.dataset): source.dataset}
-        return replace(twin, loader=copy.deepcopy(source.loader, same_rows))
+        return replace(clone, loader=copy.deepcopy(source.loader, same_rows))
     except Exception as error:
         raise ConfigError(
             f'AutoMix needs a second sampler for source {source.name!r}, and cannot '
-            f'copy that of its DataLoader ({describe_error(error)}). Give the source as a '
-            'dataloader dict.'
+            f'copy that of its DataLoader ({describe_error(error)}). Give the source '
+            'as a dataloader dict.'
         ) from error

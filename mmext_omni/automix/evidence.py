@@ -1,4 +1,4 @@
-"""From what probes have measured to the weights of ``AutoMix``.
+"""Turns what the probes have measured into the weights of ``AutoMix``.
 
 One probe is mostly noise, and once a small target is memorised a few steps on a wrong
 source undo much. So a source comes in only on strong evidence, and stays on weak.
@@ -11,36 +11,40 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-#: What is left of a measurement after each later one.
-_KEPT = 0.9
-#: To come in, a source passes this part of the target's agreement with itself, by so
-#: many standard errors.
-_LEAST_PART, _ERRORS_TO_ENTER = 0.1, 2
+#: The factor by which a measurement fades with each later measurement.
+_DECAY = 0.9
+#: To be admitted, a source's agreement must exceed this fraction of the target's
+#: agreement with itself, by ``_ERRORS_TO_ENTER`` standard errors.
+_ENTRY_FRACTION = 0.1
+_ERRORS_TO_ENTER = 2
 #: With fewer changes from one probe to the next, the noise is not known.
-_LEAST_CHANGES = 5
-#: The helpers' weights add up to at most the first, plus the second times the target's
-#: agreement with itself: the more its batches repeat each other, the less each adds.
-_LEAST_ROOM, _ROOM_BY_REPETITION = 0.1, 3
-#: An untrained head agrees with nothing, so a source that has one always gets this.
+_MIN_CHANGES = 5
+#: The helpers' weights add up to at most ``_MIN_ROOM``, plus ``_ROOM_BY_REPETITION``
+#: times the target's agreement with itself: the more the target's batches repeat each
+#: other, the less each of them adds.
+_MIN_ROOM = 0.1
+_ROOM_BY_REPETITION = 3
+#: An untrained head agrees with nothing, so a source that has a head of its own always
+#: gets at least this weight.
 OWN_HEAD_WEIGHT = 0.1
 
 
 class ProbeResult(NamedTuple):
-    """One round of probes. A source without a finite gradient is in neither part."""
+    """One round of probes. A source without a finite gradient is in neither field."""
 
-    #: From -1 to 1. The target's is with a second batch of its own.
+    #: By source, from -1 to 1. The target is compared with a second batch of its own.
     agreements: Mapping[str, float]
     #: The sources that reach parameters which the target does not.
     with_own_head: Collection[str] = ()
 
 
-#: A fading sum of values, of their weights, and of the squares of those.
+#: Decaying sums of the values, of their weights, and of the squared weights.
 _Sums = tuple[float, float, float]
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """All readings so far, in plain values."""
+    """All probe results so far, in plain values."""
 
     sums: dict[str, _Sums] = field(default_factory=dict)
     last: dict[str, float] = field(default_factory=dict)
@@ -50,55 +54,61 @@ class Evidence:
     admitted: list[str] = field(default_factory=list)
     with_own_head: list[str] = field(default_factory=list)
 
-    def after(self, reading: ProbeResult, target: str) -> Evidence:
-        """With one more ``reading``."""
-        sums, new = dict(self.sums), reading.agreements
+    def after(self, result: ProbeResult, target: str) -> Evidence:
+        """Return the evidence with one more ``result``."""
+        sums, new = dict(self.sums), result.agreements
         for name, value in new.items():
             total, mass, squares = sums.get(name, (0, 0, 0))
-            sums[name] = _KEPT * total + value, _KEPT * mass + 1, _KEPT**2 * squares + 1
+            sums[name] = (
+                _DECAY * total + value,
+                _DECAY * mass + 1,
+                _DECAY**2 * squares + 1,
+            )
         steps = [new[n] - self.last[n] for n in new if n != target and n in self.last]
         total, count = self.changes
-        total, count = _KEPT * total + sum(s * s for s in steps) / 2, _KEPT * count
+        total = _DECAY * total + sum(step * step for step in steps) / 2
+        count = _DECAY * count
         heads = [name for name in self.with_own_head if name not in new]
         updated = Evidence(
             sums,
             {**self.last, **new},
             (total, count + len(steps)) if steps else self.changes,
             self.admitted,
-            sorted([*heads, *reading.with_own_head]),
+            sorted([*heads, *result.with_own_head]),
         )
         others = (name for name in sums if name != target)
         return replace(
-            updated, admitted=[n for n in others if updated._fits(n, target)]
+            updated, admitted=[n for n in others if updated._is_admitted(n, target)]
         )
 
     def agreement(self, name: str) -> float:
-        """The mean of a source's readings, in which the recent ones count most."""
+        """Return a source's mean agreement, in which recent results count most."""
         total, mass, _ = self.sums.get(name, (0, 1, 0))
         return total / mass
 
     def weights(self, target: str, candidates: Collection[str]) -> dict[str, float]:
-        """Those of ``candidates``, beside the target's 1."""
+        """Return the weights of ``candidates``, relative to 1 for the target."""
         means = {n: self.agreement(n) for n in candidates if n in self.admitted}
         best = max(means.values(), default=0)
         claims = {
-            name: mean / max(mean, self._error(name)) * (mean / best) ** 2
+            name: mean / max(mean, self._standard_error(name)) * (mean / best) ** 2
             for name, mean in means.items()
         }
-        room = _LEAST_ROOM + _ROOM_BY_REPETITION * max(self.agreement(target), 0)
+        room = _MIN_ROOM + _ROOM_BY_REPETITION * max(self.agreement(target), 0)
         scale = room / max(sum(claims.values()), 1)
         floors = dict.fromkeys(self.with_own_head, OWN_HEAD_WEIGHT)
         return {n: max(scale * claims.get(n, 0), floors.get(n, 0)) for n in candidates}
 
-    def _fits(self, name: str, target: str) -> bool:
+    def _is_admitted(self, name: str, target: str) -> bool:
         if name in self.admitted:
             return self.agreement(name) > 0
-        bar = _LEAST_PART * max(self.agreement(target), 0)
-        return self.changes[1] >= _LEAST_CHANGES and (
-            self.agreement(name) > bar + _ERRORS_TO_ENTER * self._error(name)
+        bar = _ENTRY_FRACTION * max(self.agreement(target), 0)
+        return self.changes[1] >= _MIN_CHANGES and (
+            self.agreement(name) > bar + _ERRORS_TO_ENTER * self._standard_error(name)
         )
 
-    def _error(self, name: str) -> float:
-        """The standard error of ``agreement``."""
-        (total, count), (_, mass, squares) = self.changes, self.sums[name]
+    def _standard_error(self, name: str) -> float:
+        """Return the standard error of a source's ``agreement``."""
+        total, count = self.changes
+        _, mass, squares = self.sums[name]
         return math.sqrt(total / count * squares) / mass

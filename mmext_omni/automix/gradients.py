@@ -19,9 +19,10 @@ from ..utils.patching import overriding
 
 
 class GradientProbe:
-    """Stands for a model, and runs its ``train_step`` on copies of all its tensors.
+    """Stands in for a model, and runs its ``train_step`` on copies of its tensors.
 
-    Not ``autograd.grad`` on the real ones, which ``with_cp=True`` refuses.
+    It does not call ``autograd.grad`` on the real tensors, which ``with_cp=True``
+    refuses.
     """
 
     def __init__(self, model: nn.Module) -> None:
@@ -34,26 +35,32 @@ class GradientProbe:
         with serving(self._model, source):
             step = _TrainStep(model_for(self._model, source))
             parameters = dict(step.named_parameters())
-            copies = {name: one.clone() for name, one in step.named_buffers()}
-            for name, one in parameters.items():
-                copies[name] = nn.Parameter(one.detach().clone(), one.requires_grad)
+            copies = {name: buffer.clone() for name, buffer in step.named_buffers()}
+            for name, parameter in parameters.items():
+                data = parameter.detach().clone()
+                copies[name] = nn.Parameter(data, parameter.requires_grad)
             with (
                 _keeping_attributes(step),
                 without_optimizer_step(optim_wrapper),
                 overriding(optim_wrapper, scale_loss=_unscaled),  # by the window's size
             ):
                 functional_call(step, copies, (batch, optim_wrapper))
-        self._gradients = {one: copies[name].grad for name, one in parameters.items()}
+        self._gradients = {
+            parameter: copies[name].grad for name, parameter in parameters.items()
+        }
 
     def take_gradients(self) -> dict[Tensor, Tensor]:
-        """By parameter, those that any rank has, summed over ranks. A collective."""
-        own, self._gradients = self._gradients, {}
-        is_used = on_any_rank([gradient is not None for gradient in own.values()])
-        gradients = {
-            parameter: torch.zeros_like(parameter) if one is None else one.to_dense()
-            for (parameter, one), used in zip(own.items(), is_used)
-            if used
-        }
+        """Return the gradients that any rank has, summed over ranks. A collective."""
+        local, self._gradients = self._gradients, {}
+        is_used = on_any_rank([gradient is not None for gradient in local.values()])
+        gradients = {}
+        for (parameter, gradient), used in zip(local.items(), is_used):
+            if not used:
+                continue
+            if gradient is None:
+                gradients[parameter] = torch.zeros_like(parameter)
+            else:
+                gradients[parameter] = gradient.to_dense()
         all_reduce_params(list(gradients.values()), bucket_size_mb=25)
         return gradients
 
@@ -73,21 +80,26 @@ class _TrainStep(nn.Module):
 
 @contextmanager
 def _keeping_attributes(model: nn.Module) -> Iterator[None]:
-    """Undo what modules assign to themselves inside: a counter, a drawn input size.
+    """Undo what modules assign to themselves in a ``with`` block.
 
-    Also to their dicts: ``functional_call`` leaves its copies in a module that stands
-    twice in the tree.
+    That may be a counter, or a drawn input size. Their dicts are restored too, since
+    ``functional_call`` leaves its copies in a module that stands twice in the tree.
     """
-    own = [vars(module) for module in model.modules()]
-    inner = [one for each in own for one in each.values() if isinstance(one, dict)]
-    before = [(mapping, dict(mapping)) for mapping in (*own, *inner)]
+    namespaces = [vars(module) for module in model.modules()]
+    inner = [
+        value
+        for namespace in namespaces
+        for value in namespace.values()
+        if isinstance(value, dict)
+    ]
+    before = [(mapping, dict(mapping)) for mapping in (*namespaces, *inner)]
     try:
         yield
     finally:
-        for mapping, former in before:
-            if not _holds_the_same(mapping, former):
+        for mapping, saved in before:
+            if not _holds_the_same(mapping, saved):
                 mapping.clear()
-                mapping.update(former)
+                mapping.update(saved)
 
 
 def _holds_the_same(first: dict[Any, Any], second: dict[Any, Any]) -> bool:
@@ -101,18 +113,22 @@ class GradientSigns:
     which even noise agrees with everything.
 
     Args:
-        gradients: By parameter.
+        gradients: The gradient of each parameter.
     """
 
     def __init__(self, gradients: Mapping[Tensor, Tensor]) -> None:
-        self.signs = {parameter: _signs(one) for parameter, one in gradients.items()}
-        flags = [one.isfinite().all() for one in gradients.values()]
+        self.signs = {
+            parameter: _signs(gradient) for parameter, gradient in gradients.items()
+        }
+        flags = [gradient.isfinite().all() for gradient in gradients.values()]
         self.is_finite = not flags or bool(torch.stack(flags).all())
 
     def agreement(self, other: GradientSigns) -> float | None:
-        """The cosine over the parameters of both; ``None`` if that is not defined."""
+        """Return the cosine over the common parameters; ``None`` if it is undefined."""
         pairs = [
-            (one, other.signs[p]) for p, one in self.signs.items() if p in other.signs
+            (signs, other.signs[parameter])
+            for parameter, signs in self.signs.items()
+            if parameter in other.signs
         ]
         if not (pairs and self.is_finite and other.is_finite):
             return None

@@ -1,4 +1,4 @@
-"""One step an iteration, from the sources that turn out to help a target."""
+"""``AutoMix``: one step an iteration, from the sources that help a target."""
 
 from __future__ import annotations
 
@@ -27,11 +27,12 @@ from .draws import probe_draws
 from .evidence import Evidence, ProbeResult
 from .prober import Prober
 
-#: Probes follow each of the first iterations: nothing is memorised yet, so they tell
-#: most.
+#: A round of probes follows each of this many first iterations: nothing is memorised
+#: yet, so those tell most.
 _FIRST_ROUNDS = 8
-#: By default, the passes of a round for each later iteration.
+#: After those, the default number of probes for each iteration.
 _PROBES_PER_ITERATION = 0.24
+#: The found schedule has about this many stages at most.
 _MOST_STRETCHES = 50
 
 
@@ -73,9 +74,8 @@ class AutoMix(Mix):
     def bind(self, run: RunShape) -> None:
         super().bind(run)
         self._names = names = run.names
-        self.target = self.target_source = (
-            names[0] if self._target is None else self._target
-        )
+        self.target = names[0] if self._target is None else self._target
+        self.target_source = self.target
         check_choice('target', self.target, names)
         if len(names) == 1:
             raise ConfigError('there is nothing to mix. Add to train_cfg.sources.')
@@ -97,7 +97,8 @@ class AutoMix(Mix):
         self, sources: Mapping[str, Source], start: int
     ) -> Iterator[Sequence[Draw]]:
         """Yield a round of probes where one is due, with the target's two first."""
-        done, draws = self.rounds_before(start), {}
+        done = self.rounds_before(start)
+        draws = {}
         for name, source in sources.items():
             if isinstance(source, IndexedSource) and self.is_probed(name):
                 per_round = 2 if name == self.target else 1
@@ -108,10 +109,11 @@ class AutoMix(Mix):
 
     def check_source(self, source: SourceShape) -> None:
         """Refuse a source that is a stream, unless it needs no probe."""
-        if source.is_stream and (name := source.name) not in self.fixed:
-            other = (
-                '' if name == self.target else f', or set fixed={{{name!r}: WEIGHT}}'
-            )
+        name = source.name
+        if source.is_stream and name not in self.fixed:
+            other = ''
+            if name != self.target:
+                other = f', or set fixed={{{name!r}: WEIGHT}}'
             raise ConfigError(
                 f'AutoMix cannot probe source {name!r}, a stream or a ready loader, '
                 'without taking its batches from training. Give it as a dataloader '
@@ -119,15 +121,19 @@ class AutoMix(Mix):
             )
 
     def is_probed(self, name: str) -> bool:
-        """One that is fixed at 0 is never read. Another shows its agreement."""
+        """Return whether a source is probed.
+
+        A source that is fixed at 0 is never read. Any other fixed source is probed, to
+        show its agreement.
+        """
         return self.fixed.get(name) != 0
 
     def is_due(self, iteration: int) -> bool:
-        """Whether a round of probes follows the step of ``iteration``."""
+        """Return whether a round of probes follows the step of ``iteration``."""
         return iteration < _FIRST_ROUNDS or iteration % self.interval == 0
 
     def rounds_before(self, iteration: int) -> int:
-        """How many earlier iterations were due."""
+        """Count the rounds of probes that were due before ``iteration``."""
         first = min(iteration, _FIRST_ROUNDS)
         return first + (iteration - 1) // self.interval - (first - 1) // self.interval
 
@@ -140,9 +146,9 @@ class AutoMix(Mix):
         counts[memory['chosen']] += 1
         return (self._names[memory['chosen']],), memory
 
-    def learn(self, memory: Memory, reading: ProbeResult) -> Memory:
-        """``memory``, with the weights that follow from one more ``reading``."""
-        evidence = Evidence(**memory['evidence']).after(reading, self.target)
+    def learn(self, memory: Memory, result: ProbeResult) -> Memory:
+        """Return ``memory``, with the shares that follow from one more ``result``."""
+        evidence = Evidence(**memory['evidence']).after(result, self.target)
         trail, counts = memory['trail'], memory['counts']
         if sum(counts) - sum(trail[-1]) >= self.run.max_iters / _MOST_STRETCHES:
             trail = [*trail, counts]
@@ -150,18 +156,18 @@ class AutoMix(Mix):
         return dict(memory, evidence=vars(evidence), shares=shares, trail=trail)
 
     def shares(self, memory: Memory) -> dict[str, float]:
-        """Each source's share of the coming steps."""
+        """Return each source's share of the coming steps."""
         return dict(zip(self._names, (memory or self._first_memory())['shares']))
 
     def agreements(self, memory: Memory) -> dict[str, float]:
-        """Each measured source's recent agreement with the target."""
+        """Return each measured source's recent agreement with the target."""
         evidence = Evidence(**(memory or self._first_memory())['evidence'])
         return {name: evidence.agreement(name) for name in evidence.sums}
 
     def found(self, memory: Memory, iteration: int) -> list[tuple[float, Settings]]:
-        """The points, by fraction, of a schedule that draws as this has so far."""
+        """Return schedule points, by fraction, that replay the draws so far."""
         counts = np.unique([*memory['trail'], memory['counts']], axis=0)
-        # It may have started on a resume, later than the run.
+        # The search may have begun on a resume, later than the run.
         length = self.run.max_iters - iteration + self.iterations_searched(memory)
         return [
             (float(before.sum() / length), dict(zip(self._names, drawn.tolist())))
@@ -169,21 +175,22 @@ class AutoMix(Mix):
         ]
 
     def iterations_searched(self, memory: Memory) -> int:
-        """Fewer than the run's, if the search began on a resume."""
+        """Count the iterations of the search, which may have begun on a resume."""
         return sum((memory or self._first_memory())['counts'])
 
     def count_steps(self, start: int, stop: int, memory: Memory = None) -> int:
         return stop - start
 
     def _first_memory(self) -> dict[str, Any]:
-        none, evidence = [0] * len(self._names), Evidence()
+        zeros = [0] * len(self._names)
+        evidence = Evidence()
         return dict(
             chosen=None,
             credit=None,
             shares=self._shares(evidence),
             evidence=vars(evidence),
-            counts=none,  # of each source's steps
-            trail=[none],  # those counts, now and then
+            counts=zeros,  # of each source's steps
+            trail=[zeros],  # those counts, now and then
         )
 
     def _shares(self, evidence: Evidence) -> list[float]:

@@ -51,12 +51,15 @@ class Prober(LoopExtension):
         self._measured = set(mix.agreements(loader.plan.cursor.memory))
         self._warned_of: set[str] = set()
         self._stretches_written = 0
-        if self._first_iteration == loader.plan.cursor.iteration > 0:
+        if (
+            self._first_iteration > 0
+            and self._first_iteration == loader.plan.cursor.iteration
+        ):
             log(
                 f'AutoMix begins its search at iteration {self._first_iteration}, on '
                 'the target alone: the checkpoint is of another mix or other sources.'
             )
-        self._show()
+        self._log_shares()
 
     @property
     def _first_iteration(self) -> int:
@@ -65,64 +68,68 @@ class Prober(LoopExtension):
 
     @contextmanager
     def committing(self, seed: int) -> Iterator[None]:
-        """Measure before the commit, and learn after it. A checkpoint has both or none."""
-        reading = self._measure(seed)
-        yield
-        if reading is not None:
-            self._learn(reading)
+        """Measure the probes before the commit, and learn from them after it.
 
-    def _measure(self, key: int) -> ProbeResult | None:
-        """The round of the iteration in hand, if it has one, seeded by ``key``."""
+        A checkpoint therefore has both the step and what was learned, or neither.
+        """
+        result = self._measure(seed)
+        yield
+        if result is not None:
+            self._learn(result)
+
+    def _measure(self, seed: int) -> ProbeResult | None:
+        """Measure the current iteration's round of probes, if it has one."""
         steps = self._loader.extra_steps()
         if steps is None:
             return None
         with preserve_generators(devices=True):
             directions = (
-                (step.sources[0], self._direction(step, hash_at(key, number)))
+                (step.sources[0], self._gradient_signs(step, hash_at(seed, number)))
                 for number, step in enumerate(steps)
             )
-            (target, first), (_, second) = next(directions), next(directions)
+            target, first = next(directions)
+            _, second = next(directions)
             values = {target: [first.agreement(second)]}
             with_own_head = []
             for name, direction in directions:
                 self._check_shares_parameters(name, direction, first)
-                values[name] = [direction.agreement(one) for one in (first, second)]
+                values[name] = [direction.agreement(first), direction.agreement(second)]
                 if direction.signs.keys() - first.signs.keys() - second.signs.keys():
                     with_own_head.append(name)
         known = {n: [v for v in both if v is not None] for n, both in values.items()}
         agreements = {name: sum(v) / len(v) for name, v in known.items() if v}
         self._warn_of_unmeasured([name for name in values if name not in agreements])
         self._measured.update(agreements)
-        shared = [
-            ProbeResult(agreements, [n for n in with_own_head if n in agreements])
-        ]
-        broadcast_object_list(shared)  # unlike processors may round a mean differently
+        with_own_head = [name for name in with_own_head if name in agreements]
+        shared = [ProbeResult(agreements, with_own_head)]
+        broadcast_object_list(shared)  # CPUs may differ in how they round a mean
         return shared[0]
 
-    def _learn(self, reading: ProbeResult) -> None:
+    def _learn(self, result: ProbeResult) -> None:
         """Set the weights of the coming iterations. Call it after the commit."""
         cursor = self._loader.plan.cursor
-        cursor.memory = self._mix.learn(cursor.memory, reading)
+        cursor.memory = self._mix.learn(cursor.memory, result)
         self._loader.replan()
-        self._show()
+        self._log_shares()
         if len(cursor.memory['trail']) != self._stretches_written:
             self._stretches_written = len(cursor.memory['trail'])
-            self._write()
+            self._write_found_mix()
 
     def on_end(self) -> None:
-        """Say what was found."""
+        """Write and log the mix that was found."""
         if (memory := self._loader.plan.cursor.memory) is None:
             return
-        self._write()
+        self._write_found_mix()
         names, counts = self._loader.plan.sources, memory['counts']
         parts = (f'{n}: {count / sum(counts):.1%}' for n, count in zip(names, counts))
-        since = f' since iteration {first}' if (first := self._first_iteration) else ''
+        first = self._first_iteration
+        since = f' since iteration {first}' if first else ''
         self._runner.logger.info(
             f'AutoMix gave {", ".join(parts)} of the steps{since}. '
             f'{Path(self._runner.work_dir, FOUND_FILE)} replays that.'
         )
 
-    def _direction(self, step: Step, seed: int) -> GradientSigns:
+    def _gradient_signs(self, step: Step, seed: int) -> GradientSigns:
         plan = self._loader.plan
         try:
             with fork_generators(seed):
@@ -131,8 +138,9 @@ class Prober(LoopExtension):
             add_note(error, 'That batch was a probe of AutoMix.')
             raise
         gradients = self._probe.take_gradients()
-        if not plan.sources[step.sources[0]].loss_weight:  # any other keeps the signs
-            gradients = {parameter: one * 0 for parameter, one in gradients.items()}
+        # Any other loss weight leaves the signs as they are.
+        if not plan.sources[step.sources[0]].loss_weight:
+            gradients = {parameter: grad * 0 for parameter, grad in gradients.items()}
         return GradientSigns(gradients)
 
     def _check_shares_parameters(
@@ -156,7 +164,7 @@ class Prober(LoopExtension):
                     'not finite. Later ones are left out without a warning.'
                 )
 
-    def _show(self) -> None:
+    def _log_shares(self) -> None:
         memory = self._loader.plan.cursor.memory
         shown = dict(
             share=self._mix.shares(memory), agreement=self._mix.agreements(memory)
@@ -166,7 +174,7 @@ class Prober(LoopExtension):
                 set_gauge(self._runner.message_hub, f'train/{key}/{name}', value)
 
     @master_only
-    def _write(self) -> None:
+    def _write_found_mix(self) -> None:
         cursor = self._loader.plan.cursor
         points = self._mix.found(cursor.memory, cursor.iteration)
         lines = [

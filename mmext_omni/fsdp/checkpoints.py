@@ -32,7 +32,7 @@ from ..utils.patching import overriding
 
 
 class ShardWriter(CheckpointWriter):
-    """Lets each rank write its own share. Building one is a collective.
+    """Lets each rank write its share of a checkpoint. Building it is a collective.
 
     Args:
         runner: The Runner.
@@ -53,12 +53,14 @@ class ShardWriter(CheckpointWriter):
         return lambda path: part.write(Path(path), self._group)
 
     def _own_part(self, rest: Any, with_optimizer: bool) -> ShardedCheckpoint:
+        """Take this rank's shards. On rank 0, ``rest`` is the Runner's checkpoint."""
         model, wrapper = self._runner.model, self._runner.optim_wrapper
-        weights, whole = model.module.state_dict(keep_vars=True), rest
+        weights = model.module.state_dict(keep_vars=True)
+        whole = rest
         if not is_main_process():
             optimizer = wrapper.state_dict() if with_optimizer else {}
             whole = dict(state_dict=weights, optimizer=optimizer)
-        tensors = {place: one.detach() for place, one in sharded_in(whole)}
+        tensors = {place: tensor.detach() for place, tensor in sharded_in(whole)}
         groups = wrapper.optimizer.param_groups
         ordered = (parameter for group in groups for parameter in group['params'])
         owners: dict[Place, Any] = {('state_dict', k): v for k, v in weights.items()}
@@ -68,13 +70,13 @@ class ShardWriter(CheckpointWriter):
             for place in tensors:
                 put(rest, place, None)
         if self._copies:
-            tensors = {p: one.to('cpu', copy=True) for p, one in tensors.items()}
+            tensors = {p: tensor.to('cpu', copy=True) for p, tensor in tensors.items()}
             rest = copy.deepcopy(rest)
         return ShardedCheckpoint(tensors, scalars, rest)
 
 
 def sharded_in(data: object, place: Place = ()) -> Iterator[tuple[Place, Tensor]]:
-    """Each sharded tensor in nested dicts."""
+    """Yield each sharded tensor in nested dicts, with its place."""
     from torch.distributed.tensor import DTensor
 
     if isinstance(data, DTensor):
@@ -86,12 +88,12 @@ def sharded_in(data: object, place: Place = ()) -> Iterator[tuple[Place, Tensor]
 
 @dataclass
 class ShardedCheckpoint:
-    """One rank's part of it.
+    """One rank's part of a sharded checkpoint.
 
     Args:
-        tensors: The sharded ones.
-        scalars: The places of those that have no dimension outside FSDP.
-        rest: On rank 0, all else.
+        tensors: The sharded tensors, by their place in the checkpoint.
+        scalars: The places of the tensors that have no dimension outside FSDP.
+        rest: On rank 0, everything else that the checkpoint holds.
     """
 
     tensors: dict[Place, Tensor]
@@ -108,7 +110,7 @@ class ShardedCheckpoint:
         dist.broadcast_object_list(name, group=group)
         named = {shard_key(place): tensor for place, tensor in self.tensors.items()}
         try:
-            # Copying ahead would use the current GPU, in a new thread the first.
+            # Copying ahead would use the current GPU, which in a new thread is GPU 0.
             writer = dcp.FileSystemWriter(draft / name[0], per_thread_copy_ahead=0)
             metadata = dcp.save(named, storage_writer=writer, process_group=group)
         except dcp.CheckpointException as error:  # not an `Exception`

@@ -23,7 +23,10 @@ class _OnHost:
 
 
 def hold_back_moments(checkpoint: Mapping[str, Any]) -> None:
-    """Or the optimizer would copy those of a plain file, whole, to its device."""
+    """Wrap the moments in a checkpoint, so that they stay on the host.
+
+    Otherwise the optimizer would copy a plain file's moments, whole, to its device.
+    """
     for state in checkpoint.get('optimizer', {}).get('state', {}).values():
         for key, value in state.items():
             if isinstance(value, Tensor) and value.ndim and key != 'step':
@@ -31,13 +34,16 @@ def hold_back_moments(checkpoint: Mapping[str, Any]) -> None:
 
 
 def follow_shards(wrapper: OptimWrapper, successors: Mapping[Tensor, Tensor]) -> None:
-    """``successors`` has each former parameter's."""
+    """Point an optimizer and its state at the sharded parameters.
+
+    ``successors`` maps each whole parameter to its sharded parameter.
+    """
     optimizer = wrapper.optimizer
     for group in optimizer.param_groups:
-        group['params'] = [successors[one] for one in group['params']]
+        group['params'] = [successors[whole] for whole in group['params']]
     unread: dict[Path, dict[str, Tensor]] = defaultdict(dict)
-    for former, parameter in successors.items():
-        if state := optimizer.state.pop(former, None):
+    for whole, parameter in successors.items():
+        if state := optimizer.state.pop(whole, None):
             optimizer.state[parameter] = _share_of(state, parameter, unread)
     for folder, tensors in unread.items():
         read_into(tensors, folder)
@@ -48,16 +54,16 @@ def follow_shards(wrapper: OptimWrapper, successors: Mapping[Tensor, Tensor]) ->
 def _share_of(
     state: Mapping[str, Any], parameter: Any, unread: dict[Path, dict[str, Tensor]]
 ) -> dict[str, Any]:
-    own = {k: v.tensor if isinstance(v, _OnHost) else v for k, v in state.items()}
-    for key, value in own.items():
+    share = {k: v.tensor if isinstance(v, _OnHost) else v for k, v in state.items()}
+    for key, value in share.items():
         if isinstance(value, Unread):
-            own[key] = unread[value.folder][value.key] = torch.zeros_like(parameter)
+            share[key] = unread[value.folder][value.key] = torch.zeros_like(parameter)
         elif key != 'step' and fits(value, parameter):
-            own[key] = fill_share(torch.zeros_like(parameter), value)
-    return own
+            share[key] = fill_share(torch.zeros_like(parameter), value)
+    return share
 
 
 def _clip(clip: Callable[..., Any], *args: object, **kwargs: object) -> Tensor | None:
-    """The norm that is logged would be that of this rank's share."""
+    """Clip the gradients, and return their whole norm, not this rank's part."""
     norm = clip(*args, **kwargs)
     return None if norm is None else norm.full_tensor()

@@ -1,4 +1,4 @@
-"""Tries an optimizer on shards. One that takes a norm may see only this rank's part."""
+"""Tries an optimizer on shards, since one that takes a norm may see only a part."""
 
 from __future__ import annotations
 
@@ -14,16 +14,18 @@ from ..utils.errors import ConfigError, describe_error_briefly
 from ..utils.settings import type_name
 from .shares import fill_share
 
-_STEPS, _TOLERANCE = 3, 1e-3
+_STEPS = 3
+_TOLERANCE = 1e-3
 
 
 def check_steps_alike(optimizer: Optimizer, mesh: Any) -> None:
-    """Refuse one that moves a sharded matrix otherwise than a whole. A collective."""
+    """Refuse an optimizer that steps differently on shards. A collective."""
     from torch.distributed.tensor import DTensor, Shard, zeros
 
     if getattr(optimizer, 'is_elementwise', False):
         return
-    name, rows = type_name(optimizer), 4 * mesh.size() + 1
+    name = type_name(optimizer)
+    rows = 4 * mesh.size() + 1
     values = torch.randn(
         1 + _STEPS, rows, 6, generator=torch.Generator().manual_seed(0)
     )
@@ -34,9 +36,9 @@ def check_steps_alike(optimizer: Optimizer, mesh: Any) -> None:
         expected, _ = _after_steps(optimizer, list(values))
     except Exception as error:
         raise ConfigError(
-            f'OmniFSDP cannot try {name} on shards ({describe_error_briefly(error)}). If it treats each '
-            'element of a parameter by itself, give its class is_elementwise = True. '
-            'Otherwise train with DDP.'
+            f'OmniFSDP cannot try {name} on shards ({describe_error_briefly(error)}). '
+            'If it treats each element of a parameter by itself, give its class '
+            'is_elementwise = True. Otherwise train with DDP.'
         ) from error
     parts = (zeros(rows, 6, device_mesh=mesh, placements=[Shard(0)]) for _ in values)
     try:
@@ -46,10 +48,8 @@ def check_steps_alike(optimizer: Optimizer, mesh: Any) -> None:
         fails = missed > _TOLERANCE or layouts - {(moved.shape, moved.placements)}
         cause = 'moves a sharded parameter otherwise than a whole one'
     except Exception as error:
-        fails, cause = (
-            True,
-            f'fails on a sharded parameter ({describe_error_briefly(error)})',
-        )
+        fails = True
+        cause = f'fails on a sharded parameter ({describe_error_briefly(error)})'
     if any(on_any_rank([bool(fails)])):
         raise ConfigError(
             f'OmniFSDP does not work with {name}, which {cause}. Use one such as AdamW '
@@ -58,15 +58,17 @@ def check_steps_alike(optimizer: Optimizer, mesh: Any) -> None:
 
 
 def _after_steps(optimizer: Optimizer, tensors: list[Tensor]) -> tuple[Any, list[Any]]:
-    """A parameter, given before its gradients, and its state in a new optimizer."""
-    parameter, taken = (
-        nn.Parameter(tensors[0].clone()),
-        inspect.signature(type(optimizer)),
-    )
-    settings = {k: v for k, v in optimizer.defaults.items() if k in taken.parameters}
+    """Step a new optimizer like ``optimizer``, and return its parameter and state.
+
+    ``tensors`` holds the parameter's first value, and then its gradient at each step.
+    """
+    parameter = nn.Parameter(tensors[0].clone())
+    accepted = inspect.signature(type(optimizer)).parameters
+    settings = {k: v for k, v in optimizer.defaults.items() if k in accepted}
     if settings.get('lr') is not None:
         settings['lr'] = 0.1  # a step that rounding cannot hide
-    twin = type(optimizer)([parameter], **settings)
-    for parameter.grad in (gradient.clone() for gradient in tensors[1:]):
-        twin.step()
-    return parameter.detach(), list(twin.state[parameter].values())
+    trial = type(optimizer)([parameter], **settings)
+    for gradient in tensors[1:]:
+        parameter.grad = gradient.clone()
+        trial.step()
+    return parameter.detach(), list(trial.state[parameter].values())

@@ -1,4 +1,4 @@
-"""What a run needs besides the wrapper, if its model is under ``OmniFSDP``."""
+"""The hook that loads, shards and gathers a model under ``OmniFSDP``."""
 
 from __future__ import annotations
 
@@ -42,7 +42,8 @@ class ShardingHook(RunnerHook, LoopExtension):
     def before_run(self, runner: Runner) -> None:
         if not is_training(runner):
             return
-        if isinstance(wrapper := runner.optim_wrapper, OptimWrapperDict):
+        wrapper = runner.optim_wrapper
+        if isinstance(wrapper, OptimWrapperDict):
             _refuse('several optimizers', 'Use one, with paramwise_cfg')
         if is_spread_over_ranks(wrapper):
             _refuse(

@@ -1,7 +1,8 @@
-"""Takes this rank's share of whole tensors that come once the model is sharded."""
+"""Takes this rank's share of whole tensors that are loaded into a sharded model."""
 
 from __future__ import annotations
 
+import math
 from functools import partial
 from typing import Any
 
@@ -12,20 +13,26 @@ from torch import Tensor, nn
 def fill_share(sharded: Any, whole: Tensor) -> Any:
     """Copy into ``sharded`` its part of ``whole``. No other rank takes part."""
     mesh = sharded.device_mesh
-    rows = -(-len(sharded) // mesh.size())
-    own = whole.reshape(sharded.shape)[rows * mesh.get_local_rank() :][:rows]
+    rows = math.ceil(len(sharded) / mesh.size())
+    share = whole.reshape(sharded.shape)[rows * mesh.get_local_rank() :][:rows]
     with torch.no_grad():
-        sharded.to_local().copy_(own)
+        sharded.to_local().copy_(share)
     return sharded
 
 
 def fits(value: object, parameter: Tensor) -> bool:
-    """Whether ``value`` has its shape. A sharded scalar has one dimension."""
+    """Return whether ``value`` has the shape of ``parameter``.
+
+    A sharded scalar has one dimension.
+    """
     return isinstance(value, Tensor) and (value.shape or (1,)) == parameter.shape
 
 
 def take_whole_states(model: nn.Module) -> None:
-    """Let it load a plain ``state_dict``, of which it would take only the buffers."""
+    """Let a sharded model load a plain ``state_dict``.
+
+    Otherwise it would take only the buffers.
+    """
     for module in model.modules():
         if shards := dict(module.named_parameters(recurse=False)):
             module.register_load_state_dict_pre_hook(partial(_load, shards))
@@ -39,7 +46,8 @@ def _load(
     *_: object,
 ) -> None:
     for name, sharded in shards.items():
-        value = state.get(key := prefix + name)
+        key = prefix + name
+        value = state.get(key)
         if fits(value, sharded) and not isinstance(value, type(sharded)):
             fill_share(sharded, state[key])
             # In an evaluation, the module has a gathered copy, which must follow too.

@@ -20,11 +20,13 @@ from .torch_internals import version_of
 
 
 class WriteWatch:
-    """A write through ``.data`` shows only in the values, which take time to read. So
-    those are compared in each source's first step, and versions in every step.
+    """Refuses a forward pass that writes to a gathered parameter.
+
+    A write through ``.data`` shows only in the values, which take time to read. So
+    values are compared in each source's first step, and versions in every step.
 
     Args:
-        units: Those that have been sharded.
+        units: The modules that have been sharded.
     """
 
     def __init__(self, units: Sequence[nn.Module]) -> None:
@@ -36,7 +38,7 @@ class WriteWatch:
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        """The forward pass of a training step."""
+        """Watch the forward pass of a training step, in a ``with`` block."""
         self._marks = {}
         try:
             yield
@@ -46,11 +48,14 @@ class WriteWatch:
 
     def _note(self, unit: nn.Module, *_: object) -> None:
         if self._marks is not None:
-            self._marks.update({one: self._mark(one) for _, one in _gathered(unit)})
+            for _name, parameter in _gathered(unit):
+                self._marks[parameter] = self._mark(parameter)
 
     def _compare(self, unit: nn.Module, *_: object) -> None:
-        marks = self._marks or {}
-        for name, parameter in _gathered(unit) if marks else ():
+        marks = self._marks
+        if not marks:
+            return
+        for name, parameter in _gathered(unit):
             if parameter in marks and marks[parameter] != self._mark(parameter):
                 raise ConfigError(
                     f'the model writes to {name.removeprefix("module.")} in its '
@@ -59,6 +64,7 @@ class WriteWatch:
                 )
 
     def _mark(self, parameter: Tensor) -> object:
+        """Return a value that changes when ``parameter`` is written to."""
         if current_source() in self._sources:
             return version_of(parameter)
         total = parameter.detach().sum(dtype=torch.float64).nan_to_num()
@@ -68,7 +74,9 @@ class WriteWatch:
 def _gathered(unit: nn.Module) -> Iterator[tuple[str, Tensor]]:
     from torch.distributed.tensor import DTensor
 
-    return (one for one in unit.named_parameters() if not isinstance(one[1], DTensor))
+    for name, parameter in unit.named_parameters():
+        if not isinstance(parameter, DTensor):
+            yield name, parameter
 
 
 class UsageCheck:
@@ -86,10 +94,13 @@ class UsageCheck:
         # Not by `grad`, which may be from an earlier step of an accumulation window.
         used: set[torch.Tensor] = set()
         with ExitStack() as hooks:
-            for one in (one for one in parameters if one.requires_grad):
-                hooks.enter_context(one.register_post_accumulate_grad_hook(used.add))
+            for parameter in parameters:
+                if parameter.requires_grad:
+                    handle = parameter.register_post_accumulate_grad_hook(used.add)
+                    hooks.enter_context(handle)
             backward(*args, **kwargs)
-        users = torch.tensor([one in used for one in parameters], dtype=torch.int32)
+        is_used = [parameter in used for parameter in parameters]
+        users = torch.tensor(is_used, dtype=torch.int32)
         dist.all_reduce(users, group=self._group)
         if uneven := (users % dist.get_world_size()).nonzero().flatten().tolist():
             raise ConfigError(

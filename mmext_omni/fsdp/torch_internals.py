@@ -1,4 +1,4 @@
-"""The private parts of FSDP2. Nothing of it is imported on a torch that lacks it."""
+"""Uses the private parts of FSDP2, without importing it on a torch that lacks it."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def check_torch_can_shard(way_out: str) -> None:
 
 @contextmanager
 def suspended(units: Iterable[Any]) -> Iterator[None]:
-    """Inside, ``units`` have whole parameters, and their forward is no collective.
+    """Gather ``units`` in a ``with`` block, where their forward is no collective.
 
     FSDP's hooks stand aside for a recomputation, which is what this poses as. With
     ``reshard_after_forward=False``, they would still note each rank's forward passes,
@@ -40,13 +40,13 @@ def suspended(units: Iterable[Any]) -> Iterator[None]:
             stack.enter_context(overriding(state, _training_state=stages.PRE_BACKWARD))
             if group := state._fsdp_param_group:  # for hooks that read or load a state
                 stack.enter_context(overriding(group, _to_sharded=lambda: None))
-                for one in group.fsdp_params:
+                for parameter in group.fsdp_params:
                     stack.enter_context(
-                        overriding(one, reset_sharded_param=lambda: None)
+                        overriding(parameter, reset_sharded_param=lambda: None)
                     )
         yield
 
 
 def version_of(tensor: torch.Tensor) -> int:
-    """A count of the writes to it."""
+    """Return the number of writes to ``tensor``."""
     return tensor._version

@@ -1,4 +1,4 @@
-"""The modules that FSDP gathers one at a time, and whether a model can be so cut."""
+"""Finds the modules that FSDP gathers one at a time, and checks that it can."""
 
 from __future__ import annotations
 
@@ -11,29 +11,32 @@ from ..utils.settings import type_name
 
 
 def find_units(model: nn.Module, kinds: Collection[str]) -> list[nn.Module]:
-    """Those of these classes, inner ones first."""
-    fit = (m for m in model.modules() if type(m).forward is not nn.Module.forward)
-    known = {type_name(module) for module in fit if list(module.parameters())}
+    """Return the modules whose class is named in ``kinds``, inner modules first."""
+    with_forward = (
+        m for m in model.modules() if type(m).forward is not nn.Module.forward
+    )
+    known = {type_name(module) for module in with_forward if list(module.parameters())}
     check_keys('class of module', kinds or [None], sorted(known))
     return [m for m in reversed(list(model.modules())) if type_name(m) in kinds]
 
 
 def norms_with_statistics(model: nn.Module) -> list[nn.Module]:
-    """Those whose weights must keep the precision of their running statistics."""
+    """Return the norms whose weights must keep their running statistics' precision."""
     norms = (m for m in model.modules() if getattr(m, 'running_mean', None) is not None)
     return [norm for norm in norms if list(norm.parameters())]
 
 
 def check_ties(model: nn.Module, units: Collection[nn.Module]) -> None:
-    """FSDP would make two of a parameter that two of its units have."""
+    """Refuse a parameter that two units share, since FSDP would make two of it."""
     unit_at: dict[str, nn.Module] = {}
     first: dict[Tensor, tuple[str, nn.Module]] = {}
     for path, owner in model.named_modules(remove_duplicate=False):
         outer = unit_at.get(path.rpartition('.')[0], model)
-        unit_at[path] = own = owner if owner in units else outer
+        unit = owner if owner in units else outer
+        unit_at[path] = unit
         for name, parameter in owner.named_parameters(path, recurse=False):
-            other, unit = first.setdefault(parameter, (name, own))
-            if unit is not own:
+            other, other_unit = first.setdefault(parameter, (name, unit))
+            if other_unit is not unit:
                 raise ConfigError(
                     f'{name} is tied to {other}, and shard would part them. Name a '
                     'class that holds both, or neither.'
@@ -41,15 +44,19 @@ def check_ties(model: nn.Module, units: Collection[nn.Module]) -> None:
 
 
 def check_no_aliases(model: nn.Module) -> None:
-    """FSDP replaces each parameter, so a module's own hold on one would go stale."""
+    """Refuse a module that keeps an extra reference to a parameter.
+
+    FSDP replaces each parameter, so that reference would go stale.
+    """
     names = {p.data_ptr(): name for name, p in model.named_parameters() if p.numel()}
     for path, module in model.named_modules():
         if isinstance(module, nn.RNNBase):  # which renews its list by itself
             continue
-        own = dict(module.named_parameters(recurse=False))
+        direct = dict(module.named_parameters(recurse=False))
         for key, value in vars(module).items():
-            is_registry = isinstance(value, dict) and own and own.keys() <= value.keys()
-            for tensor in () if is_registry else _tensors_in(value):
+            if isinstance(value, dict) and direct and direct.keys() <= value.keys():
+                continue  # the module's own table of its parameters
+            for tensor in _tensors_in(value):
                 if name := names.get(tensor.data_ptr()):
                     holder = f'{path}.{key}'.lstrip('.')
                     raise ConfigError(
@@ -63,5 +70,6 @@ def _tensors_in(value: object) -> Iterator[Tensor]:
     if isinstance(value, Tensor) and not value.is_sparse:
         yield value
     elif isinstance(value, (Mapping, list, tuple, set)):
-        for item in value.values() if isinstance(value, Mapping) else value:
+        items = value.values() if isinstance(value, Mapping) else value
+        for item in items:
             yield from _tensors_in(item)

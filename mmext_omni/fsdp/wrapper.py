@@ -49,7 +49,8 @@ class OmniFSDP(ShardedModel, nn.Module):
     ) -> None:
         super().__init__()
         self.module: Any = module
-        self._reshards, self._is_mixed = reshard_after_forward, bool(param_dtype)
+        self._reshards = reshard_after_forward
+        self._is_mixed = bool(param_dtype)
         self._units: list[nn.Module] = []
         self._is_whole = False
         #: The parameters that have a dimension only while they are sharded.
@@ -76,16 +77,16 @@ class OmniFSDP(ShardedModel, nn.Module):
         return ShardWriter(runner, copies)
 
     def shard(self) -> dict[Tensor, Tensor]:
-        """Shard the model, and give each former parameter's successor. A collective."""
+        """Shard the model, and map each whole parameter to its shard. A collective."""
         from torch.distributed.device_mesh import init_device_mesh
         from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 
         with error_context('OmniFSDP'):
             check_no_aliases(self.module)
-        former = dict(self.module.named_parameters())
-        scalars = [name for name, one in former.items() if one.ndim == 0]
+        whole = dict(self.module.named_parameters())
+        scalars = [name for name, tensor in whole.items() if tensor.ndim == 0]
         for name in scalars:  # which FSDP refuses
-            former[name].data = former[name].data.reshape(1)
+            whole[name].data = whole[name].data.reshape(1)
         self.mesh = mesh = init_device_mesh(get_device(), (get_world_size(),))
         exact = mixed = MixedPrecisionPolicy()
         if self._is_mixed:  # inputs are left to autocast, which spares the targets
@@ -101,9 +102,9 @@ class OmniFSDP(ShardedModel, nn.Module):
             )
         self._writes = WriteWatch(self._units)
         take_whole_states(self.module)
-        now = dict(self.module.named_parameters())
-        self.scalars = {now[name] for name in scalars}
-        return {parameter: now[name] for name, parameter in former.items()}
+        sharded = dict(self.module.named_parameters())
+        self.scalars = {sharded[name] for name in scalars}
+        return {parameter: sharded[name] for name, parameter in whole.items()}
 
     @contextmanager
     def gathered(self) -> Iterator[None]:
@@ -121,7 +122,7 @@ class OmniFSDP(ShardedModel, nn.Module):
 
     @contextmanager
     def bare(self) -> Iterator[None]:
-        """Inside, ``module`` can be called as a plain model. A collective."""
+        """Make ``module`` a plain model in a ``with`` block. A collective."""
         with self.gathered(), self.autocast():
             yield
 
@@ -130,7 +131,7 @@ class OmniFSDP(ShardedModel, nn.Module):
             return self.module(*args, **kwargs)
 
     def train_step(self, data: Any, optim_wrapper: OptimWrapper) -> Any:
-        """That of mmengine's DDP wrapper."""
+        """Train on one batch, as mmengine's DDP wrapper does."""
         if not self.is_sharded:
             raise ConfigError(f'OmniFSDP needs an Omni train loop. {USE_OMNI_LOOP}.')
         with optim_wrapper.optim_context(self), self._writes.watching():
@@ -142,11 +143,11 @@ class OmniFSDP(ShardedModel, nn.Module):
         return log_vars
 
     def val_step(self, data: object) -> Any:
-        """The model's."""
+        """Call the model's ``val_step``, with its parameters gathered."""
         with self.bare():
             return self.module.val_step(data)
 
     def test_step(self, data: object) -> Any:
-        """The model's."""
+        """Call the model's ``test_step``, with its parameters gathered."""
         with self.bare():
             return self.module.test_step(data)

@@ -1,4 +1,4 @@
-"""The order of epochs, hooks and validations, for the real loops and the dry one."""
+"""The order of epochs, hooks and validations, for training and for its preview."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class BaseTrainLoop(OmniTrainLoop):
         self.cleanup = ExitStack()
 
     def _go_through(self, validated_at: int) -> None:
-        """The run from its current iteration, between its first hook and its last."""
+        """Run all that comes between ``before_train`` and ``after_train``."""
         # Checkpoints are written before the validation that follows them.
         catch_up = validated_at != self._iter
         if not self.by_epoch:
@@ -55,7 +55,7 @@ class BaseTrainLoop(OmniTrainLoop):
         self._epoch += 1
 
     def _run_iterations(self, start: int, stop: int) -> None:
-        """What is left of the epoch from iteration ``start`` to ``stop``."""
+        """Run what is left of the epoch that spans iterations ``start`` to ``stop``."""
         while self._iter < stop and (self.by_epoch or not self.stop_training):
             self._run_iteration(self._iter - start, stop)
             self._iter += 1
@@ -77,7 +77,10 @@ class BaseTrainLoop(OmniTrainLoop):
 
 
 def loader_length(plan: Plan, runner: Runner, max_iters: int | None) -> int:
-    """``len(runner.train_dataloader)``; ``max_iters`` is ``None`` in the epoch loop."""
+    """Return ``len(runner.train_dataloader)``.
+
+    ``max_iters`` is ``None`` in the epoch loop.
+    """
     if plan.epoch_length is not None:
         return plan.epoch_length
     if max_iters is not None and not schedules_by_epoch(runner.param_schedulers):
@@ -91,5 +94,5 @@ def loader_length(plan: Plan, runner: Runner, max_iters: int | None) -> int:
 
 
 def schedules_by_epoch(schedulers: object) -> bool:
-    """Whether any scheduler config turns epochs into iterations."""
+    """Return whether any scheduler config turns epochs into iterations."""
     return any(values_of('convert_to_iter_based', schedulers))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import partial
 
 from mmengine.registry import LOOPS
 from mmengine.runner import Runner, TestLoop, ValLoop
@@ -49,7 +48,8 @@ class _SetsLoop(OmniEvalLoop, EvalCallback):
         score: Mapping[str, float] | None = None,
     ) -> None:
         self._extensions = add_evaluation_hooks(runner)
-        self.score, self.compute_loss = read_score(score), compute_loss
+        self.score = read_score(score)
+        self.compute_loss = compute_loss
         options = fp16, compute_loss, broadcast_bn_buffer, collect_device
         self._engine = EvalEngine(self._stage, 'predict', *options)
         self.entries = entries = name_entries(sources, RESERVED_NAMES, source_order)
@@ -57,7 +57,8 @@ class _SetsLoop(OmniEvalLoop, EvalCallback):
         classes = ClassesHook.of(runner).classes
         builder = SetBuilder(runner, self.config_stage, main, entries, classes)
         self.sets = [builder.build_main()]
-        # Preserved, so that adding a set leaves the initial weights alone.
+        # The generators are preserved, so that adding a set leaves the initial weights
+        # alone.
         with preserve_generators():
             self.sets += builder.build_others()
             for extension in self._extensions:
@@ -67,8 +68,12 @@ class _SetsLoop(OmniEvalLoop, EvalCallback):
         claims = KeyClaims()
         for eval_set in self.sets:
             claims.claim(title_of(eval_set.name), eval_set.key_families())
-        branches = partial(self._engine.branches, runner.model)
-        self._all_sets = _AllSets([s for s in self.sets for _ in branches(s) or ['']])
+        # A set is read once for each of its branches.
+        readings: list[EvalSet] = []
+        for eval_set in self.sets:
+            branches = self._engine.branches(runner.model, eval_set)
+            readings += [eval_set] * max(len(branches), 1)
+        self._all_sets = _AllSets(readings)
         super().__init__(runner, self._all_sets, self.sets[0].evaluator, fp16)
         self.sets[0].describe_to_evaluator()  # over what the stock loop has just set
         self._show(self.sets[0])
@@ -106,6 +111,7 @@ class _SetsLoop(OmniEvalLoop, EvalCallback):
             self._show(self.sets[0])
 
     def _show(self, eval_set: EvalSet) -> None:
+        """Show hooks the loader, evaluator and metainfo of ``eval_set``."""
         self._all_sets.source = eval_set.source
         self.evaluator = eval_set.evaluator
         if eval_set.metainfo is not None:
@@ -123,7 +129,10 @@ class _SetsLoop(OmniEvalLoop, EvalCallback):
         self._batch_idx += 1
 
     def _exempt_from_smoothing(self, metrics: Metrics) -> None:
-        """The log would show a key with ``loss`` in it as the mean of ten results."""
+        """Keep the log from smoothing these metrics.
+
+        It would show a key with ``loss`` in it as the mean of ten results.
+        """
         scalars = self.runner.message_hub.log_scalars
         for key, number in scalars_of(metrics).items():
             if re.search(self.runner.log_processor.mean_pattern, key):
@@ -131,7 +140,7 @@ class _SetsLoop(OmniEvalLoop, EvalCallback):
 
 
 class _AllSets(LoaderView):
-    """``runner.val_dataloader``: as long as all sets, and otherwise the current one."""
+    """``runner.val_dataloader``: as long as all sets, and otherwise the current set."""
 
     def __init__(self, sets: Sequence[EvalSet]) -> None:
         self._sets = sets
@@ -161,7 +170,7 @@ class OmniValLoop(_SetsLoop, ValLoop):
         sources: Further sets by name, each with ``like``, ``dataloader``,
             ``evaluator``, ``labels`` and ``compete``. Without an evaluator, a set gets
             a copy of the main set's, which follows the set's own annotations.
-        source_order: Their names, if not in the order of ``sources``.
+        source_order: The sets' names, if not in the order of ``sources``.
         compute_loss: Report each set's loss too, from a second forward pass.
         broadcast_bn_buffer: Use rank 0's BatchNorm statistics on every rank.
         collect_device: ``'cpu'`` or ``'gpu'``, in place of each metric's own choice.
@@ -187,6 +196,6 @@ class OmniTestLoop(_SetsLoop, TestLoop):
 
 
 class ValidationAsTestLoop(OmniTestLoop):
-    """For ``omni-test --val``, whose sets are those of a ``val_cfg``."""
+    """The test loop of ``omni-test --val``, whose sets are those of a ``val_cfg``."""
 
     config_stage = 'val'

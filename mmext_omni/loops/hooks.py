@@ -55,4 +55,5 @@ def log_added_hooks(runner: Runner) -> None:
 
 def _extensions(runner: Runner, *owners: object) -> list[LoopExtension]:
     plugins = (owner for owner in owners if isinstance(owner, Plugin))
-    return [one for plugin in plugins if (one := plugin.loop_extension(runner))]
+    extensions = (plugin.loop_extension(runner) for plugin in plugins)
+    return [extension for extension in extensions if extension]

@@ -24,11 +24,11 @@ from ..utils.settings import Settings
 
 
 class LogLines:
-    """Stands between the visualizer and its backends.
+    """Reshapes each line of scalars between the visualizer and its backends.
 
     Args:
         runner: The Runner.
-        sources: The names of its sources.
+        sources: The names of the run's sources.
         flat: Write a dot for each slash in the keys that this package adds.
     """
 
@@ -38,12 +38,12 @@ class LogLines:
 
     @contextmanager
     def shaping(self) -> Iterator[None]:
-        """Be in effect inside."""
+        """Reshape the backends' lines in a ``with`` block."""
         with ExitStack() as stack:
-            is_needed = self._flat or len(self._endings) > 1
-            for backend in backends_of(self._runner.visualizer) if is_needed else ():
-                shaped = partial(self._add, backend, backend.add_scalars)
-                stack.enter_context(overriding(backend, add_scalars=shaped))
+            if self._flat or len(self._endings) > 1:
+                for backend in backends_of(self._runner.visualizer):
+                    shaped = partial(self._add, backend, backend.add_scalars)
+                    stack.enter_context(overriding(backend, add_scalars=shaped))
             yield
 
     def _add(
@@ -55,12 +55,13 @@ class LogLines:
         *args: Any,
         **kwargs: Any,
     ) -> None:
-        is_training, from_hook = 'iter' in line, isinstance(line, HookResults)
+        is_training = 'iter' in line
+        from_hook = isinstance(line, HookResults)
         if self._flat:
             line = self._flattened(line, is_training, from_hook)
         if isinstance(backend, LocalVisBackend):
             if from_hook and self._flat:
-                # The script counts each `step` as training, and has no epoch 0.
+                # `analyze_logs.py` counts each `step` as training, and has no epoch 0.
                 if step == 0:
                     line = {f'initial.{key}': value for key, value in line.items()}
                 return write_line(backend, dict(line, eval_step=step))
@@ -74,28 +75,30 @@ class LogLines:
     def _flattened(
         self, line: dict[str, Any], is_training: bool, from_hook: bool
     ) -> dict[str, Any]:
-        runner, stage = self._runner, 'train/' if is_training else 'val/'
+        """Return ``line`` with a dot for each slash in this package's keys."""
+        runner = self._runner
+        stage = 'train/' if is_training else 'val/'
         level = stage if runner.log_processor.log_with_hierarchy else ''
-        sets = (
-            runner.val_loop.sets[1:]
-            if isinstance(runner.val_loop, OmniEvalLoop)
-            else ()
-        )
-        starts = (*(one.prefix for one in sets), 'mean/') if sets else ()
+        prefixes: tuple[str, ...] = ()
+        if isinstance(runner.val_loop, OmniEvalLoop):
+            other_sets = runner.val_loop.sets[1:]
+            if other_sets:
+                prefixes = (*(eval_set.prefix for eval_set in other_sets), 'mean/')
 
         def is_ours(key: str) -> bool:
             if not is_training:
-                return from_hook or key.startswith(starts)
+                return from_hook or key.startswith(prefixes)
             buffer = runner.message_hub.log_scalars.get(stage + key)
             return key.endswith(self._endings) or isinstance(buffer, Gauge)
 
-        ours = {key: name for key in line if is_ours(name := key.removeprefix(level))}
+        names = {key: key.removeprefix(level) for key in line}
+        ours = {key: name for key, name in names.items() if is_ours(name)}
         flat = {level + name.replace('/', '.'): line[key] for key, name in ours.items()}
         return {**flat, **{key: line[key] for key in line if key not in ours}}
 
 
 def backends_of(visualizer: Visualizer) -> list[BaseVisBackend]:
-    """Where it sends scalars and pictures."""
+    """Return the backends to which ``visualizer`` sends scalars and pictures."""
     return list(visualizer._vis_backends.values())
 
 
@@ -107,7 +110,8 @@ def write_line(
     ``add_scalars`` would give it a ``step``, copy it, and encode it in Python for each
     file, which with many sources takes longer than the iterations between two lines.
     """
-    text, ready = dump(line, file_format='json') + '\n', backend.experiment
+    text = dump(line, file_format='json') + '\n'
+    ready = backend.experiment  # which makes the backend set up its files
     beside = [os.path.join(ready._save_dir, file_path)] if file_path else []
     for path in (*beside, ready._scalar_save_file):
         with open(path, 'a') as file:

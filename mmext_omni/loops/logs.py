@@ -1,4 +1,4 @@
-"""What the log says of each source."""
+"""Logs each source's losses and progress, and the changes of the weights."""
 
 from __future__ import annotations
 
@@ -19,14 +19,15 @@ class TrainLogs:
     """Writes what a run's sources log, and keeps a long history cheap."""
 
     def __init__(self, hub: MessageHub, loader: PlanLoader) -> None:
-        self._hub, self._loader, plan = hub, loader, loader.plan
-        self._several = len(plan.sources) > 1
+        self._hub, self._loader = hub, loader
+        plan = loader.plan
+        self._has_several_sources = len(plan.sources) > 1
         self._unlabelled = plan.main.name if plan.mix.main_leads else None
         self._known_keys = 0
 
     def outputs(self, steps: Sequence[StepLogs]) -> LogVars | None:
-        """The first step's values, and each source's mean as ``key/source``."""
-        if not self._several:
+        """Return the first step's values, and each source's means as ``key/source``."""
+        if not self._has_several_sources:
             return steps[0].plain
         values: dict[str, list[Any]] = {}
         for step in steps:
@@ -40,24 +41,23 @@ class TrainLogs:
     def count(self, names: Iterable[str]) -> None:
         """Log how much of these sources has been consumed, and how fast they load."""
         plan = self._loader.plan
-        if not (self._several or plan.main.max_bad_samples):
+        if not (self._has_several_sources or plan.main.max_bad_samples):
             return
         for name in names:
             source, position = plan.sources[name], plan.cursor.positions[name]
-            if self._several:
+            if self._has_several_sources:
                 if source.global_batch or position.samples:
-                    self._show(f'train/samples/{name}', position.samples)
+                    self._set_gauge(f'train/samples/{name}', position.samples)
                 passes = position.in_passes(source.pass_length)
-                self._show(f'train/passes/{name}', passes)
+                self._set_gauge(f'train/passes/{name}', passes)
                 if seconds := self._loader.load_times[name]:
-                    self._show(
-                        f'train/load_time/{name}', round(sum(seconds) / len(seconds), 6)
-                    )
+                    mean = sum(seconds) / len(seconds)
+                    self._set_gauge(f'train/load_time/{name}', round(mean, 6))
             if source.max_bad_samples:
                 bad_rows = self._loader.bad_rows[name].rows
-                self._show(f'train/bad_samples/{name}', len(bad_rows))
+                self._set_gauge(f'train/bad_samples/{name}', len(bad_rows))
 
-    def _show(self, key: str, value: float) -> None:
+    def _set_gauge(self, key: str, value: float) -> None:
         set_gauge(self._hub, key, value)
 
     def adopt_new_keys(self) -> None:
@@ -86,6 +86,7 @@ class WeightLines:
         if is_thinned and self._in_a_row % _LINES_IN_A_ROW:
             return
         listed = ', '.join(f'{name}: {share:.1%}' for name, share in shares.items())
-        remark = f' (set at each iteration; one in {_LINES_IN_A_ROW} is shown)'
-        line = f'Source weights from iteration {first}: {listed}{remark * is_thinned}'
+        line = f'Source weights from iteration {first}: {listed}'
+        if is_thinned:
+            line += f' (set at each iteration; one in {_LINES_IN_A_ROW} is shown)'
         self._logger.info(line)

@@ -26,37 +26,37 @@ class NormStatistics:
 
     Args:
         model: The model, without its wrapper.
-        sources: Their names, in order of precedence.
+        sources: The sources' names, in order of precedence.
     """
 
     def __init__(self, model: nn.Module, sources: Sequence[str]) -> None:
         self._layers = norm_layers(model) if len(sources) > 1 else {}
         self._precedence = {name: place for place, name in enumerate(sources)}
-        #: By a layer's path, its owner and the step in which that last updated it.
+        #: By a layer's path, the source that owns it and the step of its last update.
         self._owners: dict[str, tuple[str, int]] = {}
 
     @property
     def has_layers(self) -> bool:
-        """Whether there is anything to keep apart."""
+        """Whether there are any layers to guard."""
         return bool(self._layers)
 
     def release(self, is_paused: Callable[[str], bool]) -> None:
-        """Take their layers from the sources that the mix has switched off."""
-        if paused := set(
-            filter(is_paused, {owner for owner, _ in self._owners.values()})
-        ):
+        """Free the layers whose owners the mix has switched off."""
+        owners = {owner for owner, _ in self._owners.values()}
+        if paused := set(filter(is_paused, owners)):
             self._owners = {k: v for k, v in self._owners.items() if v[0] not in paused}
 
     @contextmanager
     def guarding(self, source: str, step: int) -> Iterator[None]:
-        """Undo what a forward and backward pass inside does to others' layers."""
+        """Undo what ``source`` does to other sources' layers in a ``with`` block."""
         foreign, free = [], {}
         for path, layer in self._layers.items():
             if self._is_foreign(path, source, step):
                 foreign += layer.buffers(recurse=False)
             else:
                 free[path] = layer
-        kept, counts = copies_of(foreign), _batch_counts(free)
+        kept = copies_of(foreign)
+        counts = _batch_counts(free)
         yield
         copy_all(foreign, kept)
         for path, before, after in zip(free, counts, _batch_counts(free)):

@@ -1,4 +1,4 @@
-"""What surrounds one source's forward and backward pass."""
+"""Sets up each source's step: its task, its loss weight and BatchNorm's statistics."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from .norm_statistics import NormStatistics
 
 
 class SourceSteps:
-    """Stands for the model before a ``Combination``."""
+    """Stands in for the model when a ``Combination`` trains a step."""
 
     def __init__(self, runner: Runner, plan: Plan, norm_statistics: str | None) -> None:
         self._runner, self._plan = runner, plan
@@ -33,10 +33,10 @@ class SourceSteps:
         self._has_tasks = isinstance(unwrapped(runner.model), MultiTaskModel)
         sources = plan.sources.values()
         self._weights = {s.name: s.loss_weight for s in sources if s.loss_weight != 1}
-        #: Those whose weight has not reached a backward pass yet.
+        #: The sources whose ``loss_weight`` has not reached a backward pass yet.
         self._unused = set(self._weights)
         if not plan.combination.keeps_sources_apart:
-            self._refuse(plan.mix.combine)
+            self._refuse_joint_forward(plan.mix.combine)
 
     def _precedence(self, first: str | None) -> list[str]:
         """Order the sources by their right to BatchNorm's running statistics."""
@@ -56,7 +56,7 @@ class SourceSteps:
             name for name in dict.fromkeys([first, *leads, *names]) if name in names
         ]
 
-    def _refuse(self, combine: str | None) -> None:
+    def _refuse_joint_forward(self, combine: str | None) -> None:
         model = unwrapped(self._runner.model)
         needs = [f'loss_weight of source {name!r}' for name in self._weights]
         if isinstance(model, MultiTaskModel) and model.tells_sources_apart:

@@ -1,7 +1,7 @@
 """Puts an Omni loop in the place of a stock one that would score in the wrong classes.
 
 A config may name only an Omni train loop. Its stock ``ValLoop`` and ``TestLoop`` stay,
-as long as main's sets are numbered as the model is.
+as long as the main sets number their classes as the model does.
 """
 
 from __future__ import annotations
@@ -36,8 +36,9 @@ def map_stock_loops(runner: Runner, stage_to_run: str | None = None) -> None:
     """Replace those stock loops of ``runner`` whose set needs its labels mapped.
 
     Args:
-        runner: One whose config has an Omni train loop.
-        stage_to_run: ``'val'`` or ``'test'``, if it is about to build that loop.
+        runner: A Runner whose config has an Omni train loop.
+        stage_to_run: ``'val'`` or ``'test'``, if the Runner is about to build that
+            loop.
     """
     classes = ClassesHook.of(runner).classes
     for stage in STAGES:
@@ -47,14 +48,11 @@ def map_stock_loops(runner: Runner, stage_to_run: str | None = None) -> None:
         runs = stage == stage_to_run or not isinstance(loop, Mapping)
         if not needs_omni_loop(runner, stage, classes, runs):
             continue
-        if isinstance(loop, Mapping) and type_name(loop) in (
-            'None',
-            _STOCK[stage].__name__,
-        ):
+        stock_names = 'None', _STOCK[stage].__name__
+        if isinstance(loop, Mapping) and type_name(loop) in stock_names:
             replace_loop(runner, stage, {**loop, 'type': omni_name})
-        elif (
-            type(loop) is _STOCK[stage]
-        ):  # a test script may have added to its evaluator
+        elif type(loop) is _STOCK[stage]:
+            # Its evaluator is kept, since a test script may have added to it.
             parts = given_dataloader(runner, stage), loop.evaluator, loop.fp16
             replace_loop(runner, stage, _OMNI[stage](runner, *parts))
         else:
@@ -64,7 +62,7 @@ def map_stock_loops(runner: Runner, stage_to_run: str | None = None) -> None:
                 f'type={omni_name!r}.'
             )
         loader = given_dataloader(runner, stage)
-        if {'labels', 'compete'} & set(loader if isinstance(loader, Mapping) else ()):
+        if isinstance(loader, Mapping) and {'labels', 'compete'} & set(loader):
             log(
                 f"A toolbox's test script fails on the labels or compete of "
                 f'{stage}_dataloader, unless {stage}_cfg has type={omni_name!r}.'
@@ -79,14 +77,15 @@ def watch_for_stock_loops() -> None:
 
     With stock loops, a toolbox's test script runs nothing of ours but the loader.
     """
-    call_before_each_load(_meet_loading_runner)
+    call_before_each_load(_map_loops_of_loading_runner)
 
 
-def _meet_loading_runner() -> None:
+def _map_loops_of_loading_runner() -> None:
     runner = runner_calling(Runner.load_checkpoint)
     if runner is None or built_train_loop(runner) or not has_omni_training(runner):
         return
-    if not (keeper := ClassesHook.of(runner)).has_met_loops:
-        keeper.has_met_loops = True  # first, since it may load the checkpoint itself
+    classes_hook = ClassesHook.of(runner)
+    if not classes_hook.has_met_loops:
+        classes_hook.has_met_loops = True  # first, since it may load a checkpoint too
         add_model_hooks(runner)
         map_stock_loops(runner)

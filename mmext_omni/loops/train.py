@@ -122,9 +122,8 @@ class _TrainLoop(BaseTrainLoop):
             extension.on_build(spec, mix)
 
         entries = spec.entries(dataloader, partial(read_for, runner))
-        self._plan = plan = Plan(
-            self._build_sources(runner, entries, mix), mix, spec.epoch_length
-        )
+        sources = self._build_sources(runner, entries, mix)
+        self._plan = plan = Plan(sources, mix, spec.epoch_length)
         self._loader = TrainLoader(plan, spec, PipelineSync(entries, plan.sources))
         self._origins = origins_of(entries)
         length = loader_length(plan, runner, stock_args.get('max_iters'))
@@ -138,14 +137,13 @@ class _TrainLoop(BaseTrainLoop):
         self._weight_lines = WeightLines(runner.logger)
 
     def _check_stock_args(self, args: Settings) -> None:
-        """Refuse now what the stock loop would meet only once datasets are built."""
-        _, _, *stock_keys = inspect.signature(
-            super(BaseTrainLoop, self).__init__
-        ).parameters
+        """Check the stock loop's arguments now, before the datasets are built."""
+        stock_init = super(BaseTrainLoop, self).__init__
+        _, _, *stock_keys = inspect.signature(stock_init).parameters
         with error_context('train_cfg'):
             check_keys('key', args, [*stock_keys, *TrainSpec.key_names()])
             for key in {'max_epochs', 'max_iters', 'val_interval'} & set(args):
-                check_count(key, args[key], minimum=int(key == 'val_interval'))
+                check_count(key, args[key], minimum=1 if key == 'val_interval' else 0)
 
     def _build_sources(
         self, runner: Runner, entries: Settings, mix: Mix
@@ -175,10 +173,8 @@ class _TrainLoop(BaseTrainLoop):
     @dataloader.setter
     def dataloader(self, loader: object) -> None:
         if loader is not self._view:
-            classes, seed = (
-                ClassesHook.of(self.runner).classes,
-                shared_seed(self.runner),
-            )
+            classes = ClassesHook.of(self.runner).classes
+            seed = shared_seed(self.runner)
             main = classes.training.sources[0]
             self._loader.replace_main(replacement_of_main(main, loader, seed, classes))
 
@@ -211,10 +207,8 @@ class _TrainLoop(BaseTrainLoop):
             weights: In any form that ``WeightedMix`` takes.
         """
         shares = self._plan.weighted_mix.to_shares(weights).tolist()
-        named, first = (
-            dict(zip(self._plan.sources, shares)),
-            self._loader.next_iteration,
-        )
+        named = dict(zip(self._plan.sources, shares))
+        first = self._loader.next_iteration
         self._weights_check.announce(f'{named} from iteration {first}')
         self._loader.set_shares(shares)
         self._weight_lines.add(first, named)
@@ -265,9 +259,8 @@ class _TrainLoop(BaseTrainLoop):
         plan.bind(self.max_iters, seed, self._window)
         plan.rewind_samplers(seed)
 
-        self._total_steps = self.steps + plan.count_steps(
-            max(self.max_iters, self._iter)
-        )
+        stop = max(self.max_iters, self._iter)
+        self._total_steps = self.steps + plan.count_steps(stop)
         counts = self._loader.steps_trained, self._total_steps
         if counts != (self._iter, self.max_iters):  # the Runner's guess
             wrapper.initialize_count_status(runner.model, *counts)
@@ -304,7 +297,7 @@ class _TrainLoop(BaseTrainLoop):
 
         logs = []
         for number, step in enumerate(itertools.chain([first], steps)):
-            if number < loader.begun:  # before the checkpoint
+            if number < loader.begun:  # trained on before the checkpoint
                 continue
             seed_everything(hash_at(key, number))
             logs.append(
@@ -354,10 +347,8 @@ class _TrainLoop(BaseTrainLoop):
     def _stop_workers(self) -> None:
         self._loader.close()
         loop = self.runner.val_loop  # any loop: mmagic's has several `dataloaders`
-        for loader in (
-            getattr(loop, 'dataloader', None),
-            *getattr(loop, 'dataloaders', ()),
-        ):
+        main_loader = getattr(loop, 'dataloader', None)
+        for loader in (main_loader, *getattr(loop, 'dataloaders', ())):
             stop_persistent_workers(loader)
 
 

@@ -1,4 +1,4 @@
-"""Checkpoints that survive a kill, a full disk and a run that diverges."""
+"""Writes checkpoints so that a kill, a full disk or a diverged run destroys none."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ class AtomicCheckpointHook(CheckpointHook):
 
     @classmethod
     def take_over(cls, runner: Runner) -> None:
-        """Make each ``CheckpointHook`` one of these. A subclass keeps its methods."""
+        """Add this class to each ``CheckpointHook``. A subclass keeps its methods."""
         for hook in runner.hooks:
             if isinstance(hook, CheckpointHook) and not isinstance(hook, cls):
                 kind = type(hook)
@@ -47,16 +47,15 @@ class AtomicCheckpointHook(CheckpointHook):
 
     def before_train(self, runner: Runner) -> None:
         super().before_train(runner)
-        # A resume may have nothing left to do but publish this one.
+        # A resume may have nothing left to do but publish the last checkpoint.
         hub = runner.message_hub
-        if (last := hub.get_info('last_ckpt')) and not hub.get_info('interim_ckpt'):
+        last = hub.get_info('last_ckpt')
+        if last and not hub.get_info('interim_ckpt'):
             self.last_ckpt = last if self.file_backend.exists(last) else None
         self._runner = runner
         self._files = DeferredRemovals(self.file_backend, runner.work_dir)
-        self._background, self._weights = (
-            BackgroundWriter(self.background),
-            FiniteWeights(runner),
-        )
+        self._background = BackgroundWriter(self.background)
+        self._weights = FiniteWeights(runner)
         self._writer = checkpoint_writer(runner, self.background, self._files.are_local)
         check_writable(
             self.out_dir, self._files.are_local, self._writer.needs_all_ranks
@@ -73,7 +72,8 @@ class AtomicCheckpointHook(CheckpointHook):
     def _save_checkpoint_with_step(
         self, runner: Runner | AtomicSaver, step: int, meta: dict[str, int]
     ) -> None:
-        self._background.wait()  # or the last save's removals would take what is noted now
+        # Wait first, or the last save would carry out the removals scheduled here.
+        self._background.wait()
         if self.max_keep_ckpts > 0 and step not in self.keep_ckpt_ids:
             if len(self.keep_ckpt_ids) == self.max_keep_ckpts:
                 self._discard(self.filename_tmpl.format(self.keep_ckpt_ids.popleft()))
@@ -84,7 +84,8 @@ class AtomicCheckpointHook(CheckpointHook):
     def _save_best_checkpoint(
         self, runner: Runner, metrics: Mapping[str, object]
     ) -> None:
-        if self._runner is None or not self.save_best:  # the first is `runner.val()`
+        # `_runner` is `None` under `runner.val()`, which does not train.
+        if self._runner is None or not self.save_best:
             return
         self._background.wait()
         backend, self.file_backend = self.file_backend, self._files
@@ -97,8 +98,8 @@ class AtomicCheckpointHook(CheckpointHook):
     def _save(self, filename: str, meta: dict[str, int], interim: bool) -> None:
         self._background.wait()
         hub = self._runner.message_hub
-        if former := hub.get_info('interim_ckpt'):
-            self._discard(former)
+        if last_interim := hub.get_info('interim_ckpt'):
+            self._discard(last_interim)
         path = self.file_backend.join_path(self.out_dir, filename)
         scheduled = not interim or path == self.last_ckpt
         hub.update_info('interim_ckpt', None if scheduled else filename)
@@ -120,8 +121,14 @@ class AtomicCheckpointHook(CheckpointHook):
             self.last_ckpt = path
 
     def _saver(self, resumable: bool) -> AtomicSaver:
-        parts = self._files, self._weights, self._writer, self._background
-        return AtomicSaver(self._runner, *parts, resumable)
+        return AtomicSaver(
+            self._runner,
+            self._files,
+            self._weights,
+            self._writer,
+            self._background,
+            resumable,
+        )
 
     def _discard(self, filename: str) -> None:
         if is_main_process():
@@ -129,13 +136,13 @@ class AtomicCheckpointHook(CheckpointHook):
 
 
 class AtomicSaver:
-    """Stands for the Runner before ``CheckpointHook``. A save is all or nothing.
+    """A stand-in for the Runner in ``CheckpointHook``, whose saves are atomic.
 
     Args:
         runner: The Runner.
-        backend: Is told of each file that is written.
-        weights: Are checked first.
-        writer: Takes what is saved.
+        backend: The pending removals, which must spare each file that is written.
+        weights: Checks the weights before each save.
+        writer: Takes the snapshot that is saved.
         background: Runs the write.
         resumable: Save the optimizer and the schedulers, whatever the hook says.
     """
@@ -149,8 +156,12 @@ class AtomicSaver:
         background: BackgroundWriter,
         resumable: bool,
     ) -> None:
-        self._runner, self._backend, self._resumable = runner, backend, resumable
-        self._weights, self._writer, self._background = weights, writer, background
+        self._runner = runner
+        self._backend = backend
+        self._weights = weights
+        self._writer = writer
+        self._background = background
+        self._resumable = resumable
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._runner, name)
@@ -166,24 +177,25 @@ class AtomicSaver:
         self._background.wait()  # so that there is never a second copy in memory
         # Only a folder needs all ranks. A user's hook may save a file on rank 0 alone.
         self._weights.check(together=self._writer.needs_all_ranks)
-        write, name = self._writer.snapshot(**options), [draft_name()]
+        write = self._writer.snapshot(**options)
+        shared_name = [draft_name()]
         if self._writer.needs_all_ranks:
-            broadcast_object_list(name)
-        draft = Path(path).with_name(name[0])
+            broadcast_object_list(shared_name)
+        draft = Path(path).with_name(shared_name[0])
         self._background.add(
             partial(self._write, write, path, draft, is_latest, is_main_process())
         )
         self._backend.spare(path)
 
     def _write(
-        self, write: Write, path: str, draft: Path, is_latest: bool, leads: bool
+        self, write: Write, path: str, draft: Path, is_latest: bool, is_main_rank: bool
     ) -> None:
         pointer = Path(self._runner.work_dir, NEXT_POINTER)
         is_remote = not self._backend.are_local
         try:
             # An object store shows an upload only once it is whole.
             write(path if is_remote else str(draft))
-            if leads:
+            if is_main_rank:
                 if is_latest:
                     pointer.write_text(path)
                     flush(pointer)
@@ -194,10 +206,10 @@ class AtomicSaver:
         except OSError as error:
             raise CheckpointError(
                 f'cannot write {path} ({error}). The earlier checkpoints are intact: '
-                'make room, or mend the folder, and resume.'
+                'make room, or fix the folder, and resume.'
             ) from error
         finally:
-            if leads:
+            if is_main_rank:
                 with suppress(OSError):
                     pointer.unlink(missing_ok=True)
                     remove(draft)

@@ -1,4 +1,4 @@
-"""Keeps a resumed run from holding its scores against those of another measure."""
+"""Recomputes or resets a resumed run's best scores, if their measure has changed."""
 
 from __future__ import annotations
 
@@ -13,14 +13,21 @@ from ..utils.settings import Settings
 from .config_changes import Change
 
 #: The keys of a dataloader or a metric that leave the scores as they are.
-_PLUMBING = (
-    *('batch_size', 'num_workers', 'persistent_workers', 'pin_memory'),
-    *('prefetch_factor', 'timeout', 'collect_device', *OUTPUT_FOLDERS, *OUTPUT_FILES),
+_KEYS_WITHOUT_EFFECT = (
+    'batch_size',
+    'num_workers',
+    'persistent_workers',
+    'pin_memory',
+    'prefetch_factor',
+    'timeout',
+    'collect_device',
+    *OUTPUT_FOLDERS,
+    *OUTPUT_FILES,
 )
 
 
 class Best(NamedTuple):
-    """A best score so far that a checkpoint holds, and what to do about it."""
+    """A best score that a checkpoint holds, and a function that replaces it."""
 
     key: str
     value: float
@@ -29,23 +36,26 @@ class Best(NamedTuple):
 
 
 def changed_sets(changes: Sequence[Change], other_data: Collection[str]) -> set[str]:
-    """Name the sets that are scored otherwise. The main one is ``''``.
+    """Return the names of the sets whose scoring has changed. Main's is ``''``.
 
     Args:
-        changes: Those of the config.
-        other_data: The sets that are known to have other images.
+        changes: The config's changes since the checkpoint.
+        other_data: The sets that are known to have different images now.
     """
     names = set(other_data)
     for change in changes:
         keys = change.path.split('.')
-        if change.moves_data or keys[-1] in _PLUMBING:
+        if change.moves_data or keys[-1] in _KEYS_WITHOUT_EFFECT:
             continue
-        is_of_model = keys[0] == 'model' and 'test_cfg' in keys
-        if is_of_model or change.is_under('val_dataloader', 'val_evaluator'):
+        is_test_cfg = keys[0] == 'model' and 'test_cfg' in keys
+        if is_test_cfg or change.is_under('val_dataloader', 'val_evaluator'):
             names.add('')
         for section in ('val_cfg.sources', 'model.routes'):
             if change.is_under(section):
-                names.update(keys[2:3] or {**_dict(change.old), **_dict(change.new)})
+                if len(keys) > 2:  # the path names one set
+                    names.add(keys[2])
+                else:
+                    names.update(_as_dict(change.old), _as_dict(change.new))
     return names
 
 
@@ -56,34 +66,36 @@ def rescore(
     saved_for: Sequence[str],
     has_new_factors: bool,
 ) -> list[str]:
-    """Recompute or forget the best scores in a checkpoint, and say what was done.
+    """Recompute or forget a checkpoint's best scores, and return notes for the log.
 
     Args:
-        checkpoint: It is changed.
+        checkpoint: The checkpoint, which is changed in place.
         factors: The loop's ``score``.
-        sets: From ``changed_sets``.
+        sets: The result of ``changed_sets``.
         saved_for: The keys of ``save_best``.
         has_new_factors: Whether ``factors`` have changed.
     """
-    weights, notes = read_score(factors), []
+    weights = read_score(factors)
+    notes = []
     rescored = _rescore_history(checkpoint, weights) if has_new_factors else {}
 
     def is_stale(key: str) -> bool:
         if key == SCORE and weights:
             return any(map(is_stale, weights))
         # Other sets copy main's settings, and `auto` may be any key.
-        is_of_all = bool(sets) and key.startswith(('mean/', 'auto'))
-        return '' in sets or is_of_all or any(key.startswith(f'{x}/') for x in sets)
+        if '' in sets or (sets and key.startswith(('mean/', 'auto'))):
+            return True
+        return any(key.startswith(f'{name}/') for name in sets)
 
-    for key, value, replace in list(_bests(checkpoint, saved_for)):
+    for key, value, replace in list(_best_scores(checkpoint, saved_for)):
         is_rescored = has_new_factors and key == SCORE
         if is_stale(key) or (is_rescored and value not in rescored):
             replace(None)
-            notes.append(f'The best {key} starts anew, since it is measured otherwise.')
+            notes.append(f'The best {key} starts anew, since its measure changed.')
         elif is_rescored:
             replace(rescored[value])
             notes.append(
-                f'The best {key} so far is {rescored[value]:.6g} by these factors.'
+                f'The best {key} so far is {rescored[value]:.6g} with the new factors.'
             )
     return list(dict.fromkeys(notes))
 
@@ -96,7 +108,7 @@ def forget_best_files(checkpoint: Settings) -> None:
 
 
 def _rescore_history(checkpoint: Settings, weights: Settings) -> dict[float, float]:
-    """Put the new score into each record, and return it by the old one."""
+    """Recompute each record's score, and return a map from old scores to new."""
     new_by_old: dict[float, float] = {}
     for record in peek_state(checkpoint, 'evaluation').get('records', ()):
         metrics = record['metrics']
@@ -109,21 +121,23 @@ def _rescore_history(checkpoint: Settings, weights: Settings) -> dict[float, flo
     return new_by_old
 
 
-def _bests(checkpoint: Settings, saved_for: Sequence[str]) -> Iterator[Best]:
+def _best_scores(checkpoint: Settings, saved_for: Sequence[str]) -> Iterator[Best]:
     info = checkpoint['message_hub']['runtime_info']
     for key in saved_for:
         suffix = f'_{key}' if len(saved_for) > 1 else ''
         if f'best_score{suffix}' in info:
-            yield _best_file(info, key, suffix)
+            yield _best_of_save_best(info, key, suffix)
     for state in peek_state(checkpoint, 'train').get('early_stopping', ()):
-        yield _patience(state, 'best_score', dict(wait_count=0))
+        yield _best_with_patience(state, 'best_score', dict(wait_count=0))
     stored = checkpoint.get('param_schedulers') or []
-    for part in stored.values() if isinstance(stored, Mapping) else [stored]:
-        for state in (one for one in part if {'monitor', 'best'} <= one.keys()):
-            yield _patience(state, 'best', dict(num_bad_epochs=0))
+    by_optimizer = stored.values() if isinstance(stored, Mapping) else [stored]
+    for states in by_optimizer:
+        for state in states:
+            if {'monitor', 'best'} <= state.keys():
+                yield _best_with_patience(state, 'best', dict(num_bad_epochs=0))
 
 
-def _best_file(info: dict[str, Any], key: str, suffix: str) -> Best:
+def _best_of_save_best(info: dict[str, Any], key: str, suffix: str) -> Best:
     def replace(score: float | None) -> None:
         if score is None:
             del info[f'best_score{suffix}']
@@ -134,11 +148,16 @@ def _best_file(info: dict[str, Any], key: str, suffix: str) -> Best:
     return Best(key, float(info[f'best_score{suffix}']), replace)
 
 
-def _patience(state: dict[str, Any], name: str, fresh: Settings) -> Best:
-    """For early stopping and plateau schedulers, which count results without a gain."""
+def _best_with_patience(state: dict[str, Any], name: str, reset: Settings) -> Best:
+    """Return the best score of an early-stopping hook or a plateau scheduler.
+
+    Both count the results without a gain. ``reset`` sets that count to zero.
+    """
 
     def replace(score: float | None) -> None:
-        state.update({name: score, **({} if score is not None else fresh)})
+        state[name] = score
+        if score is None:
+            state.update(reset)
         if 'uncounted' in state:  # a result by the old measure
             state['uncounted'] = None
         if score is None and 'rule_worse' in state:
@@ -147,5 +166,5 @@ def _patience(state: dict[str, Any], name: str, fresh: Settings) -> Best:
     return Best(state['monitor'], float(state[name]), replace)
 
 
-def _dict(value: object) -> Settings:
+def _as_dict(value: object) -> Settings:
     return value if isinstance(value, Mapping) else {}

@@ -1,4 +1,4 @@
-"""Checkpoints by the clock, in the background, and when the job is preempted."""
+"""Saves checkpoints by the clock, in the background, and when the job is preempted."""
 
 from __future__ import annotations
 
@@ -53,36 +53,39 @@ class OmniCheckpointHook(AtomicCheckpointHook):
         super().__init__(*args, **kwargs)
         if every_minutes is not None:
             check_positive('every_minutes', every_minutes)
-        self.every_minutes, self.resumable_best = every_minutes, resumable_best
-        self.background, self._handlers = background, ExitStack()
+        self.every_minutes = every_minutes
+        self.resumable_best = resumable_best
+        self.background = background
+        self._exit_stack = ExitStack()
         # Already now, since the stock iteration loop starts workers as it is built.
         shield_workers(self)
 
     def before_run(self, runner: Runner) -> None:
         WorkDirHook.of(runner).before_run(runner)
         if built_train_loop(runner) is not None:
-            self._handlers.enter_context(exiting_on_signal())
-            when_training_ends(runner, self._stand_down)
+            self._exit_stack.enter_context(exiting_on_signal())
+            when_training_ends(runner, self._clean_up)
 
     def before_train(self, runner: Runner) -> None:
         super().before_train(runner)
         self._save_points = SavePoints(accumulation(runner.optim_wrapper))
         self._saved_iter, self._saved_time = runner.iter, time.monotonic()
         shield_workers(self)
-        self._clock, self._election = RankVote(), LeaderElection()
-        is_planned = isinstance(loop := runner.train_loop, OmniTrainLoop)
-        self._stop = StopRequest(breaks_waits=is_planned)
-        self._handlers.enter_context(self._stop.listening())
-        if is_planned:
+        self._timed_save_vote = RankVote()
+        self._election = LeaderElection()
+        loop = runner.train_loop
+        is_omni_loop = isinstance(loop, OmniTrainLoop)
+        self._stop = StopRequest(breaks_waits=is_omni_loop)
+        self._exit_stack.enter_context(self._stop.listening())
+        if is_omni_loop:
             loop.cleanup.push(self._exit_if_stuck)
         elif isinstance(loop, EpochBasedTrainLoop):
-            self._handlers.enter_context(skipping_trained_batches(runner))
+            self._exit_stack.enter_context(skipping_trained_batches(runner))
 
     def before_train_epoch(self, runner: Runner) -> None:
         loop = runner.train_loop
-        if isinstance(loop, EpochBasedTrainLoop) and not isinstance(
-            loop, OmniTrainLoop
-        ):
+        has_epochs = isinstance(loop, EpochBasedTrainLoop)
+        if has_epochs and not isinstance(loop, OmniTrainLoop):
             note_epoch_start(runner)
 
     def after_train_iter(
@@ -104,23 +107,26 @@ class OmniCheckpointHook(AtomicCheckpointHook):
             raise SystemExit(EXIT_PREEMPTED)
         if self.every_minutes:
             is_time = time.monotonic() - self._saved_time >= 60 * self.every_minutes
-            if self._clock.poll(is_time and is_main_process()):
+            if self._timed_save_vote.poll(is_time and is_main_process()):
                 self._save_interim(runner.iter + 1)
 
     def after_train(self, runner: Runner) -> None:
         super().after_train(runner)
-        self._stand_down()
+        self._clean_up()
 
     def after_run(self, runner: Runner) -> None:
-        self._stand_down()
+        self._clean_up()
 
-    def _stand_down(self) -> None:
-        with self._handlers:
-            self._handlers.callback(unshield_workers, self)
+    def _clean_up(self) -> None:
+        with self._exit_stack:
+            self._exit_stack.callback(unshield_workers, self)
             self._finish_writing()
 
     def _exit_if_stuck(self, kind: object, error: object, traceback: object) -> None:
-        """The other ranks wait for this one in a collective, so it saves by itself."""
+        """Save and exit, if a stop signal has interrupted a wait for data.
+
+        This rank saves alone, since the others are waiting for it in a collective.
+        """
         if not isinstance(error, DataWaitInterrupted):
             return
         runner = self._runner
@@ -140,16 +146,18 @@ class OmniCheckpointHook(AtomicCheckpointHook):
         if self._saved_iter != iteration or not resumable:
             self._save_interim(iteration)
         self._background.wait()
-        is_heard = self._runner.rank == 0 or not is_main_process()
+        shows_warnings = self._runner.rank == 0 or not is_main_process()
         self._runner.logger.log(
-            logging.WARNING if is_heard else logging.ERROR,  # a rank that acts alone
+            logging.WARNING
+            if shows_warnings
+            else logging.ERROR,  # a rank that acts alone
             f'Stopped by a signal, and saved at iteration {iteration}. Exiting with '
             f'status {EXIT_PREEMPTED}; go on with --resume.',
         )
         self._runner.visualizer.close()
 
     def _save_interim(self, iteration: int) -> None:
-        """Save off the schedule, to a file that the next save of any kind replaces."""
+        """Save outside the schedule, to a file that any later save replaces."""
         runner = self._runner
         runner.logger.info(f'Saving checkpoint at {iteration} iterations')
         meta = dict(epoch=runner.epoch, iter=iteration)
@@ -161,21 +169,28 @@ class OmniCheckpointHook(AtomicCheckpointHook):
 
 
 class SavePoints:
-    """Those that end an accumulation ``window``.
+    """Picks the iterations after which a timed or a preemption save may happen.
 
-    A mix can step over every end. Then it is any iteration with an optimizer step.
+    They are the iterations that end an accumulation ``window``. If a mix steps over
+    every end, any iteration with an optimizer step will do.
     """
 
     def __init__(self, window: int) -> None:
         self._window = window
-        self._windows = self._iterations_without = 0
+        self._windows_done = 0
+        self._iterations_since_save_point = 0
 
     def can_save(self, steps: int) -> bool:
-        """Call after each iteration, with the steps made so far."""
-        windows, made = divmod(steps, self._window)
-        has_stepped, self._windows = windows > self._windows, windows
-        self._iterations_without = self._iterations_without + 1 if made else 0
-        is_overdue = (
-            self._iterations_without >= _MOST_WINDOWS_WITHOUT_SAVE_POINT * self._window
-        )
-        return not made or (is_overdue and has_stepped)
+        """Return whether the run may save now, after ``steps`` steps in all.
+
+        Call it once after each iteration.
+        """
+        windows_done, steps_into_window = divmod(steps, self._window)
+        has_stepped = windows_done > self._windows_done
+        self._windows_done = windows_done
+        if steps_into_window == 0:
+            self._iterations_since_save_point = 0
+            return True
+        self._iterations_since_save_point += 1
+        limit = _MOST_WINDOWS_WITHOUT_SAVE_POINT * self._window
+        return has_stepped and self._iterations_since_save_point >= limit

@@ -1,4 +1,4 @@
-"""The config that a run was given, as plain values, and how two of them differ."""
+"""Describes a run's config in plain values, and lists how two configs differ."""
 
 from __future__ import annotations
 
@@ -39,36 +39,40 @@ SECTIONS = (
     'default_hooks',
     'custom_hooks',
 )
-#: These say how to resume, or are written into the config as a run starts.
-_NO_CHANGE = {
+#: Not changes: these say how to resume, or are written into the config as a run starts.
+_IGNORED_PATHS = {
     'val_cfg.source_order',
     'val_cfg.type',
     *(f'train_cfg.{key}' for key in KEYS_OF_ONE_START),
 }
-_OF_MODEL = ('model', 'data_preprocessor')
-_MOST_LETTERS, _MOST_VALUES = 80, 1000
+_MODEL_SECTIONS = ('model', 'data_preprocessor')
+_MOST_CHARACTERS = 80
+_MOST_VALUES = 1000
 
 
 class Change(NamedTuple):
-    """One setting, by its dotted path. A value is ``None`` where it is not set."""
+    """A changed setting, by its dotted path. A value is ``None`` if it is not set."""
 
     path: str
     old: Any
     new: Any
 
     def is_under(self, *paths: str) -> bool:
-        """Return whether it changes any of ``paths``, or something inside one."""
-        own = f'{self.path}.'
-        return any(own.startswith(f'{x}.') or f'{x}.'.startswith(own) for x in paths)
+        """Return whether this changes any of ``paths``, or a setting inside them."""
+        changed = f'{self.path}.'
+        return any(
+            changed.startswith(f'{path}.') or f'{path}.'.startswith(changed)
+            for path in paths
+        )
 
     @property
     def moves_data(self) -> bool:
-        """Whether it may only give the same files another folder."""
+        """Whether the change may only move the same files to another folder."""
         if not (isinstance(self.old, str) and isinstance(self.new, str)):
             return False
         if os.path.isfile(self.old) and os.path.isfile(self.new):
             return filecmp.cmp(self.old, self.new, shallow=False)
-        names = {os.path.basename(one.rstrip('/')) for one in (self.old, self.new)}
+        names = {os.path.basename(path.rstrip('/')) for path in (self.old, self.new)}
         is_path = self.path.endswith(('root', '_dir')) or '.data_prefix' in self.path
         return is_path or len(names) == 1
 
@@ -77,11 +81,13 @@ class Change(NamedTuple):
         """Whether the same weights may now compute something else."""
         keys = self.path.split('.')
         is_moved = keys[-1] == 'like' and self.moves_data
-        is_start = bool({'init_cfg', 'pretrained', 'load_from'} & set(keys))
-        return keys[0] in (*_OF_MODEL, 'task_files') and not (is_moved or is_start)
+        is_initialization = bool({'init_cfg', 'pretrained', 'load_from'} & set(keys))
+        return keys[0] in (*_MODEL_SECTIONS, 'task_files') and not (
+            is_moved or is_initialization
+        )
 
     def __str__(self) -> str:
-        old, new = (_short(repr(one)) for one in (self.old, self.new))
+        old, new = (_shortened(repr(value)) for value in (self.old, self.new))
         return f'{self.path} went from {old} to {new}'
 
 
@@ -93,19 +99,19 @@ def given_config(runner: Runner) -> dict[str, Any]:
 
 
 def config_as_json(cfg: Config, routes: Routes | None = None) -> dict[str, Any]:
-    """Describe the ``SECTIONS`` of a config, and the files that its tasks are like."""
+    """Describe a config's ``SECTIONS``, and the files in its tasks' ``like``."""
     sections = _described_sections(cfg.to_dict())
     tasks = routes.tasks if routes else {}
-    if files := {name: one.file for name, one in tasks.items() if one.file}:
+    if files := {name: task.file for name, task in tasks.items() if task.file}:
         sections['task_files'] = {
-            name: as_json_values({key: file.get(key) for key in _OF_MODEL})
+            name: as_json_values({key: file.get(key) for key in _MODEL_SECTIONS})
             for name, file in files.items()
         }
     return sections
 
 
 def task_files(routes: Routes) -> dict[str, str]:
-    """Dump each config that a task is like, under each name that it may have."""
+    """Dump each config file in a task's ``like``, under each path that names it."""
     dumps = {}
     for task in routes.tasks.values():
         if task.file and task.like and is_config_file(task.like):
@@ -115,7 +121,7 @@ def task_files(routes: Routes) -> dict[str, str]:
 
 
 def stored_config(checkpoint: Settings) -> dict[str, Any]:
-    """Return ``given_config`` of a checkpoint's run, as far as it tells."""
+    """Return ``given_config`` of a checkpoint's run, as far as it is stored."""
     if stored := peek_state(checkpoint, 'config'):
         return dict(stored['given'])
     cfg = read_dump((checkpoint.get('meta') or {}).get('cfg'))
@@ -125,13 +131,14 @@ def stored_config(checkpoint: Settings) -> dict[str, Any]:
 def _described_sections(cfg: Settings) -> dict[str, Any]:
     known = [key for key in SECTIONS if cfg.get(key) is not UNREADABLE]
     sections = as_json_values({key: cfg.get(key) for key in known})
-    if kind := multi_task_class(model := sections.get('model')):
+    model = sections.get('model')
+    if kind := multi_task_class(model):
         sections['model'] = as_json_values(kind.canonical_config(model))
     return sections
 
 
 def as_json_values(value: Any) -> Any:
-    """Return settings in JSON's types. An object is known by its class.
+    """Return settings in JSON's types. An object becomes the name of its class.
 
     >>> as_json_values(dict(type='mmdet.X', _delete_=True, size=(1, 2), model=object()))
     {'type': 'X', 'size': [1, 2], 'model': 'object'}
@@ -147,11 +154,11 @@ def as_json_values(value: Any) -> Any:
         return f'an array of shape {tuple(value.shape)}'
     value = os.fspath(value) if isinstance(value, os.PathLike) else to_builtin(value)
     if isinstance(value, Mapping):
-        own = {
+        items = {
             str(key): as_json_values(item)
             for key, item in without_directives(value).items()
         }
-        return dict(own, type=type_name(value)) if value.get('type') else own
+        return dict(items, type=type_name(value)) if value.get('type') else items
     if isinstance(value, (list, tuple)) and len(value) > _MOST_VALUES:
         simple = repr([item for item in value if isinstance(item, (str, int, float))])
         return f'{len(value):,} values, checksum {zlib.crc32(simple.encode()):x}'
@@ -163,18 +170,23 @@ def as_json_values(value: Any) -> Any:
 
 
 def changes_between(old: Settings, new: Settings) -> list[Change]:
-    """List what differs in the sections that both have.
+    """List the settings that differ, in the sections that both configs have.
 
     >>> print(*changes_between(dict(a=dict(b=[1, 2])), dict(a=dict(b=[1, 3]), c=0)))
     a.b went from [1, 2] to [1, 3]
     """
-    found = (_changes(key, old[key], new[key]) for key in new if key in old)
-    return [one for part in found for one in part if one.path not in _NO_CHANGE]
+    by_section = (_changes(key, old[key], new[key]) for key in new if key in old)
+    return [
+        change
+        for section in by_section
+        for change in section
+        if change.path not in _IGNORED_PATHS
+    ]
 
 
 def _changes(path: str, old: Any, new: Any) -> Iterator[Change]:
     pair = old, new
-    if all(isinstance(one, dict) for one in pair):
+    if all(isinstance(value, dict) for value in pair):
         for key in sorted({*old, *new}):
             yield from _changes(f'{path}.{key}', old.get(key), new.get(key))
     elif all(map(_is_list_of_configs, pair)) and len(old) == len(new):
@@ -188,5 +200,7 @@ def _is_list_of_configs(value: object) -> bool:
     return isinstance(value, list) and any(isinstance(item, dict) for item in value)
 
 
-def _short(text: str) -> str:
-    return text if len(text) <= _MOST_LETTERS else f'{text[: _MOST_LETTERS - 3]}...'
+def _shortened(text: str) -> str:
+    return (
+        text if len(text) <= _MOST_CHARACTERS else f'{text[: _MOST_CHARACTERS - 3]}...'
+    )

@@ -1,4 +1,4 @@
-"""Puts a run's config into its checkpoints, and meets a config that has changed."""
+"""Saves a run's config in its checkpoints, and handles a config that has changed."""
 
 from __future__ import annotations
 
@@ -32,9 +32,9 @@ from .config_changes import (
 from .lr_schedule import ResumedSchedule
 
 _MOST_LISTED = 30
-_ROWS = 32
+_ROWS_IN_DIGEST = 32
 #: The keys under which the toolboxes' rows name their input.
-_INPUTS = ('img_path', 'filename', 'frame_dir')
+_INPUT_KEYS = ('img_path', 'filename', 'frame_dir')
 
 
 class ConfigHook(RunnerHook):
@@ -42,7 +42,7 @@ class ConfigHook(RunnerHook):
 
     Attributes:
         schedule: Chooses the learning rate of a resumed run. A train loop sets it.
-        other_data: The sources that have other images than in the resumed checkpoint.
+        other_data: The sources whose images have changed since the checkpoint.
     """
 
     # After users' hooks, which may still change the optimizer or the checkpoint.
@@ -51,12 +51,14 @@ class ConfigHook(RunnerHook):
     def __init__(self, runner: Runner) -> None:
         super().__init__(runner)
         savers = [
-            h for h in runner.hooks if isinstance(h, CheckpointHook) and h.save_best
+            hook
+            for hook in runner.hooks
+            if isinstance(hook, CheckpointHook) and hook.save_best
         ]
         self._best_keys = [key for hook in savers for key in hook.key_indicators]
         rules = [rule for hook in savers for rule in hook.rules]
-        self._given = dict(given_config(runner), save_best=[*self._best_keys, *rules])
-        self._files = task_files(routes_of(runner.model))
+        self._config = dict(given_config(runner), save_best=[*self._best_keys, *rules])
+        self._task_files = task_files(routes_of(runner.model))
         self._digests: dict[str, Settings] | None = None
         self.schedule: ResumedSchedule | None = None
         self.other_data: set[str] = set()
@@ -70,23 +72,26 @@ class ConfigHook(RunnerHook):
     ) -> None:
         if self.schedule is not None:
             state = dict(
-                given=self._given, files=self._files, digests=self.dataset_digests()
+                given=self._config,
+                files=self._task_files,
+                digests=self.dataset_digests(),
             )
             store_state(checkpoint, 'config', state)
 
     def after_load_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
         stored = stored_config(checkpoint)
-        changes = changes_between(stored, self._given)
+        changes = changes_between(stored, self._config)
         is_resume = runner_calling(Runner.resume) is not None
-        of_model = [change for change in changes if change.alters_model]
-        if of_model and not is_resume and not is_training(runner):
+        model_changes = [change for change in changes if change.alters_model]
+        if model_changes and not is_resume and not is_training(runner):
             runner.logger.warning(
-                f'The checkpoint was trained with another model:{_listed(of_model)}'
+                'The checkpoint was trained with another model:'
+                + _bullet_list(model_changes)
             )
         if self.schedule is None:
             return
         if is_resume and changes:
-            runner.logger.info(f'The config has changed:{_listed(changes)}')
+            runner.logger.info(f'The config has changed:{_bullet_list(changes)}')
             self._apply_changes(runner, checkpoint, changes)
         self.schedule.note_checkpoint(
             checkpoint, changes if is_resume and stored else None
@@ -97,72 +102,84 @@ class ConfigHook(RunnerHook):
     def _apply_changes(
         self, runner: Runner, checkpoint: dict[str, Any], changes: list[Change]
     ) -> None:
-        before = peek_state(checkpoint, 'config').get('digests', {})
-        other = {
+        stored_digests = peek_state(checkpoint, 'config').get('digests', {})
+        changed_data = {
             stage: {
                 name
                 for name, digest in digests.items()
-                if digest and before.get(stage, {}).get(name) not in (None, digest)
+                if digest
+                and stored_digests.get(stage, {}).get(name) not in (None, digest)
             }
             for stage, digests in self.dataset_digests().items()
         }
-        if any(x.is_under('train_dataloader', 'train_cfg.sources') for x in changes):
-            self.other_data = other['train']
+        if any(
+            change.is_under('train_dataloader', 'train_cfg.sources')
+            for change in changes
+        ):
+            self.other_data = changed_data['train']
         saver = 'default_hooks.checkpoint'
         if any(
-            x.is_under('save_best', f'{saver}.save_best', f'{saver}.rule')
-            for x in changes
+            change.is_under('save_best', f'{saver}.save_best', f'{saver}.rule')
+            for change in changes
         ):
             forget_best_files(checkpoint)
-        factors = get_setting(self._given.get('val_cfg'), 'score')
-        is_new = any(change.is_under('val_cfg.score') for change in changes)
-        sets = changed_sets(changes, other['val'])
-        for note in rescore(checkpoint, factors, sets, self._best_keys, is_new):
+        factors = get_setting(self._config.get('val_cfg'), 'score')
+        has_new_factors = any(change.is_under('val_cfg.score') for change in changes)
+        sets = changed_sets(changes, changed_data['val'])
+        for note in rescore(
+            checkpoint, factors, sets, self._best_keys, has_new_factors
+        ):
             runner.logger.info(note)
 
     def dataset_digests(self) -> dict[str, Settings]:
-        """Return a digest of each source and validation set, as it was at first."""
+        """Return a digest of each source and validation set, computed only once."""
         runner = self.runner
         if self._digests is None:
-            sets = {k or '': v for k, v in validation_datasets(runner).items()}
+            sets = {
+                name or '': dataset
+                for name, dataset in validation_datasets(runner).items()
+            }
+            by_stage = dict(train=runner.train_loop.datasets, val=sets)
             self._digests = {
                 stage: {
-                    name: digest_of_files(one, stage == 'val')
-                    for name, one in datasets.items()
+                    name: digest_of_files(dataset, with_labels=stage == 'val')
+                    for name, dataset in datasets.items()
                 }
-                for stage, datasets in dict(
-                    train=runner.train_loop.datasets, val=sets
-                ).items()
+                for stage, datasets in by_stage.items()
             }
         return self._digests
 
 
-def _listed(changes: list[Change]) -> str:
+def _bullet_list(changes: list[Change]) -> str:
     lines = [*map(str, changes[:_MOST_LISTED])]
-    lines += [f'and {len(changes) - len(lines)} more'] * (len(changes) > len(lines))
+    if len(changes) > _MOST_LISTED:
+        lines.append(f'and {len(changes) - _MOST_LISTED} more')
     return ''.join(f'\n- {line}' for line in lines)
 
 
 def digest_of_files(dataset: object, with_labels: bool) -> str | None:
-    """Hash the names and sizes of a few images; ``None`` if its rows name none.
+    """Hash the names and sizes of a few images, or return ``None`` if it has none.
 
     ``with_labels`` adds their masks, and the annotation file.
     """
-    keys = (*_INPUTS, 'seg_map_path') if with_labels else _INPUTS
+    keys = (*_INPUT_KEYS, 'seg_map_path') if with_labels else _INPUT_KEYS
     files = [
         (os.path.basename(path), _size(path))
         for leaf in leaves(dataset)
         if isinstance(leaf, BaseDataset) and len(leaf)
-        for row in np.linspace(0, len(leaf) - 1, _ROWS, dtype=int).tolist()
+        for row in np.linspace(0, len(leaf) - 1, _ROWS_IN_DIGEST, dtype=int).tolist()
         for key, path in stored_row(leaf, row).items()
         if key in keys and isinstance(path, str)
     ]
-    lists = [_size(str(getattr(leaf, 'ann_file', ''))) for leaf in leaves(dataset)]
-    return (
-        hashlib.sha256(repr((files, with_labels and lists)).encode()).hexdigest()
-        if files
-        else None
-    )
+    if not files:
+        return None
+    # Checkpoints store the digest, so the hashed text must not change.
+    ann_sizes: list[int | None] | bool = False
+    if with_labels:
+        ann_sizes = [
+            _size(str(getattr(leaf, 'ann_file', ''))) for leaf in leaves(dataset)
+        ]
+    return hashlib.sha256(repr((files, ann_sizes)).encode()).hexdigest()
 
 
 def _size(path: str) -> int | None:

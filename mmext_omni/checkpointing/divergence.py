@@ -14,7 +14,11 @@ from ..compat.modules import unwrapped
 
 
 class FiniteWeights:
-    """Build it as training starts. What is not finite by design then, may stay so."""
+    """Checks that a model's parameters and buffers hold no NaN or infinity.
+
+    Build it as training starts. A tensor that is not finite by design at that point may
+    stay so.
+    """
 
     def __init__(self, runner: Runner) -> None:
         self._runner = runner
@@ -25,9 +29,14 @@ class FiniteWeights:
         }
 
     def check(self, together: bool) -> None:
-        """Raise a ``FloatingPointError``; if ``together``, on all ranks or on none."""
-        own = (name for name, _ in self._not_finite() if name not in self._by_design)
-        names = all_gather_object(next(own, None)) if together else own
+        """Raise a ``FloatingPointError`` if a weight is not finite.
+
+        With ``together``, it is a collective, and raises on all ranks or on none.
+        """
+        diverged = (
+            name for name, _ in self._not_finite() if name not in self._by_design
+        )
+        names = all_gather_object(next(diverged, None)) if together else diverged
         if name := next(filter(None, names), None):
             raise FloatingPointError(
                 f'training has diverged by iteration {self._runner.iter + 1}: {name} '
@@ -38,17 +47,19 @@ class FiniteWeights:
 
     def _not_finite(self) -> Iterator[tuple[str, Tensor]]:
         model = unwrapped(self._runner.model)
-        for name, tensor in _readable(model.named_parameters()):
+        for name, tensor in _local_float_tensors(model.named_parameters()):
             if not tensor.isfinite().all():
                 yield name, tensor
-        for name, tensor in _readable(model.named_buffers()):
-            # Masks and running extremes may be infinite, and a norm's statistics not.
+        for name, tensor in _local_float_tensors(model.named_buffers()):
+            # Masks and running extremes may be infinite. A norm's statistics may not.
             is_statistic = name.endswith(('running_mean', 'running_var'))
             if (~tensor.isfinite() if is_statistic else tensor.isnan()).any():
                 yield name, tensor
 
 
-def _readable(named: Iterator[tuple[str, Tensor]]) -> Iterator[tuple[str, Tensor]]:
+def _local_float_tensors(
+    named: Iterator[tuple[str, Tensor]],
+) -> Iterator[tuple[str, Tensor]]:
     """Yield this rank's share of each dense tensor of floats."""
     for name, tensor in named:
         is_dense = not is_lazy(tensor) and tensor.layout == torch.strided

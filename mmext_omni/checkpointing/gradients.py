@@ -24,7 +24,7 @@ from ..distributed.collectives import on_any_rank
 from ..distributed.store import OptionalBarrier
 from ..utils.settings import Settings
 
-#: By a parameter's place in its optimizer, as in the optimizer's own state.
+#: Gradients by each parameter's index in its optimizer, as in the optimizer's state.
 Gradients = dict[int, Tensor]
 
 
@@ -37,8 +37,9 @@ class AccumulatedGradients:
     """
 
     def __init__(self, runner: Runner) -> None:
-        self._runner, self._roll_call = runner, OptionalBarrier()
-        #: By optimizer, during a save. ``None`` if they cannot be had.
+        self._runner = runner
+        self._barrier = OptionalBarrier()
+        #: Each optimizer's gradients during a save; ``None`` if a rank stayed away.
         self._collected: dict[str, Gradients] | None = {}
         #: The backward passes so far, when the ranks last had equal gradients.
         self._averaged_at: dict[str, int] = {}
@@ -49,7 +50,7 @@ class AccumulatedGradients:
 
     @contextmanager
     def collecting(self) -> Iterator[None]:
-        """Let ``state_dict`` hold the gradients inside. A collective."""
+        """Collect the gradients for ``state_dict`` in the context. A collective."""
         self._collected = self._collect()
         try:
             yield
@@ -64,7 +65,7 @@ class AccumulatedGradients:
         }
         if passes and self._runner.world_size > 1:
             is_stuck_alone = get_world_size() == 1
-            if is_stuck_alone or not self._roll_call.all_came(str(passes)):
+            if is_stuck_alone or not self._barrier.all_came(str(passes)):
                 self._runner.logger.error(
                     'This checkpoint is inside an accumulation window, and lacks its '
                     'gradients, since not every rank takes part in the save.'
@@ -78,16 +79,15 @@ class AccumulatedGradients:
 
     def _average(self, wrapper: OptimWrapper) -> None:
         model = self._runner.model
-        ignored = getattr(model, 'parameters_to_ignore', ())  # DDP leaves these apart
-        apart = (
-            {model.module.get_parameter(name) for name in ignored} if ignored else ()
-        )
+        # DDP does not average these either.
+        ignored_names = getattr(model, 'parameters_to_ignore', None) or ()
+        ignored = {model.module.get_parameter(name) for name in ignored_names}
         parameters = [
-            one
-            for one in _parameters(wrapper)
-            if not (_is_sharded(one) or one in apart)
+            parameter
+            for parameter in _parameters(wrapper)
+            if not (_is_sharded(parameter) or parameter in ignored)
         ]
-        is_used = on_any_rank([one.grad is not None for one in parameters])
+        is_used = on_any_rank([parameter.grad is not None for parameter in parameters])
         for parameter, used in zip(parameters, is_used):
             if used:
                 if parameter.grad is None:
@@ -97,11 +97,11 @@ class AccumulatedGradients:
 
     def _gradients_of(self, wrapper: OptimWrapper) -> Gradients:
         gradients = {}
-        for place, parameter in enumerate(_parameters(wrapper)):
+        for index, parameter in enumerate(_parameters(wrapper)):
             if (gradient := parameter.grad) is not None:
                 whole = gradient.full_tensor() if _is_sharded(gradient) else gradient
                 if self._runner.rank == 0:
-                    gradients[place] = whole.detach().cpu()
+                    gradients[index] = whole.detach().cpu()
         return gradients
 
     def state_dict(self) -> dict[str, Any]:
@@ -110,7 +110,7 @@ class AccumulatedGradients:
                 window=accumulation(wrapper),
                 passes=backward_passes(wrapper),
                 loss_scale=_loss_scale(wrapper),
-                sizes=[one.numel() for one in _parameters(wrapper)],
+                sizes=[parameter.numel() for parameter in _parameters(wrapper)],
                 gradients=(self._collected or {}).get(name),
             )
             for name, wrapper in self._wrappers.items()
@@ -118,20 +118,23 @@ class AccumulatedGradients:
         }
 
     def load_state_dict(self, state: Settings | None) -> None:
-        """Call once the model is sharded, and the optimizer knows the steps so far."""
+        """Restore the gradients, or warn if the checkpoint has none that fit.
+
+        Call it once the model is sharded, and the optimizer knows the steps so far.
+        """
         is_unfinished = self._runner.iter < self._runner.max_iters
         for name, wrapper in self._wrappers.items():
             stored = (state or {}).get(name, {})
-            sizes = [one.numel() for one in _parameters(wrapper)]
-            fits = (stored.get('window'), stored.get('sizes')) == (
-                accumulation(wrapper),
-                sizes,
-            )
+            sizes = [parameter.numel() for parameter in _parameters(wrapper)]
+            window = accumulation(wrapper)
+            fits = stored.get('window') == window and stored.get('sizes') == sizes
             # mmengine restores the count of a single optimizer only.
             if fits and isinstance(self._runner.optim_wrapper, OptimWrapperDict):
                 set_backward_passes(wrapper, stored['passes'])
             if fits and stored['gradients'] is not None:
-                self._put_back(wrapper, stored['gradients'], stored['loss_scale'])
+                self._restore_gradients(
+                    wrapper, stored['gradients'], stored['loss_scale']
+                )
                 self._averaged_at[name] = backward_passes(wrapper)
             elif is_unfinished and (
                 has_unapplied_gradients(wrapper) or stored.get('gradients')
@@ -141,14 +144,15 @@ class AccumulatedGradients:
                     'window, so the first update is made from fewer steps.'
                 )
 
-    def _put_back(
+    def _restore_gradients(
         self, wrapper: OptimWrapper, gradients: Gradients, loss_scale: float
     ) -> None:
-        parameters, factor = _parameters(wrapper), _loss_scale(wrapper) / loss_scale
+        parameters = _parameters(wrapper)
+        factor = _loss_scale(wrapper) / loss_scale
         trained = {
-            parameters[place]: gradient
-            for place, gradient in gradients.items()
-            if parameters[place].requires_grad
+            parameters[index]: gradient
+            for index, gradient in gradients.items()
+            if parameters[index].requires_grad
         }
         mark_as_used(self._runner.model, list(trained))
         for parameter, gradient in trained.items():
@@ -156,7 +160,11 @@ class AccumulatedGradients:
 
 
 def _parameters(wrapper: OptimWrapper) -> list[Any]:
-    return [one for group in wrapper.optimizer.param_groups for one in group['params']]
+    return [
+        parameter
+        for group in wrapper.optimizer.param_groups
+        for parameter in group['params']
+    ]
 
 
 def _loss_scale(wrapper: OptimWrapper) -> float:

@@ -22,17 +22,21 @@ from ..utils.settings import Settings, type_name
 
 
 class HookStates:
-    """Knows each hook by its class, and its number among the hooks of that class."""
+    """Saves and restores each hook that has ``state_dict`` and ``load_state_dict``.
+
+    A hook's key is its class name, and its number among the hooks of that class.
+    """
 
     def __init__(self, runner: Runner) -> None:
         self._runner = runner
-        #: What was loaded, until the hooks get it.
-        self._held: Settings | None = None
+        #: The loaded states, until ``restore`` gives them to the hooks.
+        self._loaded: Settings | None = None
         self._hooks_are_ready = False
 
     def hooks(self) -> dict[str, Stateful]:
-        """By their key."""
-        found, counts = {}, Counter[str]()
+        """Return the hooks that have a state, by their keys."""
+        found = {}
+        counts = Counter[str]()
         for hook in self._runner.hooks:
             if isinstance(hook, Stateful):
                 name = type_name(hook)
@@ -42,7 +46,7 @@ class HookStates:
 
     def state_dict(self) -> Settings:
         if not self._hooks_are_ready:
-            return self._held or {}
+            return self._loaded or {}
         states = {}
         for key, hook in self.hooks().items():
             try:
@@ -52,26 +56,32 @@ class HookStates:
         return states
 
     def load_state_dict(self, states: Settings) -> None:
-        self._held = states
+        self._loaded = states
 
     def restore(self) -> None:
-        """Call after ``before_train``, in which a hook may build or reset its state."""
-        held, self._held, self._hooks_are_ready = self._held, None, True
-        if held is None:
+        """Give each hook its loaded state.
+
+        Call it after ``before_train``, in which a hook may build or reset its state.
+        """
+        loaded, self._loaded = self._loaded, None
+        self._hooks_are_ready = True
+        if loaded is None:
             self._check_can_be_saved()
             return
         hooks = self.hooks()
-        if fresh := [key for key in hooks if key not in held]:
-            log(f'The checkpoint has no state of hook {", ".join(fresh)}.')
-        if gone := [key for key in held if key not in hooks]:
-            log(f"The run has no hook {', '.join(gone)} for the checkpoint's state.")
+        if added := [key for key in hooks if key not in loaded]:
+            log(f'The checkpoint has no state of hook {", ".join(added)}.')
+        if removed := [key for key in loaded if key not in hooks]:
+            log(f"The run has no hook {', '.join(removed)} for the checkpoint's state.")
         for key, hook in hooks.items():
-            if (state := deserialize_state(held.get(key), f'hook {key}')) is not None:
+            if (state := deserialize_state(loaded.get(key), f'hook {key}')) is not None:
                 _restore(key, hook, state)
 
     def _check_can_be_saved(self) -> None:
         hooks = self._runner.hooks
-        if self._runner.iter or not any(isinstance(h, CheckpointHook) for h in hooks):
+        if self._runner.iter or not any(
+            isinstance(hook, CheckpointHook) for hook in hooks
+        ):
             return
         for key, hook in self.hooks().items():
             state = None
@@ -85,13 +95,14 @@ def _restore(key: str, hook: Stateful, state: object) -> None:
         hook.load_state_dict(state)
     except Exception as error:
         raise CheckpointError(
-            f'cannot resume: hook {key} does not take its state ({describe_error(error)}). '
-            'Mend its load_state_dict, or rename its class to start it afresh.'
+            f'cannot resume: hook {key} does not take its state '
+            f'({describe_error(error)}). Fix its load_state_dict, or rename its class '
+            'to start it afresh.'
         ) from error
 
 
 class EarlyStoppingState:
-    """Each hook's count before the latest validation, and that one's result.
+    """Each ``EarlyStoppingHook``'s count before the last validation, and its result.
 
     ``save_best`` saves before the hooks have counted a result. Counting it on resume
     also ends a run that it had ended.
@@ -99,17 +110,21 @@ class EarlyStoppingState:
 
     def __init__(self, runner: Runner) -> None:
         self._runner = runner
-        self._noted: list[dict[str, Any]] | None = None
+        self._recorded_counts: list[dict[str, Any]] | None = None
 
     def note(self, metrics: Settings | None) -> None:
-        """Call before the hooks see ``metrics``; with ``None`` as training goes on."""
-        self._noted = None if metrics is None else self._counts(metrics)
+        """Record each hook's count, with its result in ``metrics``.
+
+        Call it before the hooks see ``metrics``, and with ``None`` once training goes
+        on.
+        """
+        self._recorded_counts = None if metrics is None else self._counts(metrics)
 
     def state_dict(self) -> list[dict[str, Any]]:
-        return self._noted or self._counts({})
+        return self._recorded_counts or self._counts({})
 
     def load_state_dict(self, states: Sequence[dict[str, Any]]) -> None:
-        self._noted = list(states)
+        self._recorded_counts = list(states)
         for hook, state in zip(self._hooks(), states):
             if state['monitor'] == hook.monitor:
                 hook.wait_count = state['wait_count']
@@ -119,15 +134,20 @@ class EarlyStoppingState:
                     hook.after_val_epoch(self._runner, {hook.monitor: result})
 
     def _hooks(self) -> list[EarlyStoppingHook]:
-        return [h for h in self._runner.hooks if isinstance(h, EarlyStoppingHook)]
+        return [
+            hook for hook in self._runner.hooks if isinstance(hook, EarlyStoppingHook)
+        ]
 
     def _counts(self, metrics: Settings) -> list[dict[str, Any]]:
-        return [
-            dict(
-                monitor=(key := hook.monitor),
-                wait_count=hook.wait_count,
-                best_score=float(hook.best_score),
-                uncounted=float(metrics[key]) if key in metrics else None,
+        counts = []
+        for hook in self._hooks():
+            key = hook.monitor
+            counts.append(
+                dict(
+                    monitor=key,
+                    wait_count=hook.wait_count,
+                    best_score=float(hook.best_score),
+                    uncounted=float(metrics[key]) if key in metrics else None,
+                )
             )
-            for hook in self._hooks()
-        ]
+        return counts

@@ -13,27 +13,28 @@ from ..utils.errors import ConfigError, log
 
 if os.name == 'posix':
     import fcntl
-_NAME = '.lock'
+_LOCK_FILE = '.lock'
 #: The lock files that this process has open.
-_held: dict[Path, TextIO] = {}
+_open_locks: dict[Path, TextIO] = {}
 
 
 class WorkDirLock:
-    """Held by this process from now until ``release``, or until it ends.
+    """A lock on a work dir, held from construction until ``release`` or exit.
 
-    Not ``lockf``, which is lost as soon as a hook copies the work dir.
+    It uses ``flock``, since a ``lockf`` lock is lost as soon as a hook copies the work
+    dir.
     """
 
     def __init__(self, work_dir: str) -> None:
-        self._path = path = Path(work_dir, _NAME).resolve()
-        if former := _held.pop(path, None):  # of a stock loop that failed
-            former.close()
+        self._path = path = Path(work_dir, _LOCK_FILE).resolve()
+        if stale_file := _open_locks.pop(path, None):  # left by a failed stock loop
+            stale_file.close()
         self._file = file = path.open('a+')
         try:
             _lock(file, work_dir)
         except OSError as error:
             log(f'Cannot lock {work_dir} ({error}). Start no second job in it.')
-        _held[path] = file
+        _open_locks[path] = file
         # A worker that outlived a killed job would otherwise block its restart.
         register_after_fork(file, type(file).close)
         file.truncate(0)
@@ -41,15 +42,18 @@ class WorkDirLock:
         file.flush()
 
     def release(self) -> None:
-        """Let another job in."""
+        """Release the lock, and delete its file."""
         if not self._file.closed:
-            with _held.pop(self._path), suppress(OSError):
+            with _open_locks.pop(self._path), suppress(OSError):
                 self._path.unlink()
 
 
 def check_not_in_use(work_dir: str) -> None:
-    """Refuse at once, before a Runner has written its config there."""
-    if (path := Path(work_dir, _NAME).resolve()) not in _held:
+    """Refuse a work dir that another job has locked.
+
+    Call it early, before a Runner writes its config there.
+    """
+    if (path := Path(work_dir, _LOCK_FILE).resolve()) not in _open_locks:
         with suppress(OSError), path.open() as file:
             _lock(file, work_dir, shared=True)
 

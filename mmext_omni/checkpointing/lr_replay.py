@@ -18,56 +18,57 @@ from ..utils.settings import Settings
 def replay_schedule(
     runner: Runner, records: list[Settings], is_validated: bool
 ) -> None:
-    """Bring them from iteration 0 to the run's.
+    """Step the Runner's schedulers from iteration 0 to the current iteration.
 
     Args:
-        runner: With an Omni train loop.
+        runner: A Runner with an Omni train loop.
         records: The evaluation history, for schedulers that watch a metric.
         is_validated: Whether a validation that is due now has taken place.
     """
-    loop, end = runner.train_loop, (runner.epoch, runner.iter)
+    loop = runner.train_loop
+    end_epoch, end_iter = runner.epoch, runner.iter
     hooks = [hook for hook in runner.hooks if isinstance(hook, ParamSchedulerHook)]
     monitors = monitored_keys(schedulers_of(runner))
-    records = [one for one in records if set(monitors) <= set(one['metrics'])]
+    records = [record for record in records if set(monitors) <= set(record['metrics'])]
     results = ReplayedMetrics(records or None, monitors, loop.by_epoch)
-    unknown = []
+    unrecorded = []
 
     def validate() -> None:
-        is_past = loop.iter < end[1] or is_validated
+        is_past = loop.iter < end_iter or is_validated
         if monitors and is_past and loop.validates and validation_is_due(loop):
             if (metrics := results.recorded(loop.epoch, loop.iter)) is None:
-                unknown.append(loop.iter)
+                unrecorded.append(loop.iter)
                 return
             for hook in hooks:
                 hook.after_val_epoch(runner, metrics)
 
     with warnings.catch_warnings():
         warnings.filterwarnings('ignore', 'Detected call of `scheduler.step')
-        for iteration in range(end[1]):
-            epoch, place = divmod(
-                iteration, len(loop.dataloader) if loop.by_epoch else end[1]
-            )
+        for iteration in range(end_iter):
+            epoch_length = len(loop.dataloader) if loop.by_epoch else end_iter
+            epoch, batch_idx = divmod(iteration, epoch_length)
             set_progress(loop, epoch, iteration)
             for hook in hooks:
-                hook.after_train_iter(runner, place)
+                hook.after_train_iter(runner, batch_idx)
             set_progress(loop, epoch, iteration + 1)
             if not loop.by_epoch:
                 validate()
-            elif place + 1 == len(loop.dataloader) and epoch < end[0]:
+            elif batch_idx + 1 == epoch_length and epoch < end_epoch:
                 for hook in hooks:
                     hook.after_train_epoch(runner)
                 set_progress(loop, epoch + 1, iteration + 1)
                 validate()
-    set_progress(loop, *end)
-    if unknown:
+    set_progress(loop, end_epoch, end_iter)
+    if unrecorded:
         runner.logger.warning(
-            f'The checkpoint has no {monitors} for {len(unknown)} of the validations '
-            'that the config would have made so far. The schedule leaves those out.'
+            f'The checkpoint has no {monitors} for {len(unrecorded)} of the '
+            'validations that the config would have made so far. The schedule leaves '
+            'those out.'
         )
 
 
 class ReplayedMetrics:
-    """Answers each validation from ``metrics``.
+    """Supplies recorded results to the validations of a replayed schedule.
 
     Args:
         metrics: A number or a dict for each validation in turn; or the records of
@@ -87,22 +88,25 @@ class ReplayedMetrics:
         self._clock: str | None = None
         self._rows: dict[int, Mapping[str, Any]] = {}
         self._asked = 0
-        first_at: dict[int, int] = {}
+        first_iteration: dict[int, int] = {}
         for number, row in enumerate(metrics or (), 1):
             if not isinstance(row, Mapping):
                 row = dict.fromkeys(monitors, row)
             elif isinstance(row.get('metrics'), Mapping):
                 self._clock = 'epoch' if by_epoch and 'epoch' in row else 'iter'
-                number, at, row = row[self._clock], row.get('iter', 0), row['metrics']
-                # A hook's results from inside the next epoch have this one's number.
-                if at > first_at.get(number, at):
+                number = row[self._clock]
+                iteration = row.get('iter', 0)
+                row = row['metrics']
+                # A hook's results from inside the next epoch have this epoch's number.
+                if iteration > first_iteration.get(number, iteration):
                     continue
                 if all(monitor in row for monitor in monitors):
-                    first_at[number] = at
+                    first_iteration[number] = iteration
             if all(monitor in row for monitor in monitors):
                 # The history file writes NaN as null.
                 self._rows[number] = {
-                    k: float('nan') if v is None else v for k, v in row.items()
+                    key: float('nan') if value is None else value
+                    for key, value in row.items()
                 }
         self._end = max(self._rows, default=0)
         if self._given and not self._rows:
@@ -112,7 +116,7 @@ class ReplayedMetrics:
             )
 
     def recorded(self, epoch: int, iteration: int) -> dict[str, Any] | None:
-        """The given results of the next validation, at this epoch and iteration."""
+        """Return the next validation's results, or ``None`` if none are recorded."""
         self._asked += 1
         clocks = {None: self._asked, 'epoch': epoch, 'iter': iteration}
         self._number = clocks[self._clock]

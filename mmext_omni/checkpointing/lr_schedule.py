@@ -1,4 +1,4 @@
-"""The learning rate after a resume: wholly the checkpoint's, or wholly the config's."""
+"""Sets the learning rate after a resume: wholly the checkpoint's, or the config's."""
 
 from __future__ import annotations
 
@@ -19,24 +19,37 @@ from .lr_replay import replay_schedule
 
 SCHEDULE_CHOICES = ('checkpoint', 'config')
 #: The settings that make a schedule.
-_SCHEDULE = (
-    *('optim_wrapper', 'param_scheduler', 'auto_scale_lr'),
-    *(f'train_cfg.{key}' for key in ('max_epochs', 'max_iters', 'epoch_length')),
+_SCHEDULE_PATHS = (
+    'optim_wrapper',
+    'param_scheduler',
+    'auto_scale_lr',
+    'train_cfg.max_epochs',
+    'train_cfg.max_iters',
+    'train_cfg.epoch_length',
 )
 _HOW_TO_FOLLOW_CONFIG = (
     "To follow the config, set resume_schedule='config' in train_cfg, or pass "
     '--resume-schedule config.'
 )
 #: What a scheduler changes as it runs, or takes from the optimizer.
-_RUNNING = {'last_step', 'best', 'num_bad_epochs', 'cooldown_counter', 'base_values'}
+_RUNTIME_ATTRIBUTES = {
+    'last_step',
+    'best',
+    'num_bad_epochs',
+    'cooldown_counter',
+    'base_values',
+}
 
 
 class ResumedSchedule:
-    """The Runner would load the checkpoint's numbers into the config's schedulers.
+    """Chooses between the checkpoint's and the config's schedule on a resume.
+
+    Left alone, the Runner would load the checkpoint's numbers into the config's
+    schedulers.
 
     Args:
-        runner: Its schedulers must not have been built yet.
-        choice: One of ``SCHEDULE_CHOICES``, or ``None`` to refuse a schedule that has changed.
+        runner: The Runner, whose schedulers must not have been built yet.
+        choice: One of ``SCHEDULE_CHOICES``, or ``None`` to refuse a changed schedule.
     """
 
     def __init__(self, runner: Runner, choice: str | None) -> None:
@@ -46,32 +59,40 @@ class ResumedSchedule:
         #: The config of the schedulers that the run follows, as JSON, if known.
         self.followed: str | None = self._configured
         #: The optimizers' settings and the schedulers' states at iteration 0.
-        self._start: tuple[list[Settings], list[Settings]] | None = None
+        self._initial_state: tuple[list[Settings], list[Settings]] | None = None
         self._stored_schedulers: Any = None
         #: Why the optimizer starts afresh, if it does.
-        self._lacks: str | None = None
+        self._fresh_optimizer_reason: str | None = None
         self._changes: Sequence[Change] | None = None
 
     def note_start(self) -> None:
-        """Call once the optimizer and the schedulers are built, and nothing loaded."""
-        groups: list[Settings] = [_settings(group) for group in self._groups()]
-        states = [one.state_dict() for one in schedulers_of(self._runner)]
-        self._start = copy.deepcopy((groups, states))
+        """Record the optimizers' settings and the schedulers' states at iteration 0.
+
+        Call it once they are built, and before anything is loaded.
+        """
+        groups: list[Settings] = [_group_settings(group) for group in self._groups()]
+        states = [scheduler.state_dict() for scheduler in schedulers_of(self._runner)]
+        self._initial_state = copy.deepcopy((groups, states))
 
     def note_checkpoint(
         self, checkpoint: Settings, changes: Sequence[Change] | None
     ) -> None:
-        """Call with what is being loaded, and the config's changes since, if known."""
+        """Record the loaded checkpoint, and the config's changes since, if known."""
         self._changes = changes
         self._stored_schedulers = copy.deepcopy(checkpoint.get('param_schedulers'))
-        self._lacks = None if 'optimizer' in checkpoint else 'no optimizer state'
+        self._fresh_optimizer_reason = (
+            None if 'optimizer' in checkpoint else 'no optimizer state'
+        )
 
     def fit_optimizer(self, checkpoint: dict[str, Any]) -> None:
-        """Refuse, or take out, an optimizer state that is not for the config's."""
-        if self._start is None or self._lacks:
+        """Refuse or drop a stored optimizer state that does not fit the config."""
+        if self._initial_state is None or self._fresh_optimizer_reason:
             return
-        reason = misfit(checkpoint['optimizer'], self._runner.optim_wrapper)
-        if reason := reason or other_kind(self._changes or ()):
+        reason = _optimizer_mismatch(
+            checkpoint['optimizer'], self._runner.optim_wrapper
+        )
+        reason = reason or _optimizer_type_change(self._changes or ())
+        if reason:
             if self._choice != 'config':
                 raise CheckpointError(
                     f'cannot resume: the checkpoint has {reason} than the config. '
@@ -80,40 +101,43 @@ class ResumedSchedule:
                     '--resume-schedule config.'
                 )
             del checkpoint['optimizer']
-            self._lacks = reason
+            self._fresh_optimizer_reason = reason
 
     def choose(self, max_iters: int, schedulers: str | None) -> bool:
-        """Put the checkpoint's schedule in place, or say that it is to be replayed.
+        """Choose the schedule, and return whether the caller must call ``replay``.
+
+        If the checkpoint's schedule is chosen, this puts it in place.
 
         Args:
-            max_iters: The length of the run that saved it.
-            schedulers: Their config in that run, as JSON, if it is known.
+            max_iters: The length of the run that saved the checkpoint.
+            schedulers: That run's scheduler config, as JSON, if it is known.
         """
         runner = self._runner
-        if self._start is None:  # `runner.resume` was called by hand
+        if self._initial_state is None:  # `runner.resume` was called by hand
             if self._choice == 'config':
                 raise CheckpointError(
                     "resume_schedule='config' needs the Runner to resume by itself. "
                     'Give it resume=True and load_from, in place of runner.resume().'
                 )
             return False
-        had_schedulers = json.loads(schedulers or self._configured)
+        had_schedulers = bool(json.loads(schedulers or self._configured))
         lacks_schedulers = had_schedulers and self._stored_schedulers is None
-        if self._lacks:
+        if self._fresh_optimizer_reason:
             runner.logger.warning(
-                f"The checkpoint has {self._lacks}, so the optimizer's moments are "
-                "lost. The learning rate is the config's at this iteration."
+                f'The checkpoint has {self._fresh_optimizer_reason}, so the '
+                "optimizer's moments are lost. The learning rate is the config's at "
+                'this iteration.'
             )
         elif lacks_schedulers or self._choice == 'config':
             runner.logger.info("The learning rate is the config's at this iteration.")
         else:
-            self._follow_checkpoint(max_iters, schedulers, *self._start)
+            self._follow_checkpoint(max_iters, schedulers, *self._initial_state)
             return False
         return True
 
     def replay(self, is_validated: bool) -> None:
-        """Start the config's schedule afresh, and then ``replay_schedule``."""
-        settings, states = self._start or ((), ())
+        """Reset the config's schedule, and step it to the current iteration."""
+        settings, states = self._initial_state or ((), ())
         for group, start in zip(self._groups(), settings):
             for key in [key for key in group if key.startswith('initial_')]:
                 del group[key]
@@ -138,14 +162,16 @@ class ResumedSchedule:
             changes['lr'] += ', with auto_scale_lr'
         if schedulers is None:
             if arguments := changed_arguments(self._stored_schedulers, states):
-                changes, self.followed = {**changes, **arguments}, None
+                changes.update(arguments)
+                self.followed = None
         elif not same_settings(schedulers, self._configured):
             changes[''] = (
                 f'param_scheduler went from {schedulers} to {self._configured}'
             )
             self.followed = schedulers
-            runner.param_schedulers = self._revive(json.loads(schedulers))
-        if max_iters != (now := runner.max_iters) and (
+            runner.param_schedulers = self._restore_schedulers(json.loads(schedulers))
+        now = runner.max_iters
+        if max_iters != now and (
             changes or changed_arguments(self._stored_schedulers, states)
         ):
             changes['length'] = f'the run went from {max_iters} to {now} iterations'
@@ -155,12 +181,20 @@ class ResumedSchedule:
                 'config, so nothing is trained.'
             )
         elif changes:
-            self._meet(f'since the checkpoint, {" and ".join(changes.values())}')
+            self._refuse_or_warn(
+                f'since the checkpoint, {" and ".join(changes.values())}'
+            )
 
-    def _meet(self, difference: str) -> None:
-        """A restart under the config of the last start goes on as that one did."""
+    def _refuse_or_warn(self, difference: str) -> None:
+        """Refuse a changed schedule if the user made no choice, or else warn of it.
+
+        A restart with the same config as the last start is not refused: it goes on as
+        that start did.
+        """
         changes = self._changes
-        is_new = changes is None or any(one.is_under(*_SCHEDULE) for one in changes)
+        is_new = changes is None or any(
+            change.is_under(*_SCHEDULE_PATHS) for change in changes
+        )
         if self._choice is None and is_new:
             raise CheckpointError(
                 f'cannot resume: {difference}. Say whose schedule to follow, with '
@@ -172,32 +206,40 @@ class ResumedSchedule:
             f'though {difference}. {_HOW_TO_FOLLOW_CONFIG}'
         )
 
-    def _revive(self, configs: Any) -> Any:
-        """The checkpoint's own, in the form of ``runner.param_schedulers``."""
-        stored, wrappers = (
-            self._stored_schedulers,
-            optimizers_of(self._runner.optim_wrapper),
-        )
-        revived = {}
-        for name, wrapper in wrappers.items():
-            is_by_name = name and isinstance(configs, Mapping) and 'type' not in configs
-            own = (configs[name] if is_by_name else configs) or []
-            states = (stored[name] if name else stored) if own else []
-            own = [own] if isinstance(own, Mapping) else own
-            revived[name] = [_revived(*pair, wrapper) for pair in zip(own, states)]
-        return revived.get('', revived)
+    def _restore_schedulers(self, configs: Any) -> Any:
+        """Return the checkpoint's schedulers, shaped like ``param_schedulers``."""
+        stored = self._stored_schedulers
+        restored: dict[str, list[Any]] = {}
+        for name, wrapper in optimizers_of(self._runner.optim_wrapper).items():
+            cfgs = configs
+            if name and isinstance(configs, Mapping) and 'type' not in configs:
+                cfgs = configs[name]  # each optimizer has its own schedulers
+            if not cfgs:
+                restored[name] = []
+                continue
+            if isinstance(cfgs, Mapping):
+                cfgs = [cfgs]
+            states = stored[name] if name else stored
+            restored[name] = [
+                _restore_scheduler(cfg, state, wrapper)
+                for cfg, state in zip(cfgs, states)
+            ]
+        return restored.get('', restored)
 
     def _groups(self) -> list[dict[str, Any]]:
         wrappers = optimizers_of(self._runner.optim_wrapper).values()
         return [group for wrapper in wrappers for group in wrapper.param_groups]
 
 
-def _settings(group: Settings) -> dict[str, Any]:
+def _group_settings(group: Settings) -> dict[str, Any]:
     return {key: value for key, value in group.items() if key != 'params'}
 
 
-def _revived(cfg: Any, state: Settings, wrapper: object) -> Any:
-    """Not built, since a scheduler's first act is to step."""
+def _restore_scheduler(cfg: Any, state: Settings, wrapper: object) -> Any:
+    """Make a scheduler from its stored ``state``.
+
+    Its ``__init__`` is skipped, since that would step the scheduler.
+    """
     name = cfg['type'] if isinstance(cfg, Mapping) else cfg
     kind = PARAM_SCHEDULERS.get(name) or PARAM_SCHEDULERS.get(
         type_name(dict(type=name))
@@ -213,28 +255,33 @@ def _revived(cfg: Any, state: Settings, wrapper: object) -> Any:
     return scheduler
 
 
-def misfit(stored: Settings, wrapper: OptimWrapper) -> str | None:
-    """Why the ``stored`` state cannot be that of ``wrapper``, if it cannot."""
-    for name, one in optimizers_of(wrapper).items():
-        if not (old := (stored.get(name, {}) if name else stored).get('param_groups')):
+def _optimizer_mismatch(stored: Settings, wrapper: OptimWrapper) -> str | None:
+    """Return why the ``stored`` state does not fit ``wrapper``, or ``None``."""
+    for name, single_wrapper in optimizers_of(wrapper).items():
+        state = stored.get(name, {}) if name else stored
+        if not (old_groups := state.get('param_groups')):
             return 'other optimizers' if name or len(stored) else None
-        groups = one.optimizer.param_groups
-        # Not its switches, of which each version of torch has more.
-        defaults = one.optimizer.defaults.items()
+        groups = single_wrapper.optimizer.param_groups
+        # Leave out the flags, since each version of torch adds some.
+        defaults = single_wrapper.optimizer.defaults.items()
         numbers = {k for k, v in defaults if not isinstance(v, (bool, type(None)))}
-        if not numbers <= old[0].keys():
+        if not numbers <= old_groups[0].keys():
             return 'another kind of optimizer'
-        if [len(g['params']) for g in old] != [len(g['params']) for g in groups]:
+        if [len(group['params']) for group in old_groups] != [
+            len(group['params']) for group in groups
+        ]:
             return 'other parameter groups'
     return None
 
 
-def other_kind(changes: Sequence[Change]) -> str | None:
-    """Notice a kind that has the same settings, as AdamW has Adam's."""
+def _optimizer_type_change(changes: Sequence[Change]) -> str | None:
+    """Describe a change of the optimizer's type in the config, or return ``None``.
+
+    The stored state does not show every such change: AdamW has Adam's settings.
+    """
     for change in changes:
-        is_kind = change.path.endswith(('optimizer.type', 'optimizer.optimizer_type'))
-        names = {change.old, change.new} if is_kind else set()
-        if names and not names & {None, 'ZeroRedundancyOptimizer'}:
+        is_type = change.path.endswith(('optimizer.type', 'optimizer.optimizer_type'))
+        if is_type and not {change.old, change.new} & {None, 'ZeroRedundancyOptimizer'}:
             return f'another kind of optimizer ({change.old})'
     return None
 
@@ -242,11 +289,14 @@ def other_kind(changes: Sequence[Change]) -> str | None:
 def changed_settings(
     stored: Sequence[Settings], config: Sequence[Settings], keys: Sequence[str]
 ) -> dict[str, str]:
-    """By key, the first group in which it started otherwise than the config says."""
+    """Describe each of ``keys`` whose initial value differs from the config's.
+
+    Only the first parameter group that differs is described.
+    """
     changes: dict[str, str] = {}
     for old, new in zip(stored, config):
         for key in (key for key in keys if key in old and key in new):
-            was, now = (one.get(f'initial_{key}', one[key]) for one in (old, new))
+            was, now = (group.get(f'initial_{key}', group[key]) for group in (old, new))
             is_scheduled = key == 'betas' and 'initial_momentum' in {**old, **new}
             if fingerprint(was) != fingerprint(now) and not is_scheduled:
                 changes.setdefault(key, f'{key} went from {was} to {now}')
@@ -254,20 +304,24 @@ def changed_settings(
 
 
 def changed_arguments(stored: Any, states: Sequence[Settings]) -> dict[str, str]:
-    """For a stock checkpoint, which names no scheduler, so that none can be revived."""
+    """Describe each scheduler argument that differs from the config's.
+
+    This is for a stock loop's checkpoint. It does not name its schedulers, so they
+    cannot be restored.
+    """
     parts = stored.values() if isinstance(stored, Mapping) else [stored or []]
-    olds = [one for part in parts for one in part]
-    if list(map(set, olds)) != list(map(set, states)):
+    old_states = [state for part in parts for state in part]
+    if list(map(set, old_states)) != list(map(set, states)):
         raise CheckpointError(
             'cannot resume: the checkpoint is from a stock loop, and has other '
             f'schedulers than the config. Put those back. {_HOW_TO_FOLLOW_CONFIG}'
         )
     return {
         f'scheduler {key}': f"a scheduler's {key} went from {was} to {new[key]}"
-        for old, new in zip(olds, states)
+        for old, new in zip(old_states, states)
         for key, was in old.items()
         if key[0] != '_'
-        and key not in _RUNNING
+        and key not in _RUNTIME_ATTRIBUTES
         and not callable(was)
         and was != new[key]
     }

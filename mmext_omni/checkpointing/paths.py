@@ -18,93 +18,104 @@ from ..state.shards import MANIFEST_FILE
 from ..utils.errors import ConfigError, log
 from ..utils.files import commit, flush
 
-#: Moves only once the checkpoint that it names is whole.
+#: Names the latest checkpoint. It is updated only once that checkpoint is complete.
 POINTER = 'last_checkpoint'
 #: Names the checkpoint that is about to be renamed into place.
 NEXT_POINTER = '.last_checkpoint.next'
 
 
 def draft_name() -> str:
-    """A new one for each save, since NFS remembers what a name stood for."""
+    """Return a temporary name for a checkpoint that is being written.
+
+    Each save gets a new name, since NFS caches what a name referred to.
+    """
     return f'.checkpoint.{uuid.uuid4().hex[:12]}.partial'
 
 
 def drafts_in(folder: Path) -> list[Path]:
-    """The checkpoints that are being written there, or that a kill has left."""
+    """List the checkpoints in ``folder`` that are unfinished, or left by a kill."""
     return list(folder.glob('.checkpoint*.partial'))
 
 
 def is_latest(work_dir: Path, path: str) -> bool:
-    """Whether ``last_checkpoint`` names ``path``."""
+    """Return whether the work dir's ``last_checkpoint`` names ``path``."""
     pointer = work_dir / POINTER
     named = pointer.read_text().strip() if pointer.exists() else None
     return bool(named) and Path(str(named)).resolve() == Path(path).resolve()
 
 
 def is_in_place(path: Path) -> bool:
-    """Whether a file stands at ``path``, or a folder that is a checkpoint."""
+    """Return whether ``path`` is a file, or a sharded checkpoint's folder."""
     return path.is_file() or (path / MANIFEST_FILE).exists()
 
 
 def put_in_place(draft: Path, target: Path) -> None:
-    """Rename a file or a folder. A ``target`` of its kind is whole at every moment."""
+    """Rename ``draft``, which is a file or a folder, to ``target``.
+
+    An existing ``target`` of the same kind is a whole checkpoint at every moment.
+    """
     flush(draft)
-    if not (draft.is_dir() and (target / MANIFEST_FILE).exists()):
-        if (
-            draft.is_dir() or (target / MANIFEST_FILE).exists()
-        ):  # of a run in the other form
+    target_is_sharded = (target / MANIFEST_FILE).exists()
+    if not (draft.is_dir() and target_is_sharded):
+        if draft.is_dir() or target_is_sharded:  # any target is of the other kind
             remove(target)
         commit(draft, target)
         return
     # No folder can be renamed over another, but the file that names the shards can.
-    former = set(target.iterdir()) - {target / MANIFEST_FILE}
+    old_paths = set(target.iterdir()) - {target / MANIFEST_FILE}
     for path in sorted(draft.iterdir(), key=lambda path: path.name == MANIFEST_FILE):
         commit(path, target / path.name)
-    for path in former:  # nothing names these, so a kill may leave a part
-        (shutil.rmtree if path.is_dir() else os.unlink)(path)
+    for path in old_paths:  # nothing names these, so a kill here does no harm
+        if path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink()
     draft.rmdir()
 
 
 def remove(path: Path) -> None:
-    """Delete a file or a folder, if it is there, and leave no part under its name."""
+    """Delete a file or a folder, if it exists.
+
+    A folder is renamed first, so that a kill leaves no part of it under its name.
+    """
     if path.is_dir():
-        doomed = path.with_name('.checkpoint.doomed')
-        shutil.rmtree(doomed, ignore_errors=True)
-        os.rename(path, doomed)
-        shutil.rmtree(doomed)
+        trash = path.with_name('.checkpoint.doomed')
+        shutil.rmtree(trash, ignore_errors=True)
+        os.rename(path, trash)
+        shutil.rmtree(trash)
     else:
         path.unlink(missing_ok=True)
 
 
 class DeferredRemovals:
-    """What ``CheckpointHook`` uses of a file backend. Removals await ``carry_out``."""
+    """A ``CheckpointHook``'s file backend that delays removals until ``carry_out``."""
 
     def __init__(self, backend: LocalBackend, work_dir: str) -> None:
         self._backend, self._work_dir = backend, Path(work_dir)
         self.join_path = backend.join_path
         self.isfile, self.isdir = backend.isfile, backend.isdir
         kind = type(getattr(backend, 'client', backend))
-        #: Whether a path means what it does to Python. Another backend may map it.
+        #: Whether paths are plain local paths. Another backend may map them elsewhere.
         self.are_local = kind in (LocalBackend, HardDiskBackend)
-        self._doomed: list[str] = []
+        self._pending: list[str] = []
 
     def remove(self, path: str) -> None:
-        """Note that ``path`` is to go."""
-        self._doomed.append(str(path))
+        """Schedule ``path`` for removal."""
+        self._pending.append(str(path))
 
     rmtree = remove
 
     def spare(self, path: str) -> None:
-        """Keep ``path`` after all, since it has been written anew."""
-        self._doomed = [doomed for doomed in self._doomed if doomed != path]
+        """Cancel the removal of ``path``, since it has been written again."""
+        self._pending = [pending for pending in self._pending if pending != path]
 
     def carry_out(self) -> None:
-        """Remove what was noted. What cannot be removed is tried again next time."""
-        doomed, self._doomed = self._doomed, []
-        for path in doomed:
+        """Remove the scheduled paths. Any that fails is tried again next time."""
+        paths, self._pending = self._pending, []
+        for path in paths:
             try:
                 if is_latest(self._work_dir, path):  # a best file that was resumed from
-                    self._doomed.append(path)
+                    self._pending.append(path)
                 elif self._backend.isfile(path):
                     self._backend.remove(path)
                 elif self.are_local and Path(path).is_dir():
@@ -113,11 +124,11 @@ class DeferredRemovals:
                     self._backend.rmtree(path)
             except OSError as error:
                 log(f'Cannot delete {path} ({error}). The next save tries again.')
-                self._doomed.append(path)
+                self._pending.append(path)
 
 
 def check_writable(out_dir: str, is_local: bool, by_every_rank: bool) -> None:
-    """Refuse now a folder in which the first save would fail. A collective."""
+    """Refuse an ``out_dir`` in which the first save would fail. A collective."""
     if not is_local:
         if by_every_rank:
             raise ConfigError(
@@ -145,5 +156,5 @@ def _trial_file(out_dir: str) -> Any:
         return tempfile.NamedTemporaryFile(dir=out_dir, prefix='.trial')
     except OSError as error:
         raise ConfigError(
-            f"cannot write checkpoints to {out_dir} ({error}). Mend the hook's out_dir."
+            f"cannot write checkpoints to {out_dir} ({error}). Fix the hook's out_dir."
         ) from error

@@ -1,7 +1,7 @@
 """Lets a checkpoint be written between two hooks, and still resume exactly.
 
 A hook may save after an iteration, but before the schedulers or the EMA have followed
-it. The checkpoint then lists the calls that those are still owed, and a resume makes
+it. The checkpoint then lists the hook calls that are pending, and a resume makes
 them.
 """
 
@@ -21,7 +21,7 @@ from ..utils.patching import overriding
 from ..utils.settings import Settings, type_name
 from ..utils.tensors import scalars_of
 
-#: For each stage that is tracked, the one that makes a call of it due.
+#: For each tracked stage, the earlier stage after which it is due.
 _DUE_AFTER = dict(
     after_train_iter='before_train_iter',
     after_train_epoch='before_train_epoch',
@@ -35,7 +35,7 @@ class PendingHookCalls:
     It tracks only the hooks that follow training: those of schedulers and EMAs.
 
     Attributes:
-        ended: The stages that a run which resumed from here would not go through again.
+        ended: The stages that a run resumed from this point would not repeat.
         metrics: The results of the validation under way, once it has any.
     """
 
@@ -50,7 +50,7 @@ class PendingHookCalls:
 
     @contextmanager
     def tracking(self) -> Iterator[None]:
-        """Note each call of the tracked hooks, inside."""
+        """Record each call of the tracked hooks while the context is open."""
         with ExitStack() as stack:
             for hook, due in self._due.items():
                 for after, before in _DUE_AFTER.items():
@@ -85,11 +85,11 @@ class PendingHookCalls:
 
 
 def _and_then(
-    method: Callable[..., None], note: Callable[[], None]
+    method: Callable[..., None], callback: Callable[[], None]
 ) -> Callable[..., None]:
     @wraps(method)
     def call(*args: object, **kwargs: object) -> None:
         method(*args, **kwargs)
-        note()
+        callback()
 
     return call

@@ -1,4 +1,4 @@
-"""Reads how far a resumed run has come, from the checkpoint of an Omni or a stock loop."""
+"""Reads how far a resumed run has come, from an Omni or a stock loop's checkpoint."""
 
 from __future__ import annotations
 
@@ -12,11 +12,12 @@ from ..utils.settings import Settings
 
 
 def stock_progress(runner: Runner) -> dict[str, Any]:
-    """Under the keys of our own state, what the Runner has resumed of a stock loop."""
+    """Return a resumed stock loop's progress, under the keys of an Omni loop's."""
     info = runner.message_hub.get_info
-    max_iters, max_epochs = info('max_iters', runner.max_iters), info('max_epochs', 1)
+    max_iters = info('max_iters', runner.max_iters)
+    max_epochs = info('max_epochs', 1)
     # The stock iteration loop says that it has one epoch.
-    has_epochs = max_epochs > 1 or runner.epoch
+    has_epochs = max_epochs > 1 or runner.epoch > 0
     return dict(
         epoch=runner.epoch,
         iter=runner.iter,
@@ -28,15 +29,22 @@ def stock_progress(runner: Runner) -> dict[str, Any]:
 
 
 def resume_progress(runner: Runner, state: Settings, epoch_length: int | None) -> None:
-    """Set the counters of a loop with this ``epoch_length``, or with no epochs."""
-    epoch, iteration, length = state['epoch'], state['iter'], state['epoch_length']
+    """Set the train loop's epoch and iteration from a checkpoint's ``state``.
+
+    ``epoch_length`` is the loop's current one, or ``None`` if it has no epochs.
+    """
+    epoch, iteration, saved_length = (
+        state['epoch'],
+        state['iter'],
+        state['epoch_length'],
+    )
     if epoch_length is None:
         epoch = 0
-    elif length is None:
+    elif saved_length is None:
         epoch = iteration // epoch_length
-    elif length != epoch_length:
+    elif saved_length != epoch_length:
         raise CheckpointError(
-            f'cannot resume: an epoch had {length} iterations, and now has '
-            f'{epoch_length}. Set epoch_length={length} in train_cfg to keep it.'
+            f'cannot resume: an epoch had {saved_length} iterations, and now has '
+            f'{epoch_length}. Set epoch_length={saved_length} in train_cfg to keep it.'
         )
     set_progress(runner.train_loop, epoch, iteration)

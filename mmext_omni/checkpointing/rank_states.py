@@ -1,4 +1,4 @@
-"""What differs from rank to rank: bad rows, streams, and the states of hooks."""
+"""Saves what differs from rank to rank: bad rows, streams, and the hooks' states."""
 
 from __future__ import annotations
 
@@ -22,11 +22,11 @@ from .hook_states import HookStates
 
 
 class RankStates:
-    """Only rank 0 writes a checkpoint, so the others post it their parts.
+    """The state of every rank. The others post theirs to rank 0, which saves all.
 
     Args:
         runner: The Runner.
-        loader: That of its train loop.
+        loader: The train loop's loader.
     """
 
     def __init__(self, runner: Runner, loader: TrainLoader) -> None:
@@ -35,15 +35,15 @@ class RankStates:
         self._others: dict[int, Settings] = {}
         self._saves = Counter[str]()
         budgets = (bad_rows.budget for bad_rows in loader.bad_rows.values())
-        has_any = any(budgets) or bool(loader.streams or self.hooks.hooks())
-        ranks_differ = runner.world_size > 1 and any(on_any_rank([has_any]))
+        has_state = any(budgets) or bool(loader.streams or self.hooks.hooks())
+        ranks_differ = runner.world_size > 1 and any(on_any_rank([has_state]))
         self._mailbox = RankMailbox() if ranks_differ else None
 
     @contextmanager
     def collecting(self) -> Iterator[None]:
-        """Let rank 0's ``state_dict`` hold every rank's part inside."""
+        """Send each rank's part to rank 0, for ``state_dict`` inside the context."""
         if self._mailbox is not None:
-            # By the moment, so that one rank's extra call cannot shift all later ones.
+            # Label by iteration, so that one rank's extra save shifts no later label.
             moment = f'{self._runner.iter}/{self._loader.plan.cursor.iteration}'
             self._saves[moment] += 1
             self._exchange(self._mailbox, f'{moment}/{self._saves[moment]}')
@@ -55,7 +55,7 @@ class RankStates:
     def _exchange(self, mailbox: RankMailbox, label: str) -> None:
         rank, world_size = get_dist_info()
         if rank:
-            mailbox.post(label, pickle.dumps(self._own()))
+            mailbox.post(label, pickle.dumps(self._local_state()))
         elif world_size > 1:
             posts = mailbox.collect(label)
             self._others = {rank: pickle.loads(post) for rank, post in posts.items()}
@@ -65,7 +65,7 @@ class RankStates:
                     f'{absent}. Call runner.save_checkpoint on every rank.'
                 )
 
-    def _own(self) -> dict[str, Any]:
+    def _local_state(self) -> dict[str, Any]:
         loader = self._loader
         streams = {
             name: dict(
@@ -75,28 +75,32 @@ class RankStates:
             )
             for name, stream in loader.streams.items()
         }
-        bad_rows = {name: list(bad.rows) for name, bad in loader.bad_rows.items()}
+        bad_rows = {
+            name: list(tracker.rows) for name, tracker in loader.bad_rows.items()
+        }
         return dict(bad_rows=bad_rows, streams=streams, hooks=self.hooks.state_dict())
 
     def state_dict(self) -> list[Settings | None]:
-        parts = {**self._others, self._runner.rank: self._own()}
+        parts = {**self._others, self._runner.rank: self._local_state()}
         first, *others = (part['hooks'] for part in parts.values())
-        for hooks in others:  # one object is stored once
-            for key, sealed in hooks.items():
-                if _are_equal(sealed, first.get(key)):
+        for hooks in others:  # share equal states, so that each is stored once
+            for key, serialized in hooks.items():
+                if _are_equal(serialized, first.get(key)):
                     hooks[key] = first[key]
         return [parts.get(rank) for rank in range(self._runner.world_size)]
 
     def load_state_dict(self, parts: Sequence[Settings | None]) -> None:
         loader, rank = self._loader, self._runner.rank
-        own = parts[rank] if rank < len(parts) else None
+        local = parts[rank] if rank < len(parts) else None
         same_ranks = len(parts) == self._runner.world_size
         for name in loader.state.carried_over:
             loader.bad_rows[name].rows = set(
-                own['bad_rows'].get(name, ()) if own else ()
+                local['bad_rows'].get(name, ()) if local else ()
             )
-            position, state = loader.plan.cursor.positions[name], None
-            if own and same_ranks and (stream := own['streams'].get(name)):
+            position = loader.plan.cursor.positions[name]
+            state = None
+            stream = local['streams'].get(name) if local and same_ranks else None
+            if stream:
                 position = Position(*(stream[key] for key in Position._fields))
                 state = deserialize_state(stream['state'], f'source {name!r}')
             loader.seek_stream(name, position, state)
@@ -104,7 +108,7 @@ class RankStates:
                 first = next(filter(None, parts))['streams'].get(name, {})
                 loader.streams[name].overlap.resume(first.get('is_checked'))
 
-        hooks = (own or next(filter(None, parts)))['hooks']
+        hooks = (local or next(filter(None, parts)))['hooks']
         if hooks and not (same_ranks and all(parts)):
             stored = [number for number, part in enumerate(parts) if part]
             log(

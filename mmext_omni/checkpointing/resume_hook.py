@@ -64,10 +64,12 @@ class ResumeHook(RunnerHook):
         Args:
             loader: The train loop's loader.
             schedule: Chooses the learning rate of a resumed run.
-            norms: Which source each BatchNorm layer follows.
+            norms: Records which source each BatchNorm layer follows.
         """
         runner, loop = self.runner, self.runner.train_loop
-        self._loader, self._schedule, self._is_started = loader, schedule, True
+        self._loader = loader
+        self._schedule = schedule
+        self._is_started = True
         self._epoch_length = len(loop.dataloader) if loop.by_epoch else None
         self._ranks = RankStates(runner, loader)
         self._pending = PendingHookCalls(runner)
@@ -95,12 +97,12 @@ class ResumeHook(RunnerHook):
         self._ranks.hooks.restore()
 
     def _save(self, save: Callable[..., None], *args: object, **kwargs: object) -> None:
-        """Collect what other ranks hold, since only rank 0 reaches a save's hooks."""
-        options = (
-            inspect.signature(Runner.save_checkpoint)
-            .bind(self.runner, *args, **kwargs)
-            .arguments
-        )
+        """Collect the other ranks' state, and then call ``save``.
+
+        Only rank 0 reaches the hooks of a save.
+        """
+        signature = inspect.signature(Runner.save_checkpoint)
+        options = signature.bind(self.runner, *args, **kwargs).arguments
         with ExitStack() as stack:
             if options.get('save_optimizer', True):
                 stack.enter_context(self._gradients.collecting())
@@ -130,7 +132,7 @@ class ResumeHook(RunnerHook):
         store_state(checkpoint, 'train', state)
 
     def _restore(self) -> bool:
-        """Bring the run to where the resumed checkpoint was, and say if there was one."""
+        """Restore the run from its checkpoint, and return whether there was one."""
         runner = self.runner
         if awaits_resume(runner):
             runner.logger.info(
@@ -172,7 +174,8 @@ class ResumeHook(RunnerHook):
         resume_progress(self.runner, state, self._epoch_length)
         self._epochs_done, self.validated_at = self.runner.epoch, state['validated_at']
         # The Runner has told the optimizer the iterations, and not the steps.
-        if not isinstance(wrapper := self.runner.optim_wrapper, OptimWrapperDict):
+        wrapper = self.runner.optim_wrapper
+        if not isinstance(wrapper, OptimWrapperDict):
             set_backward_passes(wrapper, self._loader.steps_trained)
 
     def before_train_iter(
@@ -184,12 +187,18 @@ class ResumeHook(RunnerHook):
             self._warn_of_caches(runner)
 
     def _warn_of_caches(self, runner: Runner) -> None:
-        names: dict[str, dict[str, None]] = {}
+        """Warn of transforms that cache samples, which makes a resume inexact."""
+        sources_by_transform: dict[str, dict[str, None]] = {}
         for source in self._loader.plan.sources.values():
             for transform in filter(caches_samples, transforms_of(source.dataset)):
-                names.setdefault(type_name(transform), {})[repr(source.name)] = None
-        if names:
-            listed = ' and '.join(f'{k} (of {", ".join(v)})' for k, v in names.items())
+                sources_by_transform.setdefault(type_name(transform), {})[
+                    repr(source.name)
+                ] = None
+        if sources_by_transform:
+            listed = ' and '.join(
+                f'{kind} (of {", ".join(sources)})'
+                for kind, sources in sources_by_transform.items()
+            )
             runner.logger.warning(
                 'This resume is not exact, since no checkpoint holds the earlier '
                 f'samples that are kept by {listed}. The rows and the schedule go on '
@@ -217,12 +226,15 @@ def _is_not_about_lost_gradients(record: logging.LogRecord) -> bool:
 def _may_save_mid_iteration(hook: Hook) -> bool:
     """Return whether ``hook`` might save a checkpoint in the middle of an iteration.
 
-    ``OmniCheckpointHook`` does if loading hangs, and a user's ``before_train_iter`` may.
+    ``OmniCheckpointHook`` does if loading hangs, and a user's ``before_train_iter``
+    may.
     """
     if isinstance(hook, OmniCheckpointHook):
         return True
     methods = hook.before_train_iter, hook._before_iter
-    modules = (getattr(m, '__module__', '') for m in methods if not is_stock(m))
+    modules = (
+        getattr(method, '__module__', '') for method in methods if not is_stock(method)
+    )
     return not all(module.startswith('mmext_omni.') for module in modules)
 
 

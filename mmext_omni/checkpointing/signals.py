@@ -25,19 +25,24 @@ class DataWaitInterrupted(BaseException):
 
 @contextmanager
 def _handling(handler: Callable[[int, object], None]) -> Iterator[None]:
-    """Catch the stop signals inside. A handler that has been set since then stays."""
-    can = threading.current_thread() is threading.main_thread()  # Python's rule
-    former = {number: signal.signal(number, handler) for number in STOP_SIGNALS * can}
+    """Send the stop signals to ``handler`` while the context is open.
+
+    On exit, a handler that other code has set in the meantime stays.
+    """
+    previous_handlers = {}
+    if threading.current_thread() is threading.main_thread():  # Python's rule
+        for number in STOP_SIGNALS:
+            previous_handlers[number] = signal.signal(number, handler)
     try:
         yield
     finally:
-        for number, earlier in former.items():
+        for number, previous in previous_handlers.items():
             if signal.getsignal(number) == handler:
-                signal.signal(number, earlier or signal.SIG_DFL)
+                signal.signal(number, previous or signal.SIG_DFL)
 
 
 def _ignore_from_now() -> None:
-    """On the way out, a repeated signal must not change the exit status."""
+    """Ignore the stop signals, so that a repeat cannot change the exit status."""
     if threading.current_thread() is threading.main_thread():
         for number in STOP_SIGNALS:
             signal.signal(number, signal.SIG_IGN)
@@ -45,21 +50,25 @@ def _ignore_from_now() -> None:
 
 @contextmanager
 def exiting_on_signal() -> Iterator[None]:
-    """For the time before training, when there is nothing to save."""
+    """Exit at once on a stop signal while the context is open.
 
-    def leave(number: int, frame: object) -> None:
+    This is for the time before training, when there is nothing to save.
+    """
+
+    def exit_now(number: int, frame: object) -> None:
         os.write(2, b'Stopped by a signal, with nothing to save.\n')
         os._exit(EXIT_PREEMPTED)  # mmengine has bare excepts, which swallow SystemExit
 
-    with _handling(leave):
+    with _handling(exit_now):
         yield
 
 
 class StopRequest:
-    """A signal that is noted, and acted on when the run can be saved.
+    """Records a stop signal, so that the run can stop once it can be saved.
 
     Args:
-        breaks_waits: Raise ``DataWaitInterrupted`` in a wait for data that outlasts the grace.
+        breaks_waits: Raise ``DataWaitInterrupted`` in a wait for data that goes on
+            for ``GRACE_SECONDS`` after the signal.
     """
 
     def __init__(self, breaks_waits: bool) -> None:
@@ -69,17 +78,21 @@ class StopRequest:
 
     @contextmanager
     def listening(self) -> Iterator[None]:
-        """Catch SIGTERM and SIGUSR1 inside."""
-        waits.listeners.append(self._nudge)
+        """Catch SIGTERM and SIGUSR1 while the context is open."""
+        waits.listeners.append(self._interrupt_if_stuck)
         try:
             with _handling(self._receive):
                 yield
         finally:
-            waits.listeners.remove(self._nudge)
+            waits.listeners.remove(self._interrupt_if_stuck)
 
     def is_agreed(self) -> bool:
-        """Whether to stop now. Every rank asks once after each optimizer step."""
-        if is_agreed := self._vote.poll(self._received_at is not None):
+        """Return whether all ranks are to stop now.
+
+        Every rank calls it once after each optimizer step.
+        """
+        is_agreed = self._vote.poll(self._received_at is not None)
+        if is_agreed:
             _ignore_from_now()
         return is_agreed
 
@@ -95,7 +108,11 @@ class StopRequest:
         since_signal = time.monotonic() - self._received_at
         return min(since_signal, waits.seconds_waited()) >= GRACE_SECONDS
 
-    def _nudge(self) -> None:
-        """Only a signal gets the main thread out of a blocking call."""
-        if self._is_stuck() and (main := threading.main_thread().ident):
-            signal.pthread_kill(main, signal.SIGTERM)
+    def _interrupt_if_stuck(self) -> None:
+        """Signal the main thread, if it still waits for data after the grace period.
+
+        Only a signal gets it out of a blocking call.
+        """
+        main_thread_id = threading.main_thread().ident
+        if self._is_stuck() and main_thread_id:
+            signal.pthread_kill(main_thread_id, signal.SIGTERM)

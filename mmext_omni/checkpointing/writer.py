@@ -23,12 +23,14 @@ class FileWriter(CheckpointWriter):
 
     Args:
         runner: The Runner.
-        copies: Whether training goes on before a snapshot is written.
-        is_local: Whether it goes to a file system, and not through a backend.
+        copies: Copy each snapshot, since training goes on before it is written.
+        is_local: Whether the file goes to a file system, and not through a backend.
     """
 
     def __init__(self, runner: Runner, copies: bool, is_local: bool) -> None:
-        self._runner, self._copies, self._is_local = runner, copies, is_local
+        self._runner = runner
+        self._copies = copies
+        self._is_local = is_local
 
     def snapshot(self, **options: Any) -> Write:
         if not self._copies:
@@ -72,38 +74,41 @@ def _save_copy(
 
 
 class BackgroundWriter:
-    """After one has failed, no later one runs until the failure has been raised.
+    """Runs a checkpoint's writes and removals in order, at once or in a thread.
+
+    After a job has failed, no later job runs until the error has been raised.
 
     Args:
-        background: Run them in a thread, for which Python waits before it exits.
+        background: Run the jobs in a thread, for which Python waits before it exits.
     """
 
     def __init__(self, background: bool) -> None:
         self._background = background
-        self._thread: ThreadPoolExecutor | None = None
-        self._last: Future[None] | None = None
+        self._executor: ThreadPoolExecutor | None = None
+        self._last_job: Future[None] | None = None
 
-    def add(self, chore: Callable[[], None]) -> None:
-        """Do ``chore`` after the earlier ones."""
+    def add(self, job: Callable[[], None]) -> None:
+        """Run ``job`` after all earlier jobs."""
         if not self._background:
-            return chore()
+            return job()
 
         def in_turn(earlier: Future[None] | None) -> None:
             if earlier is not None:
                 earlier.result()
-            chore()
+            job()
 
-        self._thread = self._thread or ThreadPoolExecutor(1, 'checkpoint')
-        self._last = self._thread.submit(in_turn, self._last)
+        self._executor = self._executor or ThreadPoolExecutor(1, 'checkpoint')
+        self._last_job = self._executor.submit(in_turn, self._last_job)
 
     def check(self) -> None:
-        """Raise a failure, if there has been one."""
-        if self._last is not None and self._last.done():
+        """Raise the error of a failed job, if there is one, without waiting."""
+        if self._last_job is not None and self._last_job.done():
             self.wait()
 
     def wait(self) -> None:
-        """Until all are done. It raises a failure."""
-        thread, last, self._thread, self._last = self._thread, self._last, None, None
-        if thread is not None and last is not None:
-            thread.shutdown()
-            last.result()
+        """Wait until all jobs are done, and raise the error of any that failed."""
+        executor, self._executor = self._executor, None
+        last_job, self._last_job = self._last_job, None
+        if executor is not None and last_job is not None:
+            executor.shutdown()
+            last_job.result()

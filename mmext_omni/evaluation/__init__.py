@@ -1,1 +1,1 @@
-"""The one evaluation routine, and the history of its results."""
+"""Scores a model on evaluation sets, and keeps the history of the results."""

@@ -1,4 +1,4 @@
-"""Checks before training that validation finds its images and reports the watched keys."""
+"""Checks before training that validation has its images and the watched keys."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ from .sets import EvalSet
 
 
 def check_validation(runner: Runner, reported: Collection[str]) -> None:
-    """Refuse a validation that would fail, or steer nothing. A collective.
+    """Refuse a validation that would fail, or lack a watched key. A collective.
 
     Args:
         runner: The Runner, as training starts.
@@ -62,27 +62,30 @@ def _check_watched_keys(runner: Runner, reported: Collection[str]) -> None:
     loop = runner.val_loop
     if not isinstance(loop, OmniEvalLoop) and type(loop) is not ValLoop:
         return  # it may report anything
-    given = {'auto', *reported, *([SCORE] if getattr(loop, 'score', None) else [])}
-    watched = [pair for pair in _watched(runner) if pair[1] not in given]
+    known = {'auto', *reported}
+    if getattr(loop, 'score', None):
+        known.add(SCORE)
+    watched = [(watcher, key) for watcher, key in _watched(runner) if key not in known]
     if any(map(_may_add_keys, runner.hooks)):
-        watched = [pair for pair in watched if pair[0] == 'score']  # which comes first
+        # Only `score` is computed before such a hook sees the metrics.
+        watched = [(watcher, key) for watcher, key in watched if watcher == 'score']
     if not watched:
         return
     sets = validation_sets(runner)
-    trials = {one.name: _Trial(runner, one) for one in sets}
+    trials = {eval_set.name: _Trial(runner, eval_set) for eval_set in sets}
     names = [name for name in trials if name is not None]
     for watcher, key in watched:
         if not _may_report(trials, key):
             seen = [
-                one.prefix + own
-                for one, trial in zip(sets, trials.values())
-                for own in trial.keys
+                eval_set.prefix + seen_key
+                for eval_set, trial in zip(sets, trials.values())
+                for seen_key in trial.keys
             ]
             raise ConfigError(_explanation(watcher, key, seen, names))
 
 
 def _may_add_keys(hook: Hook) -> bool:
-    """Return whether a user's hook is given the metrics, which it may change."""
+    """Return whether ``hook`` is a user's hook that may add to the metrics."""
     method = hook.after_val_epoch
     is_ours = getattr(method, '__module__', '').startswith('mmext_omni.')
     return not (is_stock(method) or is_ours)
@@ -90,10 +93,11 @@ def _may_add_keys(hook: Hook) -> bool:
 
 def _may_report(trials: dict[str | None, _Trial], key: str) -> bool:
     for name, trial in trials.items():
+        prefix = f'{name}/'
         if (
             name
-            and key.startswith(f'{name}/')
-            and trial.may_report(key[len(name) + 1 :])
+            and key.startswith(prefix)
+            and trial.may_report(key.removeprefix(prefix))
         ):
             return True
     if len(trials) > 1 and key.startswith('mean/'):
@@ -104,19 +108,20 @@ def _may_report(trials: dict[str | None, _Trial], key: str) -> bool:
 
 
 def _explanation(watcher: str, key: str, known: list[str], sets: list[str]) -> str:
-    instead = (
-        f'{did_you_mean(key, known)} It reports {quote_some(known)}.' if known else ''
-    )
+    hint = ''
+    if known:
+        hint = f'{did_you_mean(key, known)} It reports {quote_some(known)}.'
+    other_sets = quote_some([*sets, 'mean']) if sets else 'none'
     return (
-        f'{watcher} watches {key!r}, but validation reports no such key.{instead} Its '
-        f'sets besides the main one: {quote_some([*sets, "mean"]) if sets else "none"}. '
-        "Mend the key, or add the set to val_cfg with type='OmniValLoop'; an "
-        'OmniEvalHook only observes. A metric must report the key for an untrained '
-        'model too, if only as NaN.'
+        f'{watcher} watches {key!r}, but validation reports no such key.{hint} Its '
+        f'sets besides the main one: {other_sets}. Fix the key, or add the set to '
+        "val_cfg with type='OmniValLoop'; an OmniEvalHook only observes. A metric must "
+        'report the key for an untrained model too, if only as NaN.'
     )
 
 
 def _watched(runner: Runner) -> Iterator[tuple[str, str]]:
+    """Yield each metric key that something watches, as (watcher, key)."""
     if isinstance(runner.val_loop, OmniEvalLoop):
         yield from (('score', key) for key in runner.val_loop.score)
     for hook in runner.hooks:
@@ -133,7 +138,7 @@ class _Trial:
     """Learns a set's keys by scoring the untrained model with copies of its metrics.
 
     Attributes:
-        keys: Those that have been seen so far.
+        keys: The keys that the set is known to report so far.
     """
 
     def __init__(self, runner: Runner, eval_set: EvalSet) -> None:
@@ -141,7 +146,7 @@ class _Trial:
         self.keys: dict[str, None] = {}
 
     def may_report(self, key: str) -> bool:
-        """Return ``False`` only if it is certain that the set will not report it."""
+        """Return ``False`` only if the set is certain not to report ``key``."""
         runner, evaluator = self._runner, self._set.evaluator
         for branch in branches_of(model_for(runner.model, self._set.name)):
             key = key.removeprefix(f'{branch}/')
@@ -153,35 +158,38 @@ class _Trial:
             or key in self.keys
         ):
             return True
-        metrics = [one for one in evaluator.metrics if key.startswith(_prefix(one))]
-        if any(type(one).evaluate is not BaseMetric.evaluate for one in metrics):
+        metrics = [
+            metric for metric in evaluator.metrics if key.startswith(_prefix(metric))
+        ]
+        if any(type(metric).evaluate is not BaseMetric.evaluate for metric in metrics):
             return True  # it may add keys, and cannot be tried on one rank
-        tabled = {
-            id(one): keys for one in metrics if (keys := rules_of(one).known_keys(one))
-        }
+        unlisted = []  # the metrics whose keys no toolbox's table gives
         for metric in metrics:
-            self._note(metric, tabled.get(id(metric), ()))
-        untabled = [one for one in metrics if id(one) not in tabled]
-        if key in self.keys or (not untabled and '/' in key):
+            if known_keys := rules_of(metric).known_keys(metric):
+                self._record_keys(metric, known_keys)
+            else:
+                unlisted.append(metric)
+        if key in self.keys or (not unlisted and '/' in key):
             return key in self.keys
-        # One batch finds nearly every key. That of a rare class needs the whole set.
-        return any(self._finds(key, untabled, batches) for batches in (1, None))
+        # One batch finds nearly every key. A rare class's key needs the whole set.
+        return any(self._finds(key, unlisted, batches) for batches in (1, None))
 
     def _finds(self, key: str, metrics: list[object], batches: int | None) -> bool:
         with gathered(self._runner.model), self._set.being_scored():
             try:
-                is_telling = self._score(copy.deepcopy(metrics), batches)
+                is_conclusive = self._score(copy.deepcopy(metrics), batches)
             except Exception:  # many need the whole set, so the real validation decides
-                is_telling = False
+                is_conclusive = False
             finally:
                 self._set.shard.close()
-        shared = all_gather_object((self.keys, is_telling))  # all ranks decide alike
+        shared = all_gather_object((self.keys, is_conclusive))  # all ranks decide alike
         self.keys = {key: None for keys, _ in shared for key in keys}
-        return key in self.keys or not all(tells for _, tells in shared)
+        return key in self.keys or not all(conclusive for _, conclusive in shared)
 
     def _score(self, metrics: list[object], batches: int | None) -> bool:
-        """Note the keys, and return whether every metric has reported something."""
-        runner, eval_set, trial = self._runner, self._set, Evaluator(metrics)
+        """Record the keys, and return whether every metric has reported something."""
+        runner, eval_set = self._runner, self._set
+        trial = Evaluator(metrics)
         with (
             preserve_generators(devices=True),
             eval_mode(runner.model),
@@ -191,16 +199,20 @@ class _Trial:
         ):
             for batch in itertools.islice(eval_set.shard, batches):
                 with precision(runner.model, runner.val_loop.fp16):
-                    outputs = runner.model.val_step(batch := eval_set.for_model(batch))
+                    batch = eval_set.for_model(batch)
+                    outputs = runner.model.val_step(batch)
                 outputs, losses = split_off_losses(outputs)
-                self.keys.update(dict.fromkeys([*losses, 'val_loss'] if losses else ()))
+                if losses:
+                    self.keys.update(dict.fromkeys([*losses, 'val_loss']))
                 trial.process(eval_set.for_metric(outputs), batch)
-            results = [one.compute_metrics(one.results) for one in trial.metrics]
+            results = [
+                metric.compute_metrics(metric.results) for metric in trial.metrics
+            ]
         for metric, keys in zip(trial.metrics, results):
-            self._note(metric, keys)
+            self._record_keys(metric, keys)
         return all(results)
 
-    def _note(self, metric: object, keys: Collection[str]) -> None:
+    def _record_keys(self, metric: object, keys: Collection[str]) -> None:
         self.keys.update(dict.fromkeys(_prefix(metric) + key for key in keys))
 
 
@@ -222,8 +234,10 @@ def _silenced(logger: logging.Logger) -> Iterator[None]:
 
 def check_images_are_there(dataset: object) -> None:
     """Refuse a dataset whose first or last image is missing."""
-    for leaf in (one for one in leaves(dataset) if isinstance(one, BaseDataset)):
-        for row in {0, len(leaf) - 1} if len(leaf) else ():
+    for leaf in leaves(dataset):
+        if not isinstance(leaf, BaseDataset) or len(leaf) == 0:
+            continue
+        for row in {0, len(leaf) - 1}:
             path = stored_row(leaf, row).get('img_path')
             if isinstance(path, str) and '://' not in path and not os.path.exists(path):
                 _try_to_load(leaf, row, path)  # since a backend may know the path
@@ -235,6 +249,6 @@ def _try_to_load(dataset: BaseDataset, row: int, path: str) -> None:
             dataset[row]
     except Exception as error:
         raise ConfigError(
-            f'its image {path} is missing ({describe_error(error)}). Check the data_root and '
-            'the data_prefix of its dataset.'
+            f'its image {path} is missing ({describe_error(error)}). Check the '
+            'data_root and the data_prefix of its dataset.'
         ) from error

@@ -33,29 +33,29 @@ Metrics = dict[str, Any]
 
 
 class EvalCallback:
-    """Is told how an evaluation proceeds. This one does nothing about it."""
+    """Receives the events of an evaluation. This base class ignores them."""
 
     def evaluating(self, eval_set: EvalSet) -> AbstractContextManager[None]:
-        """Is in effect while a set is evaluated."""
+        """Return a context that is open while ``eval_set`` is evaluated."""
         return nullcontext()
 
     def before_batch(self, batch: object) -> None:
-        """Before the model sees ``batch``."""
+        """Handle ``batch`` before the model sees it."""
 
     def after_batch(self, batch: object, outputs: object) -> None:
-        """After ``outputs`` have been scored."""
+        """Handle a batch's ``outputs`` after the evaluator has processed them."""
 
     def wants_results(self, eval_set: EvalSet) -> bool:
-        """Whether to call ``take_results``, at the cost of keeping them all."""
+        """Return whether to keep all of a set's results, for ``take_results``."""
         return False
 
     def take_results(self, eval_set: EvalSet, results: list[Any]) -> None:
-        """On rank 0, with a result for each sample, in dataset order."""
+        """Receive one result for each sample, in dataset order, on rank 0."""
 
 
 @dataclass(frozen=True)
 class EvalEngine:
-    """How to evaluate.
+    """The settings of an evaluation, and the code that runs it.
 
     Args:
         stage: ``'val'`` or ``'test'``: which step method predicts.
@@ -79,19 +79,24 @@ class EvalEngine:
 
     def check(self, model: BaseModel, sets: Sequence[EvalSet]) -> None:
         """Refuse, before training, a set whose loss cannot be right."""
-        for eval_set in sets if self.compute_loss else ():
+        if not self.compute_loss:
+            return
+        for eval_set in sets:
             with error_context(title_of(eval_set.name)):
                 Losses(model_for(model, eval_set.name), eval_set.source.dataset)
 
     def branches(self, model: BaseModel, eval_set: EvalSet) -> Sequence[str]:
-        """Those of the set's model that are scored one by one."""
+        """Return the branches of the set's model that are scored separately."""
         is_validation = (self.stage, self.mode) == ('val', 'predict')
         return branches_of(model_for(model, eval_set.name)) if is_validation else ()
 
     def run(
         self, model: BaseModel, sets: Sequence[EvalSet], callback: EvalCallback
     ) -> Metrics:
-        """Every set's metrics, and their means. The model must be in eval mode."""
+        """Return every set's metrics, and their means.
+
+        The model must be in eval mode.
+        """
         scores = []
         with (
             torch.no_grad(),
@@ -106,8 +111,8 @@ class EvalEngine:
                 ):
                     scores.append(self._run_branches(model, eval_set, callback))
         metrics: Metrics = {}
-        for eval_set, own in zip(sets, scores):
-            _merge(metrics, own, eval_set.prefix, title_of(eval_set.name))
+        for eval_set, set_metrics in zip(sets, scores):
+            _merge(metrics, set_metrics, eval_set.prefix, title_of(eval_set.name))
         if len(sets) > 1:
             _merge(metrics, _means(scores), 'mean/', 'the mean over the sets')
         return metrics
@@ -115,43 +120,54 @@ class EvalEngine:
     def _run_branches(
         self, model: BaseModel, eval_set: EvalSet, callback: EvalCallback
     ) -> Metrics:
-        """A model with branches reports each, and its usual one under plain keys."""
+        """Score a set once, or once for each branch of its model.
+
+        The default branch's metrics also appear under plain keys.
+        """
         if not (branches := self.branches(model, eval_set)):
             return self._run_set(model, eval_set, callback)
-        scores, own_model = {}, model_for(model, eval_set.name)
+        scores = {}
+        set_model = model_for(model, eval_set.name)
         for branch in branches:
-            with predicting_on(own_model, branch):
+            with predicting_on(set_model, branch):
                 scores[branch] = self._run_set(model, eval_set, callback)
-        named = {f'{b}/{k}': v for b, own in scores.items() for k, v in own.items()}
-        return {**scores[default_branch(own_model)], **named}
+        named = {
+            f'{branch}/{key}': value
+            for branch, branch_metrics in scores.items()
+            for key, value in branch_metrics.items()
+        }
+        return {**scores[default_branch(set_model)], **named}
 
     def _run_set(
         self, model: BaseModel, eval_set: EvalSet, callback: EvalCallback
     ) -> Metrics:
-        evaluator, shown = eval_set.evaluator, callback.wants_results(eval_set)
-        for metric in evaluator.metrics if evaluator else ():
-            getattr(metric, 'results', []).clear()  # what a failed evaluation left
+        evaluator = eval_set.evaluator
+        wants_results = callback.wants_results(eval_set)
+        if evaluator:
+            for metric in evaluator.metrics:
+                getattr(metric, 'results', []).clear()  # what a failed evaluation left
         results: list[Any] = []
-        computed, returned = LossMeans(), LossMeans()
+        computed_means, returned_means = LossMeans(), LossMeans()
         loss = Losses(model, eval_set.source.dataset) if self.compute_loss else None
 
         for number, batch in enumerate(map(eval_set.for_model, eval_set.shard)):
             callback.before_batch(batch)
             try:
                 with precision(model, self.fp16):
-                    losses = loss.of(batch) if loss else {}
-                    outputs, own_losses = self._forward(model, batch)
+                    computed_losses = loss.of(batch) if loss else {}
+                    outputs, returned_losses = self._forward(model, batch)
             except Exception as error:
                 rows = eval_set.shard.describe(number)
                 add_note(error, f'This happened in {title_of(eval_set.name)}, {rows}.')
                 raise
-            if losses or own_losses:
-                computed.add(losses, samples := len(per_sample(outputs)))
-                returned.add(own_losses, samples)
+            if computed_losses or returned_losses:
+                samples = len(per_sample(outputs))
+                computed_means.add(computed_losses, samples)
+                returned_means.add(returned_losses, samples)
             scored = eval_set.for_metric(outputs) if self.mode == 'predict' else outputs
             if evaluator is not None:
                 evaluator.process(data_samples=scored, data_batch=batch)
-            if evaluator is None or shown:
+            if evaluator is None or wants_results:
                 results += to_keep(scored)
             callback.after_batch(batch, outputs)
         if loss:
@@ -160,7 +176,7 @@ class EvalEngine:
         with error_context(title_of(eval_set.name)):
             eval_set.shard.check_was_read()
 
-        if evaluator is None or shown:
+        if evaluator is None or wants_results:
             results = self._collect(eval_set, results)
         try:
             with _collecting_on(self.collect_device, evaluator):
@@ -168,19 +184,21 @@ class EvalEngine:
         except Exception as error:
             add_note(error, f'This happened in scoring {title_of(eval_set.name)}.')
             raise
-        if shown and dist.is_main_process():
+        if wants_results and dist.is_main_process():
             callback.take_results(eval_set, results)
-        own = returned.gather()
-        if own:
-            own[f'{self.stage}_loss'] = sum(own[key] for key in own if 'loss' in key)
-        own.update(computed.gather())
-        _merge(metrics, own, '', f'the loss of {title_of(eval_set.name)}')
+        loss_means = returned_means.gather()
+        if loss_means:
+            loss_means[f'{self.stage}_loss'] = sum(
+                loss_means[key] for key in loss_means if 'loss' in key
+            )
+        loss_means.update(computed_means.gather())
+        _merge(metrics, loss_means, '', f'the loss of {title_of(eval_set.name)}')
         return metrics
 
     def _forward(
         self, model: BaseModel, batch: object
     ) -> tuple[Any, Mapping[str, Any]]:
-        """The outputs, and any losses that the model returns with them."""
+        """Return the model's outputs, and any losses that it returns with them."""
         if self.mode != 'predict':
             return split_off_losses(
                 per_sample(forward_in_mode(model, batch, self.mode))
@@ -198,10 +216,14 @@ class EvalEngine:
 
 @contextmanager
 def _collecting_on(device: str | None, evaluator: Evaluator | None) -> Iterator[None]:
-    """Only inside, since a hook may have borrowed the validation loop's metrics."""
+    """Set the ``collect_device`` of each metric while the context is open.
+
+    It is restored, since a hook may have borrowed the validation loop's metrics.
+    """
     with ExitStack() as undo:
-        for metric in evaluator.metrics if evaluator and device else ():
-            undo.enter_context(overriding(metric, collect_device=device))
+        if evaluator and device:
+            for metric in evaluator.metrics:
+                undo.enter_context(overriding(metric, collect_device=device))
         yield
 
 
@@ -219,17 +241,20 @@ def _score(eval_set: EvalSet, results: list[Any]) -> Metrics:
 
 
 def _means(scores: Sequence[Metrics]) -> Metrics:
-    """Average each key that all sets have, and a class over those that have it."""
+    """Average each key that all sets report.
+
+    A per-class key is averaged over the sets that report it.
+    """
     means = {}
-    for key in dict.fromkeys(key for own in scores for key in own):
-        values = [as_scalar(own.get(key)) for own in scores]
-        if None not in values or is_per_class(key):
-            numbers = [one for one in values if one is not None]
-            if (
-                counted := [one for one in numbers if not is_no_score(key, one)]
-                or numbers
-            ):
-                means[key] = sum(counted) / len(counted)
+    for key in dict.fromkeys(key for metrics in scores for key in metrics):
+        values = [as_scalar(metrics.get(key)) for metrics in scores]
+        if None in values and not is_per_class(key):
+            continue
+        numbers = [value for value in values if value is not None]
+        real_scores = [number for number in numbers if not is_no_score(key, number)]
+        counted = real_scores or numbers
+        if counted:
+            means[key] = sum(counted) / len(counted)
     return means
 
 
@@ -245,15 +270,17 @@ def _merge(metrics: Metrics, more: Metrics, prefix: str, origin: str) -> None:
 
 @contextmanager
 def precision(model: nn.Module, fp16: bool) -> Iterator[None]:
-    """Autocast inside, if it is asked for or the model needs it."""
-    own = model.autocast() if isinstance(model, ShardedModel) else nullcontext()
-    with autocast(enabled=fp16), own:
+    """Run the context under autocast, if ``fp16`` or the model asks for it."""
+    model_autocast = (
+        model.autocast() if isinstance(model, ShardedModel) else nullcontext()
+    )
+    with autocast(enabled=fp16), model_autocast:
         yield
 
 
 @contextmanager
 def eval_mode(model: nn.Module) -> Iterator[None]:
-    """Be in eval mode inside. Afterwards each module, frozen or not, is as before."""
+    """Put ``model`` in eval mode for the context, then restore each module's mode."""
     modes = [(module, module.training) for module in model.modules()]
     model.eval()
     try:
@@ -266,15 +293,18 @@ def eval_mode(model: nn.Module) -> Iterator[None]:
 
 @contextmanager
 def first_ranks_statistics(model: nn.Module, enabled: bool) -> Iterator[None]:
-    """Use rank 0's BatchNorm statistics inside: they are what a checkpoint holds."""
+    """Use rank 0's BatchNorm statistics on every rank while the context is open.
+
+    They are the statistics that a checkpoint holds.
+    """
     modules = model.modules() if enabled and get_world_size() > 1 else ()
     norms = [module for module in modules if hasattr(module, 'running_mean')]
     buffers = [buffer for norm in norms for buffer in norm.buffers(recurse=False)]
-    own = [buffer.clone() for buffer in buffers]
+    originals = [buffer.clone() for buffer in buffers]
     try:
         for buffer in buffers:
             broadcast(buffer)
         yield
     finally:
-        for buffer, values in zip(buffers, own):
+        for buffer, values in zip(buffers, originals):
             buffer.copy_(values)

@@ -1,4 +1,4 @@
-"""Evaluation that only observes: it logs and records, and steers nothing."""
+"""A hook that evaluates, logs and records, without any effect on training."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ class OmniEvalHook(Hook):
         broadcast_bn_buffer: Use rank 0's BatchNorm statistics on every rank.
         collect_device: Gather results through ``'cpu'`` files or the ``'gpu'``.
         eval_kwargs: Arguments of the dataset's ``evaluate``.
-        **more_eval_kwargs: More of those.
+        **more_eval_kwargs: More arguments of the dataset's ``evaluate``.
     """
 
     # After the EMA's update, and before the checkpoint.
@@ -92,60 +92,71 @@ class OmniEvalHook(Hook):
             self._engine = EvalEngine(
                 'val', mode, fp16, compute_loss, broadcast_bn_buffer, collect_device
             )
-        self.dataloader, self.evaluator, self.name = dataloader, evaluator, name
-        self.initial, self.interval, self.by_epoch = initial, interval, by_epoch
+        self.dataloader = dataloader
+        self.evaluator = evaluator
+        self.name = name
+        self.initial = initial
+        self.interval = interval
+        self.by_epoch = by_epoch
         self.weights = weights
         self.eval_kwargs = {**(eval_kwargs or {}), **more_eval_kwargs}
         if not (isinstance(labels, (str, Mapping, type(None))) or is_pairs(labels)):
-            self.eval_kwargs['labels'], labels = labels, None  # which `evaluate` takes
-        given = dict(
+            # Not a class map, so it is meant for the dataset's `evaluate`.
+            self.eval_kwargs['labels'] = labels
+            labels = None
+        entry = dict(
             like=like,
             dataloader=dataloader,
             evaluator=evaluator,
             labels=labels,
             compete=compete,
         )
-        self._entry = {key: value for key, value in given.items() if value is not None}
+        self._entry = {key: value for key, value in entry.items() if value is not None}
         self._has_own_set = bool(self._entry.keys() - {'evaluator'})
         self._periodic = not initial or self._has_own_set or bool(interval or weights)
         self._reporter = EvalReporter(flush_buffer, visualization_config)
         self._sets: list[EvalSet] = []
 
     def before_run(self, runner: Runner) -> None:
-        self._recorder = EvalHistoryHook.of(runner)
-        self._class_keeper = ClassesHook.of(runner)
+        self._history_hook = EvalHistoryHook.of(runner)
+        self._classes_hook = ClassesHook.of(runner)
 
     def before_train(self, runner: Runner) -> None:
-        self._recorder.before_train(runner)  # in case this hook comes first
+        self._history_hook.before_train(runner)  # in case this hook comes first
         # By name first, since a dumped config has `default_hooks` in another order.
         peers = [hook for hook in runner.hooks if isinstance(hook, OmniEvalHook)]
         number = [hook for hook in peers if hook.name == self.name].index(self) + 1
         self._key = f'{self.name or ""} {number}'
         self._id = f'OmniEvalHook {peers.index(self) + 1}'
-        self._id += f' ({self.name!r})' if self.name else ''
+        if self.name:
+            self._id += f' ({self.name!r})'
         with error_context(self._id), preserve_generators(devices=True):
             self._set_up(runner)
         when_training_ends(runner, self._close)
 
-        cadence, iteration = self._cadence, runner.iter
+        iteration = runner.iter
         if iteration == 0 and self.initial:
             self._evaluate(runner, 0, 0, initial=True)
         # A resumed checkpoint may have been written just before this hook's turn.
-        elif not cadence.by_epoch:
-            self._evaluate_if_due(runner, cadence.epochs_done(iteration), iteration)
+        elif not self._schedule.by_epoch:
+            self._evaluate_if_due(
+                runner, self._schedule.epochs_done(iteration), iteration
+            )
         elif iteration == runner.epoch * len(runner.train_dataloader):
             self._evaluate_if_due(runner, runner.epoch, iteration)
 
-    def before_train_iter(self, runner: Runner, *args: object, **kw: object) -> None:
+    def before_train_iter(
+        self, runner: Runner, *args: object, **kwargs: object
+    ) -> None:
         self._reporter.forget_what_was_logged(runner)
 
-    def after_train_iter(self, runner: Runner, *args: object, **kw: object) -> None:
-        if not self._cadence.by_epoch:
+    def after_train_iter(self, runner: Runner, *args: object, **kwargs: object) -> None:
+        if not self._schedule.by_epoch:
             done = runner.iter + 1
-            self._evaluate_if_due(runner, self._cadence.epochs_done(done), done)
+            self._evaluate_if_due(runner, self._schedule.epochs_done(done), done)
 
     def after_train_epoch(self, runner: Runner) -> None:
-        if self._cadence.by_epoch:
+        if self._schedule.by_epoch:
             self._evaluate_if_due(runner, runner.epoch + 1, runner.iter)
 
     def after_train(self, runner: Runner) -> None:
@@ -155,7 +166,7 @@ class OmniEvalHook(Hook):
         self._close()
 
     def _set_up(self, runner: Runner) -> None:
-        self._cadence = EvalInterval(runner, self.interval, self.by_epoch)
+        self._schedule = EvalInterval(runner, self.interval, self.by_epoch)
         self._ema = find_ema_hook(runner)
         if self.weights in ('ema', 'both') and self._ema is None:
             raise ConfigError(
@@ -163,10 +174,13 @@ class OmniEvalHook(Hook):
             )
         predicts = self._engine.mode == 'predict'
         self._origin, self._prefix = self._id, ''
-        classes = self._class_keeper.classes
+        classes = self._classes_hook.classes
         if self._has_own_set:
-            settings = self.name, self._entry, self.eval_kwargs
-            self._sets = [own_set(runner, *settings, predicts, classes)]
+            self._sets = [
+                own_set(
+                    runner, self.name, self._entry, self.eval_kwargs, predicts, classes
+                )
+            ]
             with failing_together():
                 check_images_are_there(self._sets[0].source.dataset)
         else:
@@ -179,29 +193,32 @@ class OmniEvalHook(Hook):
         self._reporter.check(self._sets)
         self._engine.check(runner.model, self._sets)
 
-        self._recorder.claims.claim(VALIDATION, validation_key_families(runner))
+        self._history_hook.claims.claim(VALIDATION, validation_key_families(runner))
         for eval_set in self._sets:
-            families = [(self._prefix + p, kind) for p, kind in eval_set.key_families()]
-            self._recorder.claims.claim(self._origin, families)
+            families = [
+                (self._prefix + prefix, kind)
+                for prefix, kind in eval_set.key_families()
+            ]
+            self._history_hook.claims.claim(self._origin, families)
 
     def _evaluate_if_due(self, runner: Runner, epoch: int, iteration: int) -> None:
-        if self._periodic and self._cadence.is_due(epoch, iteration):
+        if self._periodic and self._schedule.is_due(epoch, iteration):
             self._evaluate(runner, epoch, iteration)
 
     def _evaluate(
         self, runner: Runner, epoch: int, iteration: int, initial: bool = False
     ) -> None:
-        if self._recorder.history.evaluated_at.get(self._key) == iteration:
+        if self._history_hook.history.evaluated_at.get(self._key) == iteration:
             return
-        step = self._cadence.step(epoch, iteration)
+        step = self._schedule.step(epoch, iteration)
         metrics = self._score(
             runner, step, self._prefix, ema=not initial and self.weights != 'raw'
         )
         if self.weights == 'both' and not initial:
             metrics.update(self._score(runner, step, f'raw/{self._prefix}', ema=False))
-        self._recorder.claims.claim(self._origin, metrics)
-        self._recorder.history.evaluated_at[self._key] = iteration
-        self._recorder.add(runner, epoch, iteration, metrics)
+        self._history_hook.claims.claim(self._origin, metrics)
+        self._history_hook.history.evaluated_at[self._key] = iteration
+        self._history_hook.add(runner, epoch, iteration, metrics)
         self._reporter.report(runner, metrics, epoch, iteration, step)
         if not self._periodic:
             self._close()
@@ -222,7 +239,7 @@ class OmniEvalHook(Hook):
 
 
 class EvalInterval:
-    """An interval in epochs or iterations, with the train loop's own as the default."""
+    """An interval in epochs or iterations, whose default comes from the train loop."""
 
     def __init__(
         self, runner: Runner, interval: int | None, by_epoch: bool | None
@@ -241,18 +258,18 @@ class EvalInterval:
         self._interval = interval or default
 
     def epochs_done(self, iteration: int) -> int:
-        """The epochs completed by ``iteration``, which may be ending one just now."""
+        """Count the epochs completed at ``iteration``, with any that ends there."""
         runner = self._runner
         if not self._has_epochs:
             return runner.epoch
         epoch_end = (runner.epoch + 1) * len(runner.train_dataloader)
-        return runner.epoch + (iteration == epoch_end)
+        return runner.epoch + 1 if iteration == epoch_end else runner.epoch
 
     def step(self, epoch: int, iteration: int) -> int:
-        """Whichever of the two the interval counts."""
+        """Return ``epoch`` or ``iteration``, whichever the interval counts."""
         return epoch if self.by_epoch else iteration
 
     def is_due(self, epoch: int, iteration: int) -> bool:
-        """Whether an interval, or the run, ends with so many completed."""
+        """Return whether an interval, or the run, ends at this point."""
         ends_interval = self.step(epoch, iteration) % self._interval == 0
         return iteration > 0 and (ends_interval or iteration == self._runner.max_iters)

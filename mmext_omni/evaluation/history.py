@@ -1,4 +1,4 @@
-"""Every evaluation of a run, in memory and in a file."""
+"""Keeps a run's evaluations in memory and in a file, and who reports each key."""
 
 from __future__ import annotations
 
@@ -26,9 +26,9 @@ class History:
         self.records: list[dict[str, Any]] = []
         #: For each ``OmniEvalHook``, the iteration of its last evaluation.
         self.evaluated_at: dict[str, int] = {}
-        #: Which records came from the file on resume, and give way if redone.
+        #: Indices of the records taken from the file on resume. A repeat replaces them.
         self._adopted: list[int] = []
-        #: The file that holds the first so many records as they are.
+        #: The file last written, and how many of the records it holds.
         self._written: tuple[Path | None, int] = None, 0
 
     def state_dict(self) -> dict[str, Any]:
@@ -41,13 +41,12 @@ class History:
         """Record one evaluation."""
         record = dict(epoch=epoch, iter=iteration, metrics=_for_json(metrics))
         for number in self._adopted:
-            former = self.records[number]
-            if (former['iter'], former['metrics'].keys()) == (
-                iteration,
-                metrics.keys(),
-            ):
+            adopted = self.records[number]
+            has_same_keys = adopted['metrics'].keys() == metrics.keys()
+            if adopted['iter'] == iteration and has_same_keys:
                 self._adopted.remove(number)
-                self.records[number], self._written = record, (None, 0)
+                self.records[number] = record
+                self._written = None, 0
                 return
         self.records.append(record)
 
@@ -59,57 +58,67 @@ class History:
         # its own iteration may not be: a stock loop does not repeat its validation.
         beyond = [record for record in shared[0] if record['iter'] == iteration]
         self._adopted = [len(self.records) + n for n in range(len(beyond))]
-        self.records, self._written = self.records + beyond, (None, 0)
+        self.records = self.records + beyond
+        self._written = None, 0
         self.write(path)
 
     @master_only
     def write(self, path: Path) -> None:
-        """Make ``path`` hold the records."""
-        former, count = self._written
-        if former == path and path.exists():
+        """Write the records to ``path``, by appending if it has the earlier ones."""
+        written_path, count = self._written
+        if written_path == path and path.exists():
             with path.open('a', encoding='utf-8') as file:
-                file.write(_text(self.records[count:]))
+                file.write(_as_json_lines(self.records[count:]))
         elif self.records or path.exists():
             with replacing(path) as draft:
-                draft.write_text(_text(self.records), encoding='utf-8')
+                draft.write_text(_as_json_lines(self.records), encoding='utf-8')
         self._written = path, len(self.records)
 
     @master_only
     def _read_beyond_records(
         self, path: Path, stamp: str, resumed: bool
     ) -> list[dict[str, Any]]:
+        """Return the file's records that follow those in memory.
+
+        A file that is damaged, or another run's, is renamed to
+        ``*.before_STAMP.jsonl``.
+        """
         if not path.exists():
             return []
         lines = read_records(path)
-        whole, known = list(filter(None, lines)), _for_json(self.records, finite=True)
-        is_this_runs = resumed and whole[: len(known)] == known
-        if lines and not (is_this_runs and whole == lines):
+        valid = list(filter(None, lines))
+        known = _for_json(self.records, finite=True)
+        is_from_this_run = resumed and valid[: len(known)] == known
+        if lines and not (is_from_this_run and valid == lines):
             path.replace(path.with_name(f'{path.stem}.before_{stamp}.jsonl'))
-        return whole[len(known) :] if is_this_runs else []
+        return valid[len(known) :] if is_from_this_run else []
 
 
 def read_records(path: Path) -> list[dict[str, Any] | None]:
-    """With ``None`` for each line that a kill, or an editor, has spoilt."""
+    """Read a history file, with ``None`` for each line that is damaged."""
     text = path.read_text(encoding='utf-8-sig', errors='replace')
-    return [_record_in(line) for line in text.split('\n') if line.strip()]
+    return [_parse_record(line) for line in text.split('\n') if line.strip()]
 
 
-def _record_in(line: str) -> dict[str, Any] | None:
+def _parse_record(line: str) -> dict[str, Any] | None:
     try:
         record = json.loads(line)
     except json.JSONDecodeError:
         return None
-    is_whole = isinstance(record, dict) and {'iter', 'metrics'} <= record.keys()
-    return record if is_whole else None
+    is_valid = isinstance(record, dict) and {'iter', 'metrics'} <= record.keys()
+    return record if is_valid else None
 
 
-def _text(records: list[dict[str, Any]]) -> str:
+def _as_json_lines(records: list[dict[str, Any]]) -> str:
     strict = _for_json(records, finite=True)
-    return ''.join(f'{json.dumps(one, ensure_ascii=False)}\n' for one in strict)
+    return ''.join(f'{json.dumps(record, ensure_ascii=False)}\n' for record in strict)
 
 
 def _for_json(value: object, finite: bool = False) -> Any:
-    """``value`` in JSON's types; if ``finite``, with ``None`` for NaN and infinity."""
+    """Return ``value`` in JSON's types.
+
+    With ``finite``, NaN and infinity become ``None``.
+    """
     value = to_builtin(value)
     if isinstance(value, Mapping):
         return {str(key): _for_json(item, finite) for key, item in value.items()}
@@ -121,7 +130,7 @@ def _for_json(value: object, finite: bool = False) -> Any:
 
 
 class KeyClaims:
-    """Who reports which keys, or families of keys."""
+    """Records which loop or hook reports each key, or family of keys."""
 
     def __init__(self) -> None:
         self._origins: dict[Hashable, str] = {}
@@ -129,10 +138,13 @@ class KeyClaims:
     def claim(self, origin: str, keys: Iterable[Hashable]) -> None:
         """Reserve ``keys`` for the results of ``origin``."""
         for key in keys:
-            if (owner := self._origins.setdefault(key, origin)) != origin:
-                family = isinstance(key, tuple) and f'{key[1]} under {key[0]}...'
+            owner = self._origins.setdefault(key, origin)
+            if owner != origin:
+                shown = repr(key)
+                if isinstance(key, tuple):  # a family: a prefix and a metric's class
+                    shown = f'{key[1]} under {key[0]}...'
                 raise ConfigError(
-                    f'{owner} and {origin} both report {family or repr(key)}, which '
+                    f'{owner} and {origin} both report {shown}, which '
                     'puts two results under one key. Give the set a name of its own, '
                     'or the metric a prefix.'
                 )

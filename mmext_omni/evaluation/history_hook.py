@@ -16,12 +16,13 @@ from .history import HISTORY_FILE, VALIDATION, History, KeyClaims
 
 
 def eval_history(runner: Runner) -> list[dict[str, Any]]:
-    """A ``dict(epoch, iter, metrics)`` for each evaluation so far, oldest first.
+    """Return a ``dict(epoch, iter, metrics)`` for each evaluation, oldest first.
 
-    ``epoch`` and ``iter`` count those completed. Test results are under ``test/``.
+    ``epoch`` and ``iter`` count the epochs and iterations completed. Test results are
+    under ``test/``.
 
     Args:
-        runner: One with an Omni loop or an ``OmniEvalHook``. Any other has none.
+        runner: A Runner with an Omni loop or an ``OmniEvalHook``. Others keep none.
     """
     hook = EvalHistoryHook.find(runner)
     return copy.deepcopy(hook.history.records) if hook else []
@@ -32,7 +33,7 @@ class EvalHistoryHook(RunnerHook):
 
     Attributes:
         history: The records.
-        claims: Who reports which keys.
+        claims: Which loop or hook reports each key.
         checks_validation: Whether to run ``check_validation`` before training.
     """
 
@@ -62,7 +63,9 @@ class EvalHistoryHook(RunnerHook):
         path = Path(runner.work_dir, HISTORY_FILE)
         self.history.take_over(path, runner.iter, runner.timestamp, state is not None)
         if self.checks_validation:
-            reported = {key for one in self.history.records for key in one['metrics']}
+            reported = {
+                key for record in self.history.records for key in record['metrics']
+            }
             check_validation(runner, reported)
 
     def after_val_epoch(self, runner: Runner, metrics: Settings | None = None) -> None:

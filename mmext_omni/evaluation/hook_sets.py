@@ -1,4 +1,4 @@
-"""Which sets ``OmniEvalHook`` scores: one of its own, or the Runner's."""
+"""Finds the Runner's validation sets, and builds an ``OmniEvalHook``'s own set."""
 
 from __future__ import annotations
 
@@ -26,16 +26,18 @@ def own_set(
     predicts: bool,
     classes: RunClasses,
 ) -> EvalSet:
-    """The set of a hook's ``entry``. ``val_evaluator`` fits only predictions."""
-    loop, evaluator = (
-        runner.val_loop,
-        given_evaluator(runner, 'val') if predicts else None,
-    )
+    """Build the set of a hook's ``entry``.
+
+    ``val_evaluator`` is the fallback only if the hook ``predicts``, since it can score
+    nothing else.
+    """
+    loop = runner.val_loop
+    evaluator = given_evaluator(runner, 'val') if predicts else None
     main = dict(dataloader=given_dataloader(runner, 'val'), evaluator=evaluator)
     others = loop.entries if isinstance(loop, OmniEvalLoop) else {}
     builder = SetBuilder(runner, 'val', main, others, classes)
     built = builder.build(name, entry, eval_kwargs, for_hook=True)
-    if built.evaluator is not None and _is_plain(loop):
+    if built.evaluator is not None and _has_loader_and_evaluator(loop):
         separate_output_paths(
             loop.evaluator, built.evaluator, name or 'hook', with_test_outputs=False
         )
@@ -45,33 +47,45 @@ def own_set(
 def validation_sets(
     runner: Runner, evaluator: object = None, eval_kwargs: Settings | None = None
 ) -> list[EvalSet]:
-    """The Runner's validation sets, scored by ``evaluator`` if one is given."""
+    """Return the Runner's validation sets, scored by ``evaluator`` if it is given."""
     if (loop := runner.val_loop) is None:
         raise ConfigError(
             'the Runner has no validation set. Give the hook a dataloader.'
         )
-    if not _is_plain(loop):
+    if not _has_loader_and_evaluator(loop):
         raise ConfigError(
-            f'{type_name(loop)} has not one dataloader and one evaluator to borrow. '
-            'Give the hook its own.'
+            f'{type_name(loop)} does not have a single dataloader and evaluator that '
+            'the hook could use. Give the hook its own.'
         )
     if isinstance(loop, OmniEvalLoop):
         if evaluator is None and not eval_kwargs:
             return list(loop.sets)
-        parts = [(one.name, one.source, one.built) for one in loop.sets]
+        parts = [
+            (eval_set.name, eval_set.source, eval_set.built) for eval_set in loop.sets
+        ]
     else:
         source = build_source(None, loop.dataloader)
         parts = [(None, source, BuiltDataset(source.dataset))]
 
-    sets, main = [], parts[0][1].dataset
+    _, main_source, _ = parts[0]
+    main = main_source.dataset
+    sets = []
     for name, source, built in parts:
         with error_context(title_of(name)):
             scorer = loop.evaluator
             if evaluator is not None:  # which was written with the main set in mind
-                followed = retarget_evaluator(evaluator, main, source.dataset)
-                scorer = build_evaluator(runner, followed, fresh=True)
+                retargeted = retarget_evaluator(evaluator, main, source.dataset)
+                scorer = build_evaluator(runner, retargeted, fresh=True)
         sets.append(
-            EvalSet(runner, name, source, scorer, eval_kwargs, built, name is None)
+            EvalSet(
+                runner,
+                name,
+                source,
+                scorer,
+                eval_kwargs,
+                built,
+                has_own_evaluator=name is None,
+            )
         )
         if name is not None:
             separate_output_paths(
@@ -81,20 +95,22 @@ def validation_sets(
 
 
 def validation_key_families(runner: Runner) -> set[tuple[str, str]]:
-    """``EvalSet.key_families`` of everything that the validation loop reports."""
-    if isinstance(loop := runner.val_loop, OmniEvalLoop):
-        return {family for one in loop.sets for family in one.key_families()}
-    return key_families(loop.evaluator) if _is_plain(loop) else set()
+    """Return the ``EvalSet.key_families`` of all that the validation loop reports."""
+    loop = runner.val_loop
+    if isinstance(loop, OmniEvalLoop):
+        return {family for eval_set in loop.sets for family in eval_set.key_families()}
+    return key_families(loop.evaluator) if _has_loader_and_evaluator(loop) else set()
 
 
-def _is_plain(loop: object) -> bool:
-    """Whether a loop has one dataloader and one evaluator, as the stock one has."""
+def _has_loader_and_evaluator(loop: object) -> bool:
+    """Return whether ``loop`` has one dataloader and one evaluator, like ValLoop."""
     has_evaluator = isinstance(getattr(loop, 'evaluator', None), Evaluator)
     return has_evaluator and hasattr(loop, 'dataloader')
 
 
 def validation_datasets(runner: Runner) -> dict[str | None, object]:
     """Return the dataset of each set of the validation loop, whatever its type."""
-    if isinstance(loop := runner.val_loop, OmniEvalLoop):
-        return {one.name: one.source.dataset for one in loop.sets}
+    loop = runner.val_loop
+    if isinstance(loop, OmniEvalLoop):
+        return {eval_set.name: eval_set.source.dataset for eval_set in loop.sets}
     return {None: getattr(getattr(loop, 'dataloader', None), 'dataset', None)}

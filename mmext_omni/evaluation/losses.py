@@ -1,4 +1,4 @@
-"""The loss on a set, from forward passes that all ranks make together."""
+"""Computes the loss on a set, in forward passes that all ranks make together."""
 
 from __future__ import annotations
 
@@ -22,7 +22,10 @@ from ..utils.tensors import map_tensors
 
 
 def forward_in_mode(model: BaseModel, batch: object, mode: str) -> Any:
-    """Not through DDP, whose forward is a collective."""
+    """Preprocess ``batch``, and run the model on it in ``mode``.
+
+    It bypasses DDP, whose forward is a collective.
+    """
     model = unwrapped(model)
     data = model.data_preprocessor(batch, False)
     if isinstance(data, Mapping):
@@ -31,10 +34,11 @@ def forward_in_mode(model: BaseModel, batch: object, mode: str) -> Any:
 
 
 class Losses:
-    """A loss may call a collective, as mmdet's do, while ranks have unequal portions.
+    """Computes each batch's losses, even if some ranks have fewer batches.
 
-    So once a rank has run out, all ranks go through each remaining batch together,
-    and only its owner counts it. What they average is then that batch's own.
+    A loss may call a collective, as mmdet's do. So once a rank has run out, all ranks
+    go through each remaining batch together, and only its owner counts it. An average
+    over the ranks is then that batch's own value.
     """
 
     def __init__(self, model: BaseModel, dataset: object) -> None:
@@ -44,28 +48,33 @@ class Losses:
                 'the branches of a training batch. Remove it.'
             )
         self._model = model
-        steps = list(transforms_of(dataset))
-        self._mend = format_of(leaves(dataset)[0]).check_fit_for_loss(steps)
+        transforms = list(transforms_of(dataset))
+        self._fix_sample = format_of(leaves(dataset)[0]).check_fit_for_loss(transforms)
 
     def of(self, batch: object) -> Mapping[str, Any]:
-        """The losses of this rank's next batch. A collective."""
+        """Return the losses of this rank's next batch. A collective."""
         batch = copy.deepcopy(batch)  # models write into their data samples
-        if self._mend is not None:
-            apply_to(batch, lambda x: isinstance(x, BaseDataElement), self._mend)
+        if self._fix_sample is not None:
+            apply_to(
+                batch, lambda item: isinstance(item, BaseDataElement), self._fix_sample
+            )
         rank, world_size = get_dist_info()
         if world_size == 1 or across_ranks(1, 'sum') == world_size:
             return self._compute(batch)
-        own = [map_tensors(batch, lambda tensor: tensor.cpu())]
-        return dict(self._compute_together(own))[rank]
+        local_batches = [map_tensors(batch, lambda tensor: tensor.cpu())]
+        return dict(self._compute_together(local_batches))[rank]
 
     def join_remaining_collectives(self) -> None:
-        """Call when this rank has no batch left."""
+        """Join the other ranks' remaining batches, once this rank has run out."""
         while across_ranks(0, 'sum'):
             list(self._compute_together([]))
 
-    def _compute_together(self, own: list[object]) -> Iterator[tuple[int, Any]]:
-        for rank, batches in enumerate(all_gather_object(own)):
-            yield from ((rank, self._compute(batch)) for batch in batches)
+    def _compute_together(
+        self, local_batches: list[object]
+    ) -> Iterator[tuple[int, Any]]:
+        for rank, batches in enumerate(all_gather_object(local_batches)):
+            for batch in batches:
+                yield rank, self._compute(batch)
 
     def _compute(self, batch: object) -> Mapping[str, Any]:
         losses = forward_in_mode(self._model, batch, 'loss')

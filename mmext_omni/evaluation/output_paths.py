@@ -1,4 +1,4 @@
-"""Gives each set a place of its own for what its metrics and the hooks write."""
+"""Gives each set separate paths for the files that its metrics and the hooks write."""
 
 from __future__ import annotations
 
@@ -19,32 +19,41 @@ from ..utils.patching import overriding
 def separate_output_paths(
     main: Evaluator, evaluator: Evaluator, name: str, with_test_outputs: bool
 ) -> None:
-    """Move what ``evaluator`` would write over the files of ``main``.
+    """Change the paths at which ``evaluator`` would overwrite the files of ``main``.
 
     Args:
         main: The main set's evaluator.
-        evaluator: That of the set ``name``.
-        name: Goes into its paths.
-        with_test_outputs: Also give it what a test script has asked of ``main`` alone.
+        evaluator: The other set's evaluator.
+        name: The other set's name, which goes into its paths.
+        with_test_outputs: Also give ``evaluator`` the outputs that a test script has
+            set only on ``main``.
     """
-    for model in main.metrics:
-        twins = [one for one in evaluator.metrics if type(one) is type(model)]
-        if with_test_outputs and not twins and isinstance(model, DumpResults):
-            twins = [copy.deepcopy(model)]
-            evaluator.metrics += twins
+    for main_metric in main.metrics:
+        same_type = [
+            metric for metric in evaluator.metrics if type(metric) is type(main_metric)
+        ]
+        if with_test_outputs and not same_type and isinstance(main_metric, DumpResults):
+            same_type = [copy.deepcopy(main_metric)]
+            evaluator.metrics += same_type
         for key in (*OUTPUT_FOLDERS, *OUTPUT_FILES):
-            if not (path := getattr(model, key, None)):
+            if not (path := getattr(main_metric, key, None)):
                 continue
-            taken = (
-                (path, None) if with_test_outputs and key == SET_BY_SCRIPT else (path,)
-            )
-            for twin in (one for one in twins if getattr(one, key, None) in taken):
-                setattr(twin, key, _own_path(key, os.fspath(path), safe_name(name)))
+            paths_to_replace = [path]
+            if with_test_outputs and key == SET_BY_SCRIPT:
+                paths_to_replace.append(None)
+            for metric in same_type:
+                if getattr(metric, key, None) in paths_to_replace:
+                    setattr(
+                        metric,
+                        key,
+                        _path_for_set(key, os.fspath(path), safe_name(name)),
+                    )
 
 
-def _own_path(key: str, path: str, name: str) -> str:
+def _path_for_set(key: str, path: str, name: str) -> str:
     if key in OUTPUT_FOLDERS:
-        os.makedirs(folder := os.path.join(path, name), exist_ok=True)
+        folder = os.path.join(path, name)
+        os.makedirs(folder, exist_ok=True)
         return folder
     stem, suffix = (path, '') if key.endswith('prefix') else os.path.splitext(path)
     return f'{stem}_{name}{suffix}'
@@ -52,17 +61,20 @@ def _own_path(key: str, path: str, name: str) -> str:
 
 @contextmanager
 def separating_pictures(runner: Runner, name: str | None) -> Iterator[None]:
-    """Inside, pictures go to a folder of the set, or have its name in front."""
+    """Give the pictures drawn in the context a set's name, as folder or prefix."""
     with ExitStack() as stack:
         if name is not None:
-            name, add_image = safe_name(name), runner.visualizer.add_image
+            name = safe_name(name)
+            add_image = runner.visualizer.add_image
 
             def add_named(image_name: str, *args: object, **kwargs: object) -> None:
                 add_image(f'{name}_{image_name}', *args, **kwargs)
 
             stack.enter_context(overriding(runner.visualizer, add_image=add_named))
             for hook in runner.hooks:
-                if (key := picture_folder(hook)) and (folder := getattr(hook, key)):
-                    own_folder = {key: os.path.join(folder, name)}
-                    stack.enter_context(overriding(hook, **own_folder))
+                key = picture_folder(hook)
+                if key and getattr(hook, key):
+                    folder = getattr(hook, key)
+                    set_folder = {key: os.path.join(folder, name)}
+                    stack.enter_context(overriding(hook, **set_folder))
         yield

@@ -1,4 +1,4 @@
-"""Reads what a model returns for a batch."""
+"""Splits a model's outputs into results and losses, and averages the losses."""
 
 from __future__ import annotations
 
@@ -31,12 +31,18 @@ def per_sample(outputs: Any) -> list[Any]:
 
 
 def to_keep(outputs: object) -> list[Any]:
-    """``per_sample`` on the CPU. Copied, since a row of a tensor pickles all of it."""
+    """Return one result for each sample, copied to the CPU.
+
+    Without the copy, pickling a row of a tensor would pickle the whole tensor.
+    """
     return map_tensors(per_sample(outputs), lambda tensor: tensor.to('cpu', copy=True))
 
 
 def split_off_losses(outputs: Any) -> tuple[Any, Mapping[str, Any]]:
-    """mmengine lets predictions end with an element that holds only ``loss``."""
+    """Return the predictions, and any losses that come with them.
+
+    mmengine lets predictions end with an element that holds only ``loss``.
+    """
     last = outputs[-1] if isinstance(outputs, (list, tuple)) and outputs else None
     if isinstance(last, BaseDataElement) and last.keys() == ['loss']:
         return outputs[:-1], last.loss
@@ -50,13 +56,14 @@ class LossMeans:
         self._sums: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(2))
 
     def add(self, losses: Mapping[str, Any], samples: int) -> None:
-        """Count a batch of so many ``samples``."""
+        """Add the losses of a batch that has ``samples`` samples."""
         for key, loss in losses.items():
-            for value in loss if isinstance(loss, list) else [loss]:
+            values = loss if isinstance(loss, list) else [loss]
+            for value in values:
                 self._sums[key] += samples * float(value), samples
 
     def gather(self) -> dict[str, float]:
-        """The means. A collective."""
+        """Return the mean of each loss over all ranks. A collective."""
         totals: dict[str, Any] = defaultdict(float)
         for sums in all_gather_object(dict(self._sums)):
             for key, pair in sums.items():

@@ -18,7 +18,7 @@ from .sets import EvalSet, find_method
 
 
 class HookResults(dict):
-    """A line for the vis backends that is from neither training nor validation."""
+    """Scalars for the vis backends that come from a hook, and not from a loop."""
 
 
 class EvalReporter:
@@ -29,12 +29,12 @@ class EvalReporter:
     ) -> None:
         self._flush_buffer = flush_buffer
         self._visualization_config = visualization_config
-        self._waiting: tuple[Metrics, int, int, int] | None = None
+        self._pending: tuple[Metrics, int, int, int] | None = None
         self._gauges: dict[str, Gauge] = {}
 
     def check(self, sets: Sequence[EvalSet]) -> None:
         """Refuse a ``visualization_config`` that nothing would use."""
-        can_draw = any(find_method(one.source, 'visualize') for one in sets)
+        can_draw = any(find_method(eval_set.source, 'visualize') for eval_set in sets)
         if self._visualization_config and not can_draw:
             raise ConfigError(
                 'visualization_config is given, but neither the dataset nor the loader '
@@ -42,43 +42,51 @@ class EvalReporter:
             )
 
     def callback(self, runner: Runner, prefix: str, step: int) -> EvalCallback:
-        """What draws the pictures of one evaluation."""
+        """Return the callback that draws the pictures of one evaluation."""
         return _PictureCallback(runner, self._visualization_config or {}, prefix, step)
 
     def report(
         self, runner: Runner, metrics: Metrics, epoch: int, iteration: int, step: int
     ) -> None:
-        """Show ``metrics``, now or soon."""
+        """Log ``metrics`` now, or queue them for the next training line."""
         self.flush(runner)
-        self._waiting = metrics, epoch, iteration, step
+        self._pending = metrics, epoch, iteration, step
         if self._flush_buffer:
             self.flush(runner)
             return
         # The training line shows whatever the hub has under 'train/'.
-        self._gauges = {f'train/{k}': Gauge(v) for k, v in scalars_of(metrics).items()}
+        self._gauges = {
+            f'train/{key}': Gauge(value) for key, value in scalars_of(metrics).items()
+        }
         if self._gauges.keys() & runner.message_hub.log_scalars.keys():
             self._gauges = {}  # the training keys of that name must not be replaced
             self.flush(runner)
         runner.message_hub.log_scalars.update(self._gauges)
 
     def forget_what_was_logged(self, runner: Runner) -> None:
-        """Take results off the training lines, once one of those has shown them."""
+        """Remove the queued results, once a training line has shown them."""
         if any(gauge.was_read for gauge in self._gauges.values()):
             for key in self._gauges:
                 del runner.message_hub.log_scalars[key]
-            self._waiting, self._gauges = None, {}
+            self._pending, self._gauges = None, {}
 
     def flush(self, runner: Runner) -> None:
-        """Give results that no training line has shown a line of their own."""
+        """Log the results that no training line has shown, on a line of their own."""
         self.forget_what_was_logged(runner)
-        if self._waiting is None:
+        if self._pending is None:
             return
-        (metrics, epoch, iteration, step), self._waiting = self._waiting, None
+        metrics, epoch, iteration, step = self._pending
+        self._pending = None
         for key in self._gauges:
             del runner.message_hub.log_scalars[key]
         self._gauges = {}
-        scalars, digits = scalars_of(metrics), runner.log_processor.num_digits
-        rounded = {k: f'{v:.{digits}f}' for k, v in scalars.items() if type(v) is float}
+        scalars = scalars_of(metrics)
+        digits = runner.log_processor.num_digits
+        rounded = {
+            key: f'{value:.{digits}f}'
+            for key, value in scalars.items()
+            if type(value) is float
+        }
         shown = {**metrics, **scalars, **rounded}
         values = '  '.join(f'{key}: {value}' for key, value in shown.items())
         runner.logger.info(f'Eval [epoch {epoch}][iter {iteration}]  {values}')
@@ -110,7 +118,10 @@ class _PictureCallback(EvalCallback):
 def show_pictures(
     visualizer: Visualizer, pictures: object, prefix: str, step: int
 ) -> None:
-    """Add ``pictures``: a dict by name, a list, or ``dict(images, img_metas)``."""
+    """Add ``pictures`` to ``visualizer``.
+
+    They are a dict by name, a list, or ``dict(images, img_metas)``.
+    """
     used: set[str] = set()
     for number, (name, picture) in enumerate(_by_name(pictures)):
         safe = safe_name(f'{prefix}{name}')  # the local backend makes a file of it
@@ -141,6 +152,6 @@ def _as_rgb(picture: np.ndarray, name: object) -> np.ndarray:
             f'visualize() gave picture {name!r} the shape {np.shape(picture)}. Give '
             '(height, width) or (height, width, 3).'
         )
-    if pixels.dtype.kind != 'u' and pixels.dtype.kind != 'i' and pixels.max() <= 1:
+    if pixels.dtype.kind not in ('u', 'i') and pixels.max() <= 1:
         pixels = pixels * 255
     return pixels.clip(0, 255).astype(np.uint8).repeat(3 // pixels.shape[2], axis=2)

@@ -1,4 +1,4 @@
-"""One number for all sets, by which to choose the best checkpoint."""
+"""Combines the sets' metrics into one score, by which to choose the best checkpoint."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ SCORE = 'score'
 
 
 def read_score(score: object) -> dict[str, float]:
-    """The factor of each key in a loop's ``score``."""
+    """Check a loop's ``score``, and return the factor of each metric's key."""
     if score is None:
         return {}
     factors = without_directives(score) if isinstance(score, Mapping) else {}
@@ -29,13 +29,13 @@ def read_score(score: object) -> dict[str, float]:
 
 
 def add_score(metrics: dict[str, Any], factors: Mapping[str, float]) -> None:
-    """Put the weighted sum among ``metrics``, if there are any ``factors``."""
+    """Add the weighted sum to ``metrics``, if there are any ``factors``."""
     if not factors:
         return
     numbers = scalars_of(metrics)
-    folders = {key.rpartition('/')[0] for key in numbers}
-    # A metric that reports nothing at all is no misspelling: COCO's had no detections.
-    silent = [key for key in factors if key.rpartition('/')[0] not in {'', *folders}]
+    prefixes = {key.rpartition('/')[0] for key in numbers}
+    # A metric that reports no key is not a misspelling: COCO's may have no detections.
+    silent = [key for key in factors if key.rpartition('/')[0] not in {'', *prefixes}]
     for key in silent:
         numbers[key] = 0.0 if scores_detections(key) else math.nan
         log(f'Nothing was reported as {key!r}, which score counts as {numbers[key]}.')

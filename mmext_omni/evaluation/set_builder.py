@@ -1,4 +1,4 @@
-"""From the entries of a loop's ``sources``, or of a hook, to evaluation sets."""
+"""Builds evaluation sets from the entries of a loop's ``sources``, or of a hook."""
 
 from __future__ import annotations
 
@@ -31,14 +31,14 @@ from .sets import EvalSet, build_evaluator, build_source, find_method
 
 
 class SetBuilder:
-    """Builds the sets beside a main one.
+    """Builds the main evaluation set, and the named sets beside it.
 
     Args:
         runner: The Runner.
         stage: ``'val'`` or ``'test'``: what ``like`` takes from a config file.
         main: The main set's ``dataloader`` and ``evaluator``, as they were given.
         others: The entries that ``like`` may name.
-        classes: The run's.
+        classes: The classes of the run's tasks.
     """
 
     def __init__(
@@ -49,16 +49,18 @@ class SetBuilder:
         others: Settings,
         classes: RunClasses,
     ) -> None:
-        self._runner, self._main, self._others = runner, main, others
-        self._likes = SetLikeResolver(main, others, partial(read_for, runner), stage)
-        self._routes, self._stage, self._classes = (
-            routes_of(runner.model),
-            stage,
-            classes,
+        self._runner = runner
+        self._main = main
+        self._others = others
+        self._like_resolver = SetLikeResolver(
+            main, others, partial(read_for, runner), stage
         )
+        self._routes = routes_of(runner.model)
+        self._stage = stage
+        self._classes = classes
 
     def build_main(self) -> EvalSet:
-        """The stock set."""
+        """Build the main set: that of the Runner's own dataloader and evaluator."""
         with error_context(title_of(None)):
             entry = with_label_keys(self._main)
             source, built = self._build_source(None, entry, self._stage, is_main=True)
@@ -66,10 +68,10 @@ class SetBuilder:
         return EvalSet(self._runner, None, source, evaluator, built=built)
 
     def build_others(self) -> list[EvalSet]:
-        """All of ``others``."""
+        """Build a set for each entry of ``others``, and return them in that order."""
 
         def precedence(name: str) -> tuple[bool, bool]:
-            """Sorts first the sets that could tell their task's classes, if need be."""
+            """Sort first the sets from which a task may have to take its classes."""
             has_labels = get_setting(self._others[name], 'labels') is not None
             return has_labels, name not in self._routes.tasks
 
@@ -84,22 +86,27 @@ class SetBuilder:
         eval_kwargs: Settings | None = None,
         for_hook: bool = False,
     ) -> EvalSet:
-        """A set with its own evaluator, or else a copy of main's that follows it.
+        """Build the set of ``entry``.
 
-        A hook's set may score itself, and uses the very evaluator that it is given.
+        A set without an evaluator gets a copy of main's, retargeted to its dataset. A
+        hook's set may score itself, and uses the very evaluator object that it is
+        given.
         """
-        wrote_void = 'ignore_index' in keys_in(get_setting(entry, 'evaluator'))
+        sets_ignore_index = 'ignore_index' in keys_in(get_setting(entry, 'evaluator'))
         with error_context(title_of(name)):
-            self._routes.check_entry(name, entry := self._likes.complete(entry))
+            entry = self._like_resolver.complete(entry)
+            self._routes.check_entry(name, entry)
             with DefaultScope.overwrite_default_scope(entry.get('_scope_')):
                 user = 'hook' if for_hook else self._stage
                 source, built = self._build_source(name, entry, user)
-                evaluator, fresh = entry.get('evaluator'), LIKE in entry or not for_hook
-                has_own = wrote_void or (bool(evaluator) and LIKE not in entry)
-                evaluator = evaluator and build_evaluator(
-                    self._runner, evaluator, fresh
+                evaluator = entry.get('evaluator')
+                has_own_evaluator = sets_ignore_index or (
+                    bool(evaluator) and LIKE not in entry
                 )
-            scores_itself = for_hook and find_method(source, 'evaluate')
+                if evaluator:
+                    fresh = LIKE in entry or not for_hook
+                    evaluator = build_evaluator(self._runner, evaluator, fresh)
+            scores_itself = for_hook and find_method(source, 'evaluate') is not None
             if not evaluator and not scores_itself and self._main.get('evaluator'):
                 if self._routes.is_foreign(name):
                     raise ConfigError(
@@ -112,47 +119,63 @@ class SetBuilder:
                 )
                 evaluator = build_evaluator(self._runner, copied, fresh=True)
         return EvalSet(
-            self._runner, name, source, evaluator or None, eval_kwargs, built, has_own
+            self._runner,
+            name,
+            source,
+            evaluator or None,
+            eval_kwargs,
+            built,
+            has_own_evaluator,
         )
 
     def _build_source(
         self, name: str | None, entry: Settings, user: str, is_main: bool = False
     ) -> tuple[Source, BuiltDataset]:
-        loader, parent = entry['dataloader'], None
+        loader = entry['dataloader']
+        parent = None
         if not is_main:
             parent = self._main['dataloader'] or given_dataloader(self._runner, 'train')
-        described = partial(
+        describe = partial(
             describe_set, name, entry, user, self._routes, self._main, is_main=is_main
         )
         if not is_dataloader_dict(loader):
             source = build_source(name, loader, parent)
-            return source, self._classes.build(described(source.dataset))
-        passed_on = {key: entry[key] for key in (LIKE, '_scope_') if key in entry}
-        loader = {**passed_on, **(loader if is_main else self._with_tta(loader))}
+            return source, self._classes.build(describe(source.dataset))
+        entry_keys = {key: entry[key] for key in (LIKE, '_scope_') if key in entry}
+        if not is_main:
+            loader = self._with_tta(loader)
+        loader = {**entry_keys, **loader}
         check_dataloader_dict(loader, EVALUATION, parent)
-        built = self._classes.build(described(loader['dataset']))
+        built = self._classes.build(describe(loader['dataset']))
         return build_source(name, {**loader, 'dataset': built.dataset}, parent), built
 
     def _with_tta(self, loader: Settings) -> Settings:
-        """A test script's ``--tta`` changes the model, and only main's pipeline."""
+        """Give ``loader`` main's pipeline, if the model augments at test time.
+
+        A test script's ``--tta`` changes the model, and only main's pipeline.
+        """
         if not isinstance(unwrapped(self._runner.model), BaseTTAModel):
             return loader
-        cfg, main = self._runner.cfg, get_setting(self._main['dataloader'], 'dataset')
+        cfg = self._runner.cfg
+        main = get_setting(self._main['dataloader'], 'dataset')
         pipeline = get_setting(leaves(main)[0], 'pipeline')
-        plain = [
+        plain_loaders = [
             cfg.get('val_dataloader'),
             dict(dataset=dict(pipeline=cfg.get('test_pipeline'))),
         ]
 
         def augment(leaf: Any) -> Any:
-            own = get_setting(leaf, 'pipeline')
+            leaf_pipeline = get_setting(leaf, 'pipeline')
             if (
                 not isinstance(leaf, Mapping)
-                or own == pipeline
-                or augments_at_test_time(own)
+                or leaf_pipeline == pipeline
+                or augments_at_test_time(leaf_pipeline)
             ):
                 return leaf
-            if any(has_pipelines_of(one, dict(dataset=leaf)) for one in plain):
+            if any(
+                has_pipelines_of(plain_loader, dict(dataset=leaf))
+                for plain_loader in plain_loaders
+            ):
                 return {**leaf, 'pipeline': pipeline}
             raise ConfigError(
                 'the model augments at test time, but this set has a pipeline of its '

@@ -30,9 +30,10 @@ _pools: WeakKeyDictionary[Runner, SharedPools] = WeakKeyDictionary()
 
 
 def build_source(name: str | None, dataloader: object, main: object = None) -> Source:
-    """A set's samples, from a dict that may lean on ``main``, or from a loader."""
+    """Build a set's source from a loader, or a dict with defaults from ``main``."""
     source = parse_source(name or 'main', dataloader, EVALUATION, 0, main)
-    if isinstance(outer := source.loader, DevicePrefetcher):
+    outer = source.loader
+    if isinstance(outer, DevicePrefetcher):
         inner = build_source(name, outer.loader)
         if isinstance(inner, IndexedSource):  # its padding can be removed
             return replace(inner, device=outer.device)
@@ -42,7 +43,7 @@ def build_source(name: str | None, dataloader: object, main: object = None) -> S
 def build_evaluator(
     runner: Runner, evaluator: object, fresh: bool = False
 ) -> Evaluator:
-    """An evaluator; if ``fresh``, one that shares no metric object with the given."""
+    """Build an evaluator. With ``fresh``, it gets copies of any metric objects."""
     if isinstance(evaluator, list):
         for number, metric in enumerate(evaluator):
             if metric in evaluator[:number]:
@@ -57,22 +58,22 @@ def build_evaluator(
 
 
 def find_method(source: Source, name: str) -> Any:
-    """The dataset's method of that name, or else the loader's, or else ``None``."""
+    """Return the dataset's method ``name``, or else the loader's, or ``None``."""
     found = (getattr(owner, name, None) for owner in (source.dataset, source.loader))
     return next(filter(callable, found), None)
 
 
 class EvalSet:
-    """Samples, and an evaluator or else its dataset's own ``evaluate``.
+    """Samples to score, with an evaluator or with the dataset's own ``evaluate``.
 
     Args:
         runner: The Runner, whose sets share their workers.
         name: Prefixes its metrics; ``None`` for the stock set.
-        source: Its samples.
+        source: The set's samples.
         evaluator: A built evaluator, or ``None``.
         eval_kwargs: Arguments of the dataset's ``evaluate``.
-        built: Its dataset, with the way from its labels to the model's.
-        has_own_evaluator: Whether that was written for it, and is no copy of main's.
+        built: The set's dataset, with the map from its labels to the model's.
+        has_own_evaluator: Whether ``evaluator`` is this set's, and no copy of main's.
 
     Attributes:
         metainfo: Names the model's outputs, for whatever draws them.
@@ -104,7 +105,7 @@ class EvalSet:
                         built, class_map, metrics, has_own_evaluator
                     )
             if evaluator is None:
-                self._bind_own_method(dict(eval_kwargs or {}))
+                self._bind_evaluate_method(dict(eval_kwargs or {}))
             elif eval_kwargs:
                 raise ConfigError(
                     f"{dict(eval_kwargs)} would go to a dataset's own evaluate(), but "
@@ -115,14 +116,14 @@ class EvalSet:
                 self._scoring.fit_metrics()
 
     def describe_to_evaluator(self) -> None:
-        """Give its metrics the metainfo of the classes in which they score."""
+        """Give the metrics the metainfo of the classes in which they score."""
         metainfo = self._scoring.metainfo if self._scoring else self.metainfo
         if self.evaluator is not None and metainfo is not None:
             for leaf in leaves(self.source.dataset):
                 format_of(leaf).before_scoring(leaf)
             self.evaluator.dataset_meta = copy.copy(metainfo)  # mmpose's may change it
 
-    def _bind_own_method(self, eval_kwargs: dict[str, Any]) -> None:
+    def _bind_evaluate_method(self, eval_kwargs: dict[str, Any]) -> None:
         method = find_method(self.source, 'evaluate')
         if method is None:
             raise ConfigError(
@@ -136,17 +137,17 @@ class EvalSet:
         self.score = lambda results: method(results, **eval_kwargs)
 
     def for_model(self, batch: object) -> object:
-        """``batch`` with the labels that the model was trained on."""
+        """Return ``batch`` with the labels that the model was trained on."""
         return self.built.for_model(batch) if self.built.for_model else batch
 
     def for_metric(self, outputs: object) -> Any:
-        """The model's predictions, and the truth beside them, in this set's classes."""
-        convert = self._scoring and self._scoring.for_metric
+        """Convert the predictions, and their ground truth, to this set's classes."""
+        convert = self._scoring.for_metric if self._scoring else None
         with error_context(title_of(self.name)):
             return convert(outputs) if convert else outputs
 
     def being_scored(self) -> AbstractContextManager[None]:
-        """Inside, its metrics are fitted to its classes."""
+        """Return a context in which the metrics are fitted to this set's classes."""
         return self._scoring.applied() if self._scoring else nullcontext()
 
     @property
@@ -154,7 +155,10 @@ class EvalSet:
         return '' if self.name is None else f'{self.name}/'
 
     def key_families(self) -> set[tuple[str, str]]:
-        """A (prefix, class name) for each scorer. Equal ones give equal keys."""
+        """Return a (prefix, class name) pair for each metric or scoring method.
+
+        Equal pairs report equal keys.
+        """
         if self.evaluator is None:
             scorer = find_method(self.source, 'evaluate')
             return {(self.prefix, getattr(scorer, '__qualname__', 'evaluate'))}
@@ -162,9 +166,14 @@ class EvalSet:
 
 
 def key_families(evaluator: Evaluator, prefix: str = '') -> set[tuple[str, str]]:
-    """``EvalSet.key_families``, for a bare evaluator."""
+    """Return a (prefix, class name) pair for each metric of ``evaluator``."""
     families = set()
     for metric in evaluator.metrics:
-        own = getattr(metric, 'prefix', None)
-        families.add((f'{prefix}{own}/' if own else prefix, type(metric).__name__))
+        metric_prefix = getattr(metric, 'prefix', None)
+        families.add(
+            (
+                f'{prefix}{metric_prefix}/' if metric_prefix else prefix,
+                type(metric).__name__,
+            )
+        )
     return families

@@ -1,4 +1,4 @@
-"""The batches of an evaluation set that this rank scores, so that each row counts once."""
+"""Splits an evaluation set among the ranks, so that each row is scored once."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ class EvalShard:
 
     Args:
         source: The set's samples.
-        pools: Where it shares persistent workers with other sets.
+        pools: The persistent workers that the set shares with other sets.
     """
 
     def __init__(self, source: Source, pools: SharedPools) -> None:
@@ -45,17 +45,20 @@ class EvalShard:
         #: This rank's rows in the order of its batches, if they are known.
         self._rows: list[Any] | None = None
         self._batches: list[list[Any]] | None = None
-        #: What ``Evaluator.evaluate`` is to cut the results to.
+        #: The size to which ``Evaluator.evaluate`` cuts the results.
         self.size = sys.maxsize if self._presharded else rows
         if isinstance(source, IndexedSource):
-            self._batches = batches = _own_batches(source, self._presharded)
+            self._batches = batches = _batches_of_rank(source, self._presharded)
             self._rows = [row for batch in batches for row in batch]
             self.size = across_ranks(len(self._rows), 'sum')
             parts = parts_of(source.loader, batch_sampler=batches)
             source = replace(source, loader=parts)
-        self._source, self._passes = source, PassLoader(pools)
-        # Rows are the same pass every time, even under a random pipeline.
-        self._pass_indices = itertools.count(0, step=int(self._rows is None))
+        self._source = source
+        self._passes = PassLoader(pools)
+        # An indexed set always reads pass 0, so a random pipeline gives equal samples.
+        self._pass_indices = (
+            itertools.count() if self._rows is None else itertools.repeat(0)
+        )
         #: The batches of the last pass so far, and the most that a pass has had.
         self._count = self._longest = 0
         if (length := length_of(source.loader)) is None:
@@ -66,7 +69,7 @@ class EvalShard:
             check_sized_stream(source)
 
     def __len__(self) -> int:
-        """For a stream with no length, the most batches that it has given so far."""
+        """Return the number of batches, or an unsized stream's most so far."""
         return length_of(self._source.loader) or self._longest
 
     def __iter__(self) -> Iterator[object]:
@@ -85,7 +88,7 @@ class EvalShard:
             raise ConfigError('it gave no batch. It must start again at each iter().')
 
     def describe(self, number: int) -> str:
-        """A batch, for a message."""
+        """Name batch ``number`` for a message, by its rows if they are known."""
         return f'rows {self._batches[number]}' if self._batches else f'batch {number}'
 
     def close(self) -> None:
@@ -101,85 +104,107 @@ class EvalShard:
                 'samples. Return one for each sample: a list, or tensors whose first '
                 'dimension is the batch.'
             )
-        places = itertools.count(rank, world_size) if self._rows is None else self._rows
+        positions = (
+            itertools.count(rank, world_size) if self._rows is None else self._rows
+        )
         part = rank if self._presharded else 0
-        return [((part, place), result) for place, result in zip(places, results)]
+        return [
+            ((part, position), result) for position, result in zip(positions, results)
+        ]
 
 
-def _own_batches(source: IndexedSource, presharded: bool) -> list[list[Any]]:
-    sampler, rows = source.batch_sampler, len(source.dataset)
-    size = source.batch_size or 1
-    if presharded or not rows:
-        return list(BatchSampler(range(rows), size, drop_last=False))
-    if type(sampler) is BatchSampler:  # read from below it, since it may drop rows
-        drawn = list(map(to_builtin, _one_pass(sampler.sampler, rows)))
-        return list(BatchSampler(_own_rows(drawn).values(), size, drop_last=False))
-    batches = [list(map(to_builtin, batch)) for batch in _one_pass(sampler, rows)]
-    own = _own_rows([row for batch in batches for row in batch])
-    kept = ([own.pop(_key(r)) for r in batch if _key(r) in own] for batch in batches)
+def _batches_of_rank(source: IndexedSource, presharded: bool) -> list[list[Any]]:
+    sampler = source.batch_sampler
+    num_rows = len(source.dataset)
+    batch_size = source.batch_size or 1
+    if presharded or not num_rows:
+        return list(BatchSampler(range(num_rows), batch_size, drop_last=False))
+    if type(sampler) is BatchSampler:  # read its sampler, since it may drop rows
+        drawn = list(map(to_builtin, _one_pass(sampler.sampler, num_rows)))
+        return list(
+            BatchSampler(_rows_of_rank(drawn).values(), batch_size, drop_last=False)
+        )
+    batches = [list(map(to_builtin, batch)) for batch in _one_pass(sampler, num_rows)]
+    unplaced = _rows_of_rank([row for batch in batches for row in batch])
+    kept = (
+        [unplaced.pop(_row_key(row)) for row in batch if _row_key(row) in unplaced]
+        for batch in batches
+    )
     return list(filter(None, kept))
 
 
-def _own_rows(rows: list[Any]) -> dict[Hashable, Any]:
-    """Those of ``rows`` that no rank has at an earlier place, by their ``_key``."""
+def _rows_of_rank(rows: list[Any]) -> dict[Hashable, Any]:
+    """Return the ``rows`` that this rank scores, by ``_row_key``. A collective.
+
+    A row that several ranks have goes to the rank that has it at the earliest position.
+    """
     rank, world_size = get_dist_info()
-    parts, distinct = all_gather_object(rows), {_key(row): row for row in rows}
+    parts = all_gather_object(rows)
+    distinct = {_row_key(row): row for row in rows}
     if all(part == rows for part in parts):  # a sampler that knows nothing of ranks
         return dict(list(distinct.items())[rank::world_size])
     owners: dict[Hashable, int] = {}
-    for place in range(max(map(len, parts))):
+    for position in range(max(map(len, parts))):
         for owner, part in enumerate(parts):
-            if place < len(part):
-                owners.setdefault(_key(part[place]), owner)
+            if position < len(part):
+                owners.setdefault(_row_key(part[position]), owner)
     return {key: distinct[key] for key, owner in owners.items() if owner == rank}
 
 
-def _key(row: object) -> Hashable:
+def _row_key(row: object) -> Hashable:
     return row if isinstance(row, Hashable) else repr(row)
 
 
 def _one_pass(sampler: Any, rows: int) -> list[Any]:
-    """All of a sampler whose ``len`` may be too low; of an endless one, its ``len``."""
-    most = max(length := len(sampler), rows)
+    """Return one pass of ``sampler``, whose ``len`` may be too low.
+
+    An endless sampler is cut at its ``len``.
+    """
+    length = len(sampler)
+    most = max(length, rows)
     # Copied, since a batch sampler may fill one list again and again.
     drawn = list(map(copy.copy, itertools.islice(sampler, most + 1)))
     return drawn[:length] if len(drawn) > most else drawn
 
 
 def check_stream(source: Source) -> None:
-    """Refuse one without a length that is empty, or not sliced. A collective."""
+    """Refuse a stream without a length that is empty, or not sliced. A collective.
+
+    A stream is sliced if each rank and worker reads a different part of it.
+    """
     if isinstance(source.loader, Iterator):
         raise ConfigError(
             'it is an iterator, which can be read only once. Give an IterableDataset, '
             'or any object whose __iter__ starts again.'
         )
-    starts = _starts(source)
+    starts = _start_digests(source)
     if not any(starts):
         raise ConfigError(EMPTY)
     _check_slices(starts)
 
 
 def check_sized_stream(source: Source) -> None:
-    """Refuse one with a length that is not sliced. A collective."""
+    """Refuse a stream with a length that is not sliced. A collective."""
     if source.loader.num_workers > 1 or source.ranks[1] > 1:
-        _check_slices(_starts(source))
+        _check_slices(_start_digests(source))
 
 
-def _starts(source: Source) -> list[list[bytes]]:
-    """For each rank, a digest of each worker's first batch."""
+def _start_digests(source: Source) -> list[list[bytes]]:
+    """Return, for each rank, a digest of each worker's first batch."""
     workers = getattr(source.loader, 'num_workers', 0)
     if isinstance(source, IterableSource):  # or shuffling would hide the same rows
         source = replace(source, shards_differ=False)
-    own = _first_batches(source, workers or 1)
+    digests = _first_batches(source, workers or 1)
     with failing_together():
-        if not workers and own != _first_batches(source, 1):
+        if not workers and digests != _first_batches(source, 1):
             _check_only_shuffles(source)
-    return all_gather_object(own)
+    return all_gather_object(digests)
 
 
 def _check_only_shuffles(source: Source) -> None:
-    """Tell a stream that shuffles from one that goes on where it was left."""
-    first, second = (len(_first_batches(source, None)) for _ in range(2))
+    """Refuse a stream that goes on where it was left. One that shuffles is fine."""
+    first = len(_first_batches(source, None))
+    second = len(_first_batches(source, None))
     if first != second or not first:
         raise ConfigError(
             'it goes on where it was left, and so would be scored on a part of its '
@@ -188,7 +213,7 @@ def _check_only_shuffles(source: Source) -> None:
 
 
 def _check_slices(starts: list[list[bytes]]) -> None:
-    if any(len(set(digests)) == 1 < len(digests) for digests in starts):
+    if any(len(digests) > 1 and len(set(digests)) == 1 for digests in starts):
         readers = 'workers'
     elif len(starts) > 1 and all(digests == starts[0] for digests in starts):
         readers = 'ranks'
@@ -201,7 +226,10 @@ def _check_slices(starts: list[list[bytes]]) -> None:
 
 
 def _first_batches(source: Source, count: int | None) -> list[bytes]:
-    """A digest of each. A DataLoader's first batches come one from each worker."""
+    """Return a digest of each of the first ``count`` batches.
+
+    A DataLoader's first batches come one from each worker.
+    """
     passes = PassLoader()
     with preserve_generators():
         seed_host(0)

@@ -7,12 +7,15 @@ STOCK_PACKAGES = {'mmengine', 'mmcv'}
 
 
 def is_stock(kind: object) -> bool:
-    """Whether ``kind`` is mmengine's or a toolbox's own class, and not a user's."""
+    """Return whether ``kind`` is from mmengine or a toolbox, and not from a user."""
     return _package_of(kind) in STOCK_PACKAGES
 
 
 def is_a(thing: object, *names: str) -> bool:
-    """Whether a class or an object descends from ``'package.Class'``, of ``names``."""
+    """Return whether a class or object descends from any of ``names``.
+
+    Each name has the form ``'package.Class'``.
+    """
     return any(name in names for name in ancestors(thing))
 
 
@@ -28,7 +31,7 @@ def owner_of(kind: type, method: str) -> str:
 
 
 def keeps_stock(thing: object, *methods: str) -> bool:
-    """Whether an object has each of ``methods`` from mmengine or a toolbox."""
+    """Return whether an object gets all of ``methods`` from mmengine or a toolbox."""
     owners = (owner_of(type(thing), method) for method in methods)
     return all(owner.partition('.')[0] in STOCK_PACKAGES for owner in owners)
 

@@ -30,11 +30,18 @@ from ..utils.errors import CheckpointError, describe_error
 Loader = Callable[..., Any]
 
 # Pickle stores a method as `getattr(cls, name)`.
-_METHODS = {
+_ALLOWED_METHODS = {
     HistoryBuffer: ('min', 'max', 'mean', 'current'),
     OneCycleParamScheduler: ('_annealing_cos', '_annealing_linear'),
 }
-_DAMAGE = (EOFError, IndexError, OSError, RuntimeError, ValueError, struct.error)
+_DAMAGED_FILE_ERRORS = (
+    EOFError,
+    IndexError,
+    OSError,
+    RuntimeError,
+    ValueError,
+    struct.error,
+)
 
 
 def register_restricted_loaders() -> None:
@@ -65,12 +72,12 @@ def call_before_each_load(action: Callable[[], None]) -> None:
 
 
 def loader_of_paths() -> Loader:
-    """What mmengine loads a path with now."""
+    """Return the function with which mmengine now loads a local path."""
     return stock.CheckpointLoader._schemes['']
 
 
 def stock_loading_is_broken() -> bool:
-    """Whether mmengine makes a bare call of a ``torch.load`` that is restricted."""
+    """Return whether mmengine calls a restricted ``torch.load`` with its defaults."""
     code = stock.load_from_local.__code__
     bare_call = 'load' in code.co_names and 'weights_only' not in repr(code.co_consts)
     return bare_call and digit_version(torch.__version__)[:2] >= (2, 6)
@@ -93,14 +100,15 @@ def load_from_http(filename: str, map_location: Any = None) -> Any:
 
 
 def load_bytes(data: bytes, name: str, map_location: Any) -> Any:
-    """What ``torch.save`` made, as restricted as a checkpoint is here."""
+    """Load what ``torch.save`` wrote, under the same restrictions as a checkpoint."""
     is_restricted = stock_loading_is_broken()
     weights_only: Any = None if is_restricted else False  # None is torch's own default
 
     def load(name: str, map_location: Any) -> Any:
         return torch.load(io.BytesIO(data), map_location, weights_only=weights_only)
 
-    return (_restricted(load) if is_restricted else load)(name, map_location)
+    loader = _restricted(load) if is_restricted else load
+    return loader(name, map_location)
 
 
 def _restricted(loader: Loader) -> Loader:
@@ -116,16 +124,15 @@ def _restricted(loader: Loader) -> Loader:
                 return loader(filename, map_location)
         except (FileNotFoundError, torch.cuda.OutOfMemoryError):
             raise
-        except (pickle.UnpicklingError, *_DAMAGE) as error:
+        except (pickle.UnpicklingError, *_DAMAGED_FILE_ERRORS) as error:
             raise CheckpointError(_explain(filename, error)) from error
 
     return load
 
 
 def _explain(filename: str, error: BaseException) -> str:
-    if named := re.search(
-        r'GLOBAL ([\w.]+)|(getattr\(.+\)) is not allowed', str(error)
-    ):
+    named = re.search(r'GLOBAL ([\w.]+)|(getattr\(.+\)) is not allowed', str(error))
+    if named:
         name = named[1] or named[2]
         allowed = named[1] or 'getattr'
         return (
@@ -135,9 +142,10 @@ def _explain(filename: str, error: BaseException) -> str:
         )
     if isinstance(error, pickle.UnpicklingError):
         error = error.__context__ or error  # without torch's page of advice
+    reason = describe_error(error).splitlines()[0]
     return (
-        f'{filename} cannot be read ({describe_error(error).splitlines()[0]}). If it was cut '
-        'short, as by a kill or a full disk, use an earlier checkpoint.'
+        f'{filename} cannot be read ({reason}). If it was cut short, as by a kill or a '
+        'full disk, use an earlier checkpoint.'
     )
 
 
@@ -173,7 +181,7 @@ def _mmengine_globals() -> list[Any]:
 
 
 def _known_method(owner: Any, name: str) -> Any:
-    if isinstance(owner, type) and name in _METHODS.get(owner, ()):
+    if isinstance(owner, type) and name in _ALLOWED_METHODS.get(owner, ()):
         return getattr(owner, name)
     label = getattr(owner, '__name__', type(owner).__name__)
     raise pickle.UnpicklingError(f'getattr({label}, {name!r}) is not allowed')

@@ -1,4 +1,4 @@
-"""The rules by which mmengine's config files find and override each other."""
+"""The private rules by which mmengine finds, merges, dumps and formats configs."""
 
 from __future__ import annotations
 
@@ -21,18 +21,25 @@ from ..utils.errors import ConfigError
 from ..utils.patching import overriding
 from ..utils.settings import Settings
 
-#: Stands in ``read_dump`` for a value that held an object.
+#: What ``read_dump`` gives for a value that held an object.
 UNREADABLE = object()
 
 
 def merged(override: Settings, base: Settings) -> dict[str, Any]:
-    """``base`` as a config file that inherits it would leave it. Neither is changed."""
-    return dict(Config._merge_a_into_b(_own_copy(override), _own_copy(base)))
+    """Return ``base`` with ``override`` merged in, as config inheritance would.
+
+    Neither argument is changed.
+    """
+    return dict(Config._merge_a_into_b(_copy_nested(override), _copy_nested(base)))
 
 
-def _own_copy(cfg: Settings) -> ConfigDict:
-    items = cfg.items()
-    return ConfigDict({k: _own_copy(v) if isinstance(v, dict) else v for k, v in items})
+def _copy_nested(cfg: Settings) -> ConfigDict:
+    return ConfigDict(
+        {
+            key: _copy_nested(value) if isinstance(value, dict) else value
+            for key, value in cfg.items()
+        }
+    )
 
 
 def check_installed(scope: str | None) -> None:
@@ -45,7 +52,7 @@ def check_installed(scope: str | None) -> None:
 
 
 def toolbox_config(name: str) -> str:
-    """The path of a config such as ``mmseg::fcn/x.py``."""
+    """Return the path of a toolbox's config, such as ``mmseg::fcn/x.py``."""
     check_installed(name.partition('::')[0])
     return Config._get_cfg_path(name, '')[0]
 
@@ -58,7 +65,7 @@ def has_lazy_imports(cfg: Config) -> bool:
 
 def base_configs(cfg: Config) -> Iterator[Config]:
     """Yield the files that a config inherits from, each before its own bases."""
-    # Its text is theirs and then its own, each under a line with its path.
+    # `cfg.text` is each base's text and then the file's, each under its path.
     lines = reversed((cfg.text or '').splitlines())
     paths = [line for line in lines if os.path.isabs(line) and os.path.isfile(line)]
     for path in paths[1:]:
@@ -66,9 +73,11 @@ def base_configs(cfg: Config) -> Iterator[Config]:
 
 
 def dataset_class(cfg: object) -> Any:
-    """The class that a dataset's config names; ``None`` if it cannot be found."""
-    if not isinstance(cfg, Mapping) or not isinstance(cfg.get('type'), str):
-        return cfg.get('type') if isinstance(cfg, Mapping) else None
+    """Return the class that a dataset's config names, or ``None`` if it is unknown."""
+    if not isinstance(cfg, Mapping):
+        return None
+    if not isinstance(cfg.get('type'), str):
+        return cfg.get('type')
     try:
         with DATASETS.switch_scope_and_registry(cfg.get('_scope_')) as registry:
             return registry.get(cfg['type'])
@@ -77,7 +86,7 @@ def dataset_class(cfg: object) -> Any:
 
 
 def read_dump(text: object) -> dict[str, Any]:
-    """Return the keys of a dumped config. Unlike mmengine, it runs no code.
+    """Parse a dumped config into a dict. Unlike mmengine, this runs no code.
 
     >>> read_dump('a = dict(b=[1, dict(c=None)])')
     {'a': {'b': [1, {'c': None}]}}
@@ -91,8 +100,8 @@ def read_dump(text: object) -> dict[str, Any]:
             self.generic_visit(node)
             if getattr(node.func, 'id', None) != 'dict' or node.args:
                 return node.args[0] if len(node.args) == 1 else node
-            keys: list[Any] = [ast.Constant(one.arg) for one in node.keywords]
-            return ast.Dict(keys, [one.value for one in node.keywords])
+            keys: list[Any] = [ast.Constant(argument.arg) for argument in node.keywords]
+            return ast.Dict(keys, [argument.value for argument in node.keywords])
 
     try:
         lines = ast.parse(text).body if isinstance(text, str) else []
@@ -100,9 +109,10 @@ def read_dump(text: object) -> dict[str, Any]:
         return {}
     settings: dict[str, Any] = {}
     for line in lines:
-        if isinstance(line, ast.Assign) and isinstance(
-            key := line.targets[0], ast.Name
-        ):
+        if not isinstance(line, ast.Assign):
+            continue
+        key = line.targets[0]
+        if isinstance(key, ast.Name):
             settings[key.id] = UNREADABLE
             with suppress(ValueError):
                 settings[key.id] = ast.literal_eval(DictCalls().visit(line.value))
@@ -127,35 +137,41 @@ def check_can_be_dumped(settings: object, path: str = '') -> None:
         for number, item in enumerate(settings):
             check_can_be_dumped(item, f'{path}.{number}')
     elif isinstance(settings, Mapping):
-        for key in keys_lost_in_a_dump(settings):
-            way_on = 'Choose another name'
+        if lost := keys_lost_in_a_dump(settings):
+            advice = 'Choose another name'
             if path.endswith('labels'):
-                way_on = f'Write pairs instead: labels={list(settings.items())}'
+                advice = f'Write pairs instead: labels={list(settings.items())}'
             raise ConfigError(
-                f'{path[1:]} has the key {key!r}, but mmengine cannot save a config '
-                'with a key that is a word of Python, or holds a quote or a backslash. '
-                f'{way_on}.'
+                f'{path[1:]} has the key {lost[0]!r}, but mmengine cannot save a '
+                'config with a key that is a Python keyword, or holds a quote or a '
+                f'backslash. {advice}.'
             )
         for key, value in settings.items():
             check_can_be_dumped(value, f'{path}.{key}')
 
 
 def formatter_home() -> ModuleType:
-    """Where ``Config`` finds ``FormatCode``. onedl-mmengine imports it at each use."""
+    """Return the module in which ``Config`` finds ``FormatCode``.
+
+    onedl-mmengine imports it from yapf at each use.
+    """
     if hasattr(config_module, 'FormatCode'):
         return config_module
     return importlib.import_module('yapf.yapflib.yapf_api')
 
 
 def formatting_once() -> AbstractContextManager[None]:
-    """Inside, yapf's work on a config is kept. Each save asks for it, for seconds."""
-    home = formatter_home()
-    format_code = home.FormatCode
+    """Return a context that caches yapf's formatting of a config.
+
+    Otherwise each save formats the config again, which takes seconds.
+    """
+    module = formatter_home()
+    format_code = module.FormatCode
     last: dict[str, Any] = {}
 
-    def remembering(text: str, **options: object) -> Any:
+    def format_cached(text: str, **options: object) -> Any:
         if last.get('text') != text:
             last.update(result=format_code(text, **options), text=text)
         return last['result']
 
-    return overriding(home, FormatCode=remembering)
+    return overriding(module, FormatCode=format_cached)

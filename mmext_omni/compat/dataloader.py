@@ -35,7 +35,7 @@ _GRACE_SECONDS = 1.0
 
 
 def worker_options(loader: object) -> dict[str, Any]:
-    """The ``WORKER_KEYS`` that a built loader has. Older torch knows fewer."""
+    """Return the ``WORKER_KEYS`` of a built loader. Older torch has fewer of them."""
     return {key: getattr(loader, key) for key in WORKER_KEYS if hasattr(loader, key)}
 
 
@@ -46,15 +46,21 @@ def usable_options(options: Settings) -> dict[str, Any]:
 
 
 def parts_of(loader: DataLoader, **changes: object) -> DataLoader:
-    """A plain DataLoader with the parts of ``loader``, some of which torch locks."""
-    twin: DataLoader = DataLoader(loader.dataset)
-    vars(twin).update({key: getattr(loader, key) for key in vars(twin)})
-    vars(twin).update(changes, _iterator=None)
-    return twin
+    """Return a plain DataLoader with the attributes of ``loader``, and ``changes``.
+
+    A copy is needed, since torch locks some attributes of a built loader.
+    """
+    copied: DataLoader = DataLoader(loader.dataset)
+    vars(copied).update({key: getattr(loader, key) for key in vars(copied)})
+    vars(copied).update(changes, _iterator=None)
+    return copied
 
 
 class RestartableDataLoader(DataLoader):
-    """Toolbox hooks ask for new workers by assigning ``loader._iterator = None``."""
+    """A DataLoader that restarts its workers when ``_iterator`` is set to ``None``.
+
+    That is how toolbox hooks ask for new workers.
+    """
 
     def restart_workers(self) -> None:
         """Load from new worker processes, which see any change to the dataset."""
@@ -70,7 +76,8 @@ def stop_iterator(iterator: object) -> None:
     """End an iterator's workers now; torch waits for it to be garbage collected."""
     # By name, since torchdata's iterator is a copy of torch's, and not a subclass.
     if (shut_down := getattr(iterator, '_shutdown_workers', None)) is None:
-        getattr(iterator, 'close', lambda: None)()
+        if hasattr(iterator, 'close'):
+            iterator.close()
         return
 
     def terminate() -> None:
@@ -98,20 +105,23 @@ def stop_persistent_workers(loader: object) -> None:
 
 
 def send_to_worker(iterator: Any, worker: int, request_id: int, index: object) -> None:
-    """Have one worker fetch ``index``. A sampler's would go to the workers in turn."""
+    """Have a chosen ``worker`` fetch ``index``.
+
+    A sampler cannot choose: its indices go to the workers in turn.
+    """
     iterator._index_queues[worker].put((request_id, index))
 
 
 def next_arrival(iterator: Any, patience: float | None) -> tuple[int, Any] | None:
-    """The request_id and the item, or the error, that any worker sends next.
+    """Return the next request id from any worker, with its item or its error.
 
-    With no ``patience``, it waits as the DataLoader would, up to its ``timeout``.
+    Return ``None`` if nothing arrives within ``patience`` seconds. With no
+    ``patience``, wait as the DataLoader would, up to its ``timeout``.
     """
-    arrival = (
-        iterator._get_data()
-        if patience is None
-        else iterator._try_get_data(patience)[1]
-    )
+    if patience is None:
+        arrival = iterator._get_data()
+    else:
+        _, arrival = iterator._try_get_data(patience)
     if arrival is not None and isinstance(arrival[1], ExceptionWrapper):
         try:
             arrival[1].reraise()
@@ -121,7 +131,7 @@ def next_arrival(iterator: Any, patience: float | None) -> tuple[int, Any] | Non
 
 
 def pins_memory(iterator: Any) -> bool:
-    """Whether ``pin_memory`` is set, and torch has found a device to pin for."""
+    """Return whether ``pin_memory`` is set, and torch has a device to pin for."""
     return iterator._pin_memory
 
 
@@ -131,7 +141,7 @@ def pin_as_torch_does(data: object) -> Any:
 
 
 def pin_tensor(tensor: Tensor) -> Tensor:
-    """``tensor`` in pinned memory, if it is of a kind that torch can pin."""
+    """Return ``tensor`` in pinned memory, if it is of a kind that torch can pin."""
     if not tensor.is_cpu or tensor.layout != torch.strided or tensor.is_nested:
         return tensor
     repeats = any(step == 0 and n > 1 for n, step in zip(tensor.shape, tensor.stride()))
@@ -140,7 +150,10 @@ def pin_tensor(tensor: Tensor) -> Tensor:
 
 @cache
 def _pin_device() -> str | None:
-    """Before 2.6, torch pins for CUDA unless it is told another device."""
+    """Return the device that torch must be told to pin for, or ``None``.
+
+    Before 2.6, torch pins for CUDA unless it is told another device.
+    """
     is_old = digit_version(torch.__version__) < digit_version('2.6')
     return get_device() if is_old and get_device() not in ('cpu', 'cuda') else None
 
@@ -151,9 +164,12 @@ def show_dataset_to_worker(dataset: object) -> None:
 
 
 def has_shuffle_buffer(dataset: object) -> bool:
-    """Whether it is a Hugging Face stream that shuffles through a buffer."""
+    """Return whether ``dataset`` is a Hugging Face stream with a shuffle buffer."""
     steps = [getattr(dataset, '_ex_iterable', None)]
-    while step := steps and steps.pop():
+    while steps:
+        step = steps.pop()
+        if not step:
+            break
         if is_a(step, 'datasets.BufferShuffledExamplesIterable'):
             return True
         inner = getattr(step, 'ex_iterable', None)

@@ -1,4 +1,4 @@
-"""The private corners of ``torch.distributed``."""
+"""Works around DDP and ``torch.distributed``, and checks torch's version."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ NO_SYNC_FORGETS_HEADS = digit_version(torch.__version__)[:2] < (2, 4)
 
 
 def reducing_every_head(model: object) -> AbstractContextManager[None]:
-    """Switch ``no_sync`` off inside, where it would let the ranks drift apart.
+    """Return a context without ``no_sync``, if that would let the ranks drift apart.
 
     Before torch 2.4, DDP never reduces a parameter that was used only under it.
     """
@@ -33,25 +33,26 @@ def reducing_every_head(model: object) -> AbstractContextManager[None]:
 def mark_as_used(model: object, parameters: Sequence[torch.Tensor]) -> None:
     """Make DDP reduce ``parameters`` at its next synchronisation, even if idle then.
 
-    It notes which ones a backward pass has reached, and offers no other way to say so.
+    DDP records which parameters a backward pass reached, and has no other way in.
     """
     if parameters and getattr(model, 'find_unused_parameters', False):
         torch.autograd.backward(parameters, list(map(torch.zeros_like, parameters)))
 
 
 def default_store() -> Any:
-    """The process group's key-value store, which ranks can use without waiting."""
+    """Return the process group's store, which ranks can use without waiting."""
     return dist.distributed_c10d._get_default_store()
 
 
 @contextmanager
 def acting_alone() -> Iterator[None]:
-    """Inside, mmengine takes this rank for the only one, and so lets it write."""
+    """Make mmengine treat this rank as the only one, so that it may write files."""
     with overriding(utils, is_distributed=lambda: False):
         yield
 
 
 def check_torch_version(least: tuple[int, int], subject: str, way_out: str) -> None:
+    """Refuse a torch older than ``least``, which ``subject`` needs."""
     if digit_version(torch.__version__)[:2] < least:
         raise ConfigError(
             f'{subject} needs torch {least[0]}.{least[1]} or later, and this is '

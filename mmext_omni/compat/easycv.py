@@ -1,4 +1,4 @@
-"""The attributes of EasyCV's datasets that are honoured, for those who port one."""
+"""Reads the attributes of EasyCV's datasets, so that a ported dataset works."""
 
 
 def is_split_by_rank(dataset: object) -> bool:

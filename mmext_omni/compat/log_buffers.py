@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from mmengine.logging import HistoryBuffer, MessageHub
 
-#: Updates wait in a list until they are read, or until there are so many.
+#: Updates wait in a list until they are read, or until this many have gathered.
 _MOST_PENDING = 1024
 
 
 class _Column:
-    """An array with room to grow at its end, which forgets from its start."""
+    """An array that grows at its end, and drops its oldest values beyond a limit."""
 
     def __init__(self, values: Any) -> None:
         self._array = np.asarray(values)
@@ -25,7 +25,8 @@ class _Column:
 
     def extend(self, values: Sequence[float], limit: int) -> None:
         new = np.asarray(values)
-        stop, dtype = self._stop + len(new), self._array.dtype
+        stop = self._stop + len(new)
+        dtype = self._array.dtype
         if stop <= len(self._array) and np.promote_types(dtype, new.dtype) == dtype:
             self._array[self._stop : stop] = new
             self._stop = stop
@@ -68,7 +69,8 @@ class GrowingHistory(HistoryBuffer):
     @_count_history.setter
     def _count_history(self, values: np.ndarray) -> None:
         self._flush()
-        self._counts, self._means = _Column(values), {}
+        self._counts = _Column(values)
+        self._means = {}
 
     def update(self, log_val: float, count: int = 1) -> None:
         if not isinstance(log_val, (int, float)) or not isinstance(count, (int, float)):
@@ -82,10 +84,14 @@ class GrowingHistory(HistoryBuffer):
         if self._new_values:
             self._logs.extend(self._new_values, self.max_length)
             self._counts.extend(self._new_counts, self.max_length)
-            self._new_values, self._new_counts, self._means = [], [], {}
+            self._new_values, self._new_counts = [], []
+            self._means = {}
 
     def mean(self, window_size: int | None = None) -> Any:
-        """Remembered, since of many sources only a few change from line to line."""
+        """Return the mean of the last ``window_size`` values.
+
+        It is cached, since of many sources only a few change from line to line.
+        """
         self._flush()
         if window_size not in self._means:
             self._means[window_size] = super().mean(window_size).item()
@@ -99,9 +105,10 @@ class GrowingHistory(HistoryBuffer):
 
 
 class Gauge(HistoryBuffer):
-    """Holds its last value only, so the log processor has nothing to average.
+    """A buffer of one value, so that the log processor has nothing to average.
 
-    That averages any key with ``loss`` or ``time`` in it, even in a source's name.
+    The processor averages any key with ``loss`` or ``time`` in it, even in a source's
+    name.
     """
 
     def __init__(self, value: float) -> None:
@@ -110,7 +117,8 @@ class Gauge(HistoryBuffer):
         self.was_read = False
 
     def update(self, log_val: float, count: int = 1) -> None:
-        self._value, self._log_history = log_val, np.array([log_val])
+        self._value = log_val
+        self._log_history = np.array([log_val])
 
     def current(self) -> Any:
         self.was_read = True

@@ -1,4 +1,4 @@
-"""The stock train loops' counters, and what they do inline."""
+"""Recognises the stock train loops, and mirrors their counters and inline logic."""
 
 from __future__ import annotations
 
@@ -17,12 +17,15 @@ def set_progress(loop: BaseLoop, epoch: int, iteration: int) -> None:
 
 
 def validation_is_due(loop: BaseLoop) -> bool:
-    """The test that both stock loops make inline, after an epoch or an iteration."""
+    """Return whether to validate after the epoch or iteration that has just ended.
+
+    Both stock loops make this test inline.
+    """
     loop._decide_current_val_interval()
-    by_epoch = isinstance(loop, EpochBasedTrainLoop)
-    done, total = (
-        (loop.epoch, loop.max_epochs) if by_epoch else (loop.iter, loop.max_iters)
-    )
+    if isinstance(loop, EpochBasedTrainLoop):
+        done, total = loop.epoch, loop.max_epochs
+    else:
+        done, total = loop.iter, loop.max_iters
     return done >= loop.val_begin and (done % loop.val_interval == 0 or done == total)
 
 
@@ -30,7 +33,8 @@ def draw_as_stock_loop(loop: BaseLoop) -> None:
     """Move torch's global generator as building the stock iteration loop does.
 
     It calls ``iter(loader)``, which draws a seed, before the weights are initialised.
-    A drop-in must draw too, to start from the same weights. The fork's loop waits.
+    A drop-in must draw too, to start from the same weights. onedl-mmengine's loop
+    makes its iterator later, and so draws nothing here.
     """
     if loop.dataloader_iterator._iterator is not None:
         torch.empty((), dtype=torch.int64).random_()
@@ -44,5 +48,5 @@ def loop_class(loop: object) -> type:
 
 
 def names_stock_loop(train_cfg: object) -> bool:
-    """Whether the Runner makes one of its own two loops of ``train_cfg``."""
+    """Return whether the Runner builds a stock train loop from ``train_cfg``."""
     return type_name(train_cfg) in ('None', 'EpochBasedTrainLoop', 'IterBasedTrainLoop')

@@ -1,4 +1,4 @@
-"""Finds a model under its wrapper, and its normalisation layers."""
+"""Finds a model under its wrapper and its norm layers, and copies tensors in bulk."""
 
 from __future__ import annotations
 
@@ -31,5 +31,5 @@ def copy_all(targets: list[torch.Tensor], values: list[torch.Tensor]) -> None:
 
 
 def unwrapped(model: nn.Module) -> Any:
-    """The model under DDP, or under another of mmengine's wrappers."""
+    """Return the model under DDP, or under another of mmengine's wrappers."""
     return model.module if is_model_wrapper(model) else model

@@ -1,4 +1,4 @@
-"""The private parts of optimizers and their wrappers."""
+"""The private parts of optimizers, their wrappers and their schedulers."""
 
 from __future__ import annotations
 
@@ -18,7 +18,10 @@ from ..utils.settings import values_of
 
 
 def accumulation(wrapper: OptimWrapper) -> int:
-    """The steps in an accumulation window; for several optimizers, in a common one."""
+    """Return the number of steps in an accumulation window.
+
+    For several optimizers, it is the shortest window at whose end they all step.
+    """
     if isinstance(wrapper, OptimWrapperDict):
         return math.lcm(*map(accumulation, wrapper.values()))
     return getattr(wrapper, '_accumulative_counts', 1)
@@ -30,7 +33,7 @@ def backward_passes(wrapper: OptimWrapper) -> int:
 
 
 def set_backward_passes(wrapper: OptimWrapper, count: int) -> None:
-    """Set what ``backward_passes`` returns."""
+    """Set the number of backward passes that a single wrapper has counted."""
     wrapper._inner_count = count
 
 
@@ -46,17 +49,15 @@ def is_about_lost_gradients(record: logging.LogRecord) -> bool:
 
 @contextmanager
 def without_optimizer_step(wrapper: OptimWrapper) -> Iterator[None]:
-    """Let ``train_step`` only add to the gradients inside.
+    """Make ``train_step`` only add to the gradients while the context is open.
 
     A single wrapper then counts no step, synchronises no ranks and updates no weight.
     """
-    passes, idle = (
-        backward_passes(wrapper),
-        dict(step=_do_nothing, zero_grad=_do_nothing),
-    )
+    passes = backward_passes(wrapper)
+    no_ops = dict(step=_do_nothing, zero_grad=_do_nothing)
     with (
-        overriding(wrapper.optimizer, **idle),
-        overriding(wrapper, should_update=_never, should_sync=_never, **idle),
+        overriding(wrapper.optimizer, **no_ops),
+        overriding(wrapper, should_update=_never, should_sync=_never, **no_ops),
         overriding(wrapper, update_params=partial(_only_backward, wrapper)),
     ):
         try:
@@ -80,21 +81,24 @@ def _do_nothing(*_: object, **__: object) -> None:
 
 
 def optimizers_of(wrapper: OptimWrapper) -> dict[str, OptimWrapper]:
-    """The single wrappers in ``wrapper`` by name; ``''`` if it is one itself."""
+    """Return the single wrappers in ``wrapper`` by name. A lone one's is ``''``."""
     is_dict = isinstance(wrapper, OptimWrapperDict)
     return dict(wrapper.items()) if is_dict else {'': wrapper}
 
 
 def is_spread_over_ranks(wrapper: object) -> bool:
-    """Whether it is built, and has a ``ZeroRedundancyOptimizer``."""
-    return isinstance(wrapper, OptimWrapper) and bool(_spread_optimizers(wrapper))
+    """Return whether ``wrapper`` is built, and has a ``ZeroRedundancyOptimizer``."""
+    return isinstance(wrapper, OptimWrapper) and bool(_zero_optimizers(wrapper))
 
 
 @contextmanager
 def gathered_for_saving(wrapper: OptimWrapper) -> Iterator[None]:
-    """Inside, rank 0 can take its ``state_dict`` alone. A collective."""
+    """Gather each ZeRO optimizer's state on rank 0. A collective.
+
+    While the context is open, rank 0 can take ``wrapper.state_dict()`` alone.
+    """
     with ExitStack() as stack:
-        for optimizer in _spread_optimizers(wrapper):
+        for optimizer in _zero_optimizers(wrapper):
             optimizer.consolidate_state_dict()
             # mmengine's subclass would do it again, with only rank 0 there.
             stack.enter_context(
@@ -103,26 +107,33 @@ def gathered_for_saving(wrapper: OptimWrapper) -> Iterator[None]:
         yield
 
 
-def _spread_optimizers(wrapper: OptimWrapper) -> list[Any]:
-    optimizers = (one.optimizer for one in optimizers_of(wrapper).values())
-    return [one for one in optimizers if hasattr(one, 'consolidate_state_dict')]
+def _zero_optimizers(wrapper: OptimWrapper) -> list[Any]:
+    optimizers = (single.optimizer for single in optimizers_of(wrapper).values())
+    return [
+        optimizer
+        for optimizer in optimizers
+        if hasattr(optimizer, 'consolidate_state_dict')
+    ]
 
 
 def schedulers_of(runner: Runner) -> list[Any]:
-    """The built schedulers of all optimizers."""
+    """List the built schedulers of all optimizers."""
     schedulers = runner.param_schedulers or []
     if isinstance(schedulers, dict):
-        return [one for part in schedulers.values() for one in part]
+        return [scheduler for part in schedulers.values() for scheduler in part]
     return schedulers
 
 
 def has_built_optimizer(runner: Runner) -> bool:
-    """Whether it has that, and its schedulers, which a test or a validation has not."""
+    """Return whether the Runner has built its optimizer and its schedulers.
+
+    A test or a validation builds neither.
+    """
     has_configs = values_of('type', runner.param_schedulers)
     return isinstance(runner.optim_wrapper, OptimWrapper) and not has_configs
 
 
 def monitored_keys(watchers: Iterable[object]) -> list[str]:
-    """List the metrics that plateau schedulers, or hooks such as early stopping, watch."""
+    """List the metric keys that plateau schedulers or early-stopping hooks watch."""
     keys = (getattr(watcher, 'monitor', None) for watcher in watchers)
     return list(dict.fromkeys(filter(None, keys)))

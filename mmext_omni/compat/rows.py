@@ -29,18 +29,20 @@ def stored_row(dataset: BaseDataset, row: int = 0) -> dict[str, Any]:
     """Return a row as it is stored, or ``{}`` if the dataset stores no such dict."""
     found: object = None
     if dataset.serialize_data and hasattr(dataset, 'data_bytes'):
-        if row < len(ends := dataset.data_address):
-            found = pickle.loads(
-                dataset.data_bytes[ends[row - 1] if row else 0 : ends[row]].data
-            )
-    elif row < len(rows := getattr(dataset, 'data_list', ())):
-        found = rows[row]
+        ends = dataset.data_address
+        if row < len(ends):
+            start = ends[row - 1] if row else 0
+            found = pickle.loads(dataset.data_bytes[start : ends[row]].data)
+    else:
+        rows = getattr(dataset, 'data_list', ())
+        if row < len(rows):
+            found = rows[row]
     return found if isinstance(found, dict) else {}
 
 
 @contextmanager
 def editing_rows(dataset: BaseDataset) -> Iterator[None]:
-    """Hold the rows in ``dataset.data_list`` inside, and serialize them afterwards.
+    """Keep the rows in ``dataset.data_list`` for the context, then serialize them.
 
     A dataset that is not loaded yet is loaded here, so its rows are serialized once.
     """

@@ -1,4 +1,4 @@
-"""What the Runner knows, but does not offer in public."""
+"""The private state of the Runner, of mmengine's global instances and of EMA hooks."""
 
 from __future__ import annotations
 
@@ -20,58 +20,61 @@ from ..utils.patching import overriding
 
 
 def seeds_differ_by_rank(runner: Runner) -> bool:
-    """Whether the config sets ``diff_rank_seed``."""
+    """Return whether the config sets ``diff_rank_seed``."""
     return runner._randomness_cfg.get('diff_rank_seed', False)
 
 
 def shared_seed(runner: Runner) -> int:
-    """The run's seed, without the rank that ``diff_rank_seed`` adds to it."""
+    """Return the run's seed, without the rank that ``diff_rank_seed`` adds to it."""
     return int(runner.seed) - (runner.rank if seeds_differ_by_rank(runner) else 0)
 
 
 def awaits_resume(runner: Runner) -> bool:
-    """Whether a resume was asked for, and no checkpoint has been loaded in full."""
+    """Return whether a resume was asked for, and no checkpoint is fully loaded yet."""
     return runner._resume and not runner._has_loaded
 
 
 def is_to_resume(runner: Runner) -> bool:
-    """Its ``resume``."""
+    """Return the Runner's ``resume`` argument."""
     return runner._resume
 
 
 def resumes_from_latest(runner: Runner) -> bool:
-    """Whether it will read ``last_checkpoint``."""
+    """Return whether the Runner is to resume from ``last_checkpoint``."""
     return runner._resume and runner._load_from is None
 
 
 def will_resume(runner: Runner) -> bool:
-    """Return whether it is to resume, and has a checkpoint to resume from."""
+    """Return whether the Runner is to resume, and has a checkpoint to resume from."""
     has_latest = os.path.exists(os.path.join(runner.work_dir, 'last_checkpoint'))
     return runner._resume and (runner._load_from is not None or has_latest)
 
 
 def given_dataloader(runner: Runner, stage: str) -> Any:
-    """The ``'train'``, ``'val'`` or ``'test'`` dataloader, as the user gave it."""
+    """Return the ``'train'``, ``'val'`` or ``'test'`` dataloader as it was given."""
     return getattr(runner, f'_{stage}_dataloader')
 
 
 def built_train_loop(runner: Runner) -> Any:
-    """The train loop, if it is built. ``runner.train_loop`` would build it."""
+    """Return the train loop if it is built, or else ``None``.
+
+    ``runner.train_loop`` would build it.
+    """
     return runner._train_loop if isinstance(runner._train_loop, BaseLoop) else None
 
 
 def given_evaluator(runner: Runner, stage: str) -> Any:
-    """The ``'val'`` or ``'test'`` evaluator, as the user gave it."""
+    """Return the ``'val'`` or ``'test'`` evaluator as it was given."""
     return getattr(runner, f'_{stage}_evaluator')
 
 
 def given_loop(runner: Runner, stage: str) -> Any:
-    """The config of a stage's loop, or the loop once it is built. This builds none."""
+    """Return a stage's loop if it is built, or else its config. This builds none."""
     return getattr(runner, f'_{stage}_loop')
 
 
 def given_settings(runner: Runner) -> dict[str, Any]:
-    """Its arguments for training and validation, by their keys in a config."""
+    """Return the Runner's training and validation arguments, by their config keys."""
     return dict(
         train_cfg=runner._train_loop,
         train_dataloader=runner._train_dataloader,
@@ -85,12 +88,12 @@ def given_settings(runner: Runner) -> dict[str, Any]:
 
 
 def replace_loop(runner: Runner, stage: str, loop: object) -> None:
-    """Give a stage another loop, or the config of one."""
+    """Give a stage another loop, or a loop's config."""
     setattr(runner, f'_{stage}_loop', loop)
 
 
 def checkpoint_to_load(runner: Runner) -> str | None:
-    """Its ``load_from``."""
+    """Return the Runner's ``load_from`` argument."""
     return runner._load_from
 
 
@@ -99,30 +102,38 @@ def runner_calling(method: Callable[..., object]) -> Runner | None:
     frame = inspect.currentframe()
     while frame is not None and frame.f_code is not method.__code__:
         frame = frame.f_back
-    return frame and frame.f_locals['self']
+    return None if frame is None else frame.f_locals['self']
 
 
 def is_training(runner: Runner) -> bool:
-    """Whether it trains. A test that reads ``max_iters`` builds the train loop too."""
+    """Return whether the Runner is training.
+
+    A built train loop is no proof, since a test that reads ``max_iters`` builds it too.
+    """
     if runner_calling(Runner.train) is runner:
         return True
-    scores = runner in map(runner_calling, (Runner.val, Runner.test))
-    return built_train_loop(runner) is not None and not scores
+    is_evaluating = runner in map(runner_calling, (Runner.val, Runner.test))
+    return built_train_loop(runner) is not None and not is_evaluating
 
 
 def checkpoint_of(runner: Runner, **options: object) -> dict[str, Any] | None:
-    """What ``save_checkpoint`` would write, on rank 0. It shares the run's tensors."""
-    made = []
-    with overriding(
-        runner_module, save_checkpoint=lambda one, *_, **__: made.append(one)
-    ):
+    """Return what ``save_checkpoint`` would write, or ``None`` except on rank 0.
+
+    The result shares the run's tensors.
+    """
+    captured: list[dict[str, Any]] = []
+
+    def capture(checkpoint: dict[str, Any], *_: object, **__: object) -> None:
+        captured.append(checkpoint)
+
+    with overriding(runner_module, save_checkpoint=capture):
         runner.save_checkpoint(runner.work_dir, '.checkpoint.partial', **options)
-    return made[0] if made else None
+    return captured[0] if captured else None
 
 
 @contextmanager
 def scratch_globals() -> Iterator[None]:
-    """Log only errors inside, and then forget the global instances made there."""
+    """Log only errors in the context, then forget the global instances made in it."""
     managers = MMLogger, MessageHub, DefaultScope, Visualizer
     before = [set(manager._instance_dict) for manager in managers]
     name = f'scratch_{uuid.uuid4().hex}'
@@ -133,18 +144,24 @@ def scratch_globals() -> Iterator[None]:
     finally:
         for manager, names in zip(managers, before):
             for new in set(manager._instance_dict) - names:
-                for handler in getattr(manager._instance_dict.pop(new), 'handlers', ()):
+                instance = manager._instance_dict.pop(new)
+                for handler in getattr(instance, 'handlers', ()):
                     handler.close()
 
 
 def find_ema_hook(runner: Runner) -> EMAHook | None:
-    """The hook whose weights validation sees: of several, the last to swap."""
-    return next((h for h in reversed(runner.hooks) if isinstance(h, EMAHook)), None)
+    """Return the ``EMAHook`` whose weights validation sees, if there is one.
+
+    Of several, it is the last to swap its weights in.
+    """
+    return next(
+        (hook for hook in reversed(runner.hooks) if isinstance(hook, EMAHook)), None
+    )
 
 
 @contextmanager
 def ema_weights(hook: EMAHook | None) -> Iterator[None]:
-    """Give the model the averaged weights inside, if there is a ``hook``."""
+    """Give the model the averaged weights of ``hook``, if any, for the context."""
     if hook is None:
         yield
         return

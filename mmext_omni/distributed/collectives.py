@@ -1,4 +1,4 @@
-"""Questions that only all ranks together can answer."""
+"""Small collectives: a number or flags over all ranks, and errors raised on all."""
 
 from __future__ import annotations
 
@@ -15,14 +15,14 @@ Ranks = tuple[int, int]
 
 
 def across_ranks(value: int, op: str) -> int:
-    """The ``'min'``, ``'max'`` or ``'sum'`` of every rank's ``value``."""
+    """Return the ``'min'``, ``'max'`` or ``'sum'`` of every rank's ``value``."""
     tensor = torch.tensor(value, dtype=torch.int64)
     all_reduce(tensor, op)
     return int(tensor)
 
 
 def on_any_rank(flags: Sequence[bool]) -> list[bool]:
-    """For each of ``flags``, whether some rank has set it."""
+    """Return, for each of ``flags``, whether any rank has set it."""
     tensor = torch.tensor(flags, dtype=torch.int64)
     all_reduce(tensor, 'max')
     return tensor.bool().tolist()
@@ -30,11 +30,12 @@ def on_any_rank(flags: Sequence[bool]) -> list[bool]:
 
 @contextmanager
 def failing_together() -> Iterator[None]:
-    """A ``ConfigError`` inside, on any rank, is raised on all. A collective."""
-    refusal = None
+    """Raise a ``ConfigError`` on all ranks if the context does on any. A collective."""
+    local_error = None
     try:
         yield
     except ConfigError as error:
-        refusal = error
-    if messages := list(filter(None, all_gather_object(refusal and str(refusal)))):
-        raise refusal or ConfigError(messages[0])
+        local_error = error
+    local_message = None if local_error is None else str(local_error)
+    if messages := list(filter(None, all_gather_object(local_message))):
+        raise local_error or ConfigError(messages[0])

@@ -14,28 +14,37 @@ from mmengine.dist import broadcast_object_list, get_dist_info
 from ..compat.distributed import default_store
 from ..utils.errors import ConfigError
 
+#: How long to wait for a rank that may never come.
 _PATIENCE = timedelta(seconds=5)
-#: For a rank to come to a save, and for one to finish a save.
-_MAIL_PATIENCE, _SAVE_PATIENCE = timedelta(seconds=30), timedelta(minutes=10)
+#: How long to wait for a rank to join a save.
+_MAIL_PATIENCE = timedelta(seconds=30)
+#: How long to wait for a rank to finish a save.
+_SAVE_PATIENCE = timedelta(minutes=10)
 #: A TCPStore takes at most 8 MiB at once.
 _PIECE_BYTES = 4 << 20
 
 
 def _new_key(subject: str) -> str:
-    """The same on all ranks, and none that a store has from before a restart."""
+    """Return a new store key that is the same on all ranks. A collective.
+
+    It is random, since a store may hold keys from before a restart.
+    """
     token = [uuid.uuid4().hex]
     broadcast_object_list(token)
     return f'mmext_omni/{token[0]}/{subject}'
 
 
 def _wait_for_the_gpu() -> None:
-    """NCCL returns from a gradient synchronisation before the others have come."""
+    """Wait until this rank's GPU has done its queued work.
+
+    NCCL returns from a gradient synchronisation before the other ranks have joined it.
+    """
     if torch.cuda.is_initialized():
         torch.cuda.current_stream().synchronize()
 
 
 class RankVote:
-    """Picks the one poll at which every rank acts, each time that any rank wants to.
+    """Makes all ranks act at the same poll, each time that any rank wants to.
 
     A gradient synchronisation must lie between two polls. It is what guarantees that
     every rank sees a request before it reaches the poll that the request names.
@@ -47,33 +56,40 @@ class RankVote:
         self._prefix = _new_key('vote')
 
     def poll(self, wants_to: bool) -> bool:
-        """Whether to act now."""
+        """Return whether all ranks act now. ``wants_to`` asks that they do."""
         if self._alone:
             return wants_to
         _wait_for_the_gpu()
         self._polls += 1
-        store, key = default_store(), f'{self._prefix}/{self._round}'
+        store = default_store()
+        key = f'{self._prefix}/{self._round}'
         # Only `add`: in conda-forge's torch 2.1, `compare_set` is a segfault.
         if wants_to and store.add(f'{key}/wishes', 1) == 1:
             # The next poll, since other ranks may have passed this one.
             store.add(key, self._polls + 1)
         is_agreed = 0 < store.add(key, 0) <= self._polls
-        self._round += is_agreed
+        if is_agreed:
+            self._round += 1
         return is_agreed
 
 
 class LeaderElection:
-    """Picks one of however many ranks come to do a thing, without the others."""
+    """Picks the first rank to arrive, without waiting for the ranks that do not."""
 
     def __init__(self) -> None:
         self._key = _new_key('volunteer')
 
     @contextmanager
     def elect(self) -> Iterator[bool]:
-        """Whether this rank is the first. Any other is held until that one is done."""
+        """Yield whether this rank is the first to arrive.
+
+        Any other rank waits until the first has left the context.
+        """
         if get_dist_info()[1] == 1:
             yield True
-        elif (store := default_store()).add(self._key, 1) == 1:
+            return
+        store = default_store()
+        if store.add(self._key, 1) == 1:
             try:
                 yield True
             finally:
@@ -85,7 +101,7 @@ class LeaderElection:
 
 
 class OptionalBarrier:
-    """Tells each rank that comes whether all have, so that a collective cannot hang."""
+    """A barrier that says whether all ranks came, so that no collective hangs."""
 
     def __init__(self) -> None:
         self._rank, self._world_size = get_dist_info()
@@ -95,15 +111,22 @@ class OptionalBarrier:
         self._patience = _SAVE_PATIENCE if self._rank else _MAIL_PATIENCE
 
     def all_came(self, label: str) -> bool:
-        """Wait a while for the other ranks. All that come get the same answer."""
+        """Wait a while for the other ranks, and return whether all came.
+
+        Every rank that comes gets the same answer.
+        """
         self._calls[label] += 1
-        store, key = default_store(), f'{self._prefix}/{label}/{self._calls[label]}'
+        store = default_store()
+        key = f'{self._prefix}/{label}/{self._calls[label]}'
         store.set(f'{key}/{self._rank}', '')
         try:
-            store.wait([f'{key}/{r}' for r in range(self._world_size)], self._patience)
+            store.wait(
+                [f'{key}/{rank}' for rank in range(self._world_size)], self._patience
+            )
             answer = 'yes'
         except RuntimeError:
-            answer, self._patience = 'no', _PATIENCE
+            answer = 'no'
+            self._patience = _PATIENCE
         if store.add(f'{key}/answers', 1) == 1:
             store.set(key, answer)
         return store.get(key) == b'yes'
@@ -119,15 +142,20 @@ class RankMailbox:
 
     def post(self, label: str, data: bytes) -> None:
         """Leave ``data`` for rank 0."""
-        store, key = default_store(), f'{self._prefix}/{label}/{self._rank}'
-        for number, start in enumerate(starts := range(0, len(data), _PIECE_BYTES)):
+        store = default_store()
+        key = f'{self._prefix}/{label}/{self._rank}'
+        starts = range(0, len(data), _PIECE_BYTES)
+        for number, start in enumerate(starts):
             store.set(f'{key}/{number}', data[start : start + _PIECE_BYTES])
         store.add(key, len(starts))
 
     def collect(self, label: str) -> dict[int, bytes]:
-        """By rank, what has come under ``label`` in good time."""
+        """Return what each rank has posted under ``label`` before the timeout."""
         store = default_store()
-        keys = {r: f'{self._prefix}/{label}/{r}' for r in range(1, self._world_size)}
+        keys = {
+            rank: f'{self._prefix}/{label}/{rank}'
+            for rank in range(1, self._world_size)
+        }
         with suppress(RuntimeError):
             store.wait(list(keys.values()), self._patience)
         posts = {}
@@ -152,17 +180,22 @@ class SameOnAllRanks:
         self._unchecked: list[list[str]] = []
 
     def announce(self, call: str) -> None:
-        """Tell the other ranks of ``call``, and compare it with theirs if they can."""
+        """Publish ``call``, and compare it with the other ranks' if they arrive."""
         if self._world_size == 1:
             return
         self._calls += 1
-        keys = [f'{self._prefix}/{self._calls}/{r}' for r in range(self._world_size)]
+        keys = [
+            f'{self._prefix}/{self._calls}/{rank}' for rank in range(self._world_size)
+        ]
         default_store().set(keys[self._rank], call)
         if not self._compare(keys):  # rank 0 may only be writing a checkpoint
             self._unchecked.append(keys)
 
     def settle(self) -> None:
-        """Call after a gradient synchronisation, when no rank can still be behind."""
+        """Compare the calls that ``announce`` could not compare.
+
+        Call it after a gradient synchronisation, when no rank can still be behind.
+        """
         if self._unchecked:
             _wait_for_the_gpu()
         while self._unchecked:

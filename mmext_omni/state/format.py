@@ -25,13 +25,16 @@ def store_state(checkpoint: dict[str, Any], section: str, state: Settings) -> No
 
 
 def peek_state(checkpoint: Settings, section: str) -> Settings:
-    """Return a checkpoint's state as it is stored, in whatever format; or ``{}``."""
+    """Return a section of a checkpoint's state without migrating it, or ``{}``."""
     runtime_info = checkpoint.get('message_hub', {}).get('runtime_info', {})
     return runtime_info.get(f'omni/{section}', {})
 
 
 def take_state(hub: MessageHub, section: str) -> dict[str, Any] | None:
-    """The state that a resume has brought, once; ``None`` if it brought none."""
+    """Remove a resumed section of state from ``hub``, and return it migrated.
+
+    Return ``None`` if the run was not resumed with such a section.
+    """
     if (state := hub.pop_info(f'omni/{section}')) is None:
         return None
     if state['version'] > FORMAT_VERSION:
@@ -41,7 +44,8 @@ def take_state(hub: MessageHub, section: str) -> dict[str, Any] | None:
             'weights, with load_from and without resume.'
         )
     for version in range(state['version'], FORMAT_VERSION):
-        state = MIGRATIONS.get((version, section), dict)(state)
+        migrate = MIGRATIONS.get((version, section), dict)
+        state = migrate(state)
     return state
 
 

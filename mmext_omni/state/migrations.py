@@ -1,4 +1,4 @@
-"""What turns a section of each stored format into that of the next."""
+"""Converts each section of a stored state from one format version to the next."""
 
 from __future__ import annotations
 
@@ -13,7 +13,10 @@ from .serialization import serialize_state
 
 
 def _add_parts(state: Settings) -> dict[str, Any]:
-    """It had only rank 0's bad rows and streams, among the sources' positions."""
+    """Add the parts that format 1 lacks to the train state.
+
+    Format 1 has only rank 0's bad rows and streams, among the sources' positions.
+    """
     sources = state['sources']
     streams = {
         name: dict(
@@ -33,21 +36,25 @@ def _add_parts(state: Settings) -> dict[str, Any]:
     )
 
 
-def _know_hooks_by_name(state: Settings) -> dict[str, Any]:
-    """From ``"OmniEvalHook 3 ('web')"``, the third of all, to ``'web 1'``."""
-    hooks, counts = [], Counter[str]()
+def _key_hooks_by_name(state: Settings) -> dict[str, Any]:
+    """Key each ``OmniEvalHook`` by its name, and not by its number among all.
+
+    For example, ``"OmniEvalHook 3 ('web')"`` becomes ``'web 1'``.
+    """
+    hooks = []
     for key, iteration in state['evaluated_at'].items():
-        place, name = re.findall(r'OmniEvalHook (\d+) ?(.*)', key)[0]
-        hooks.append((int(place), ast.literal_eval(name or "''"), iteration))
+        number, name = re.findall(r'OmniEvalHook (\d+) ?(.*)', key)[0]
+        hooks.append((int(number), ast.literal_eval(name or "''"), iteration))
     evaluated_at = {}
+    counts = Counter[str]()
     for _, name, iteration in sorted(hooks):
         counts[name] += 1
         evaluated_at[f'{name} {counts[name]}'] = iteration
     return dict(state, evaluated_at=evaluated_at)
 
 
-#: By format and section. Any other section stayed as it was.
+#: The migrations, by old format version and section. Any other section is unchanged.
 MIGRATIONS: dict[tuple[int, str], Callable[[Settings], dict[str, Any]]] = {
     (1, 'train'): _add_parts,
-    (1, 'evaluation'): _know_hooks_by_name,
+    (1, 'evaluation'): _key_hooks_by_name,
 }

@@ -1,7 +1,7 @@
-"""A sharded checkpoint: a folder that stands where the file would.
+"""Reads sharded checkpoints, each of which is a folder in place of a file.
 
-``rest.pth`` in it is the checkpoint without its sharded tensors. It lists those, and
-names the subfolder in which ``torch.distributed.checkpoint`` has them.
+The folder's ``rest.pth`` is the checkpoint without its sharded tensors. It lists those
+tensors, and names the subfolder in which ``torch.distributed.checkpoint`` stores them.
 """
 
 from __future__ import annotations
@@ -24,7 +24,9 @@ from ..compat.checkpoints import loader_of_paths
 from ..compat.distributed import check_torch_version
 from ..utils.errors import CheckpointError, describe_error
 
-MANIFEST_FILE, SHARDS_KEY, FOLDER_VERSION = 'rest.pth', 'shards', 1
+MANIFEST_FILE = 'rest.pth'
+SHARDS_KEY = 'shards'
+FOLDER_VERSION = 1
 #: The keys that lead to a tensor in a checkpoint.
 Place = tuple[Any, ...]
 #: What ``torch.distributed.checkpoint`` pickles into its index, besides dtypes.
@@ -44,22 +46,22 @@ _INDEX_NAMES = {
     'pathlib': {'PosixPath'},
     'pathlib._local': {'PosixPath'},
 }
-_leaves_optimizer = False
+_skip_optimizer = False
 
 
 def shard_key(place: Place) -> str:
-    """The name under which a tensor is stored."""
+    """Return the name under which the tensor at ``place`` is stored."""
     return '/'.join(map(str, place))
 
 
 def put(checkpoint: Any, place: Place, value: object) -> None:
-    """Set what stands at ``place``."""
+    """Set the item of ``checkpoint`` that the keys in ``place`` lead to."""
     reduce(getitem, place[:-1], checkpoint)[place[-1]] = value
 
 
 @dataclass(frozen=True)
 class Unread:
-    """Stands in an optimizer's state for a tensor that is still in its folder."""
+    """A placeholder in an optimizer's state for a tensor that is still on disk."""
 
     folder: Path
     key: str
@@ -67,13 +69,16 @@ class Unread:
 
 @contextmanager
 def leaving_optimizer_unread() -> Iterator[None]:
-    """For a reader that needs only its own share of that, or none."""
-    global _leaves_optimizer
-    former, _leaves_optimizer = _leaves_optimizer, True
+    """Load the optimizer's sharded tensors as ``Unread`` while the context is open.
+
+    This is for a reader that needs only its rank's share of them, or none.
+    """
+    global _skip_optimizer
+    previous, _skip_optimizer = _skip_optimizer, True
     try:
         yield
     finally:
-        _leaves_optimizer = former
+        _skip_optimizer = previous
 
 
 def read_checkpoint(path: str, logger: str = 'current') -> dict[str, Any]:
@@ -83,23 +88,25 @@ def read_checkpoint(path: str, logger: str = 'current') -> dict[str, Any]:
 
 
 def register_folder_loader() -> None:
-    """Let mmengine's loader of paths take such a folder."""
+    """Let mmengine's loader of local paths open a sharded checkpoint's folder."""
     load_file = loader_of_paths()
 
     @functools.wraps(load_file)
     def load(filename: str, map_location: Any = None) -> Any:
-        if not filename or not (folder := Path(filename).expanduser()).is_dir():
+        folder = Path(filename).expanduser() if filename else None
+        if folder is None or not folder.is_dir():
             checkpoint = load_file(filename, map_location)
             if Path(filename).name == MANIFEST_FILE and _lists_shards(checkpoint):
                 raise CheckpointError(f'{filename} is only a part. Name its folder.')
             return checkpoint
         file = folder / MANIFEST_FILE
-        if not (file.is_file() and _lists_shards(rest := load_file(str(file), 'cpu'))):
+        rest: Any = load_file(str(file), 'cpu') if file.is_file() else None
+        if not _lists_shards(rest):
             raise CheckpointError(
-                f'{filename} is a folder, and no sharded checkpoint, which has a '
+                f'{filename} is a folder, but no sharded checkpoint: it lacks a '
                 f'{MANIFEST_FILE} that lists its shards. Name a checkpoint.'
             )
-        return _completed(rest, folder)
+        return _with_shards_loaded(rest, folder)
 
     CheckpointLoader.register_scheme('', load, force=True)
 
@@ -108,15 +115,17 @@ def _lists_shards(loaded: object) -> bool:
     return isinstance(loaded, Mapping) and SHARDS_KEY in loaded
 
 
-def _completed(checkpoint: dict[str, Any], folder: Path) -> dict[str, Any]:
+def _with_shards_loaded(checkpoint: dict[str, Any], folder: Path) -> dict[str, Any]:
     check_torch_can_read_shards(folder)
-    if (listed := checkpoint.pop(SHARDS_KEY))['version'] > FOLDER_VERSION:
+    manifest = checkpoint.pop(SHARDS_KEY)
+    if manifest['version'] > FOLDER_VERSION:
         raise CheckpointError(f'{folder} is from a later mmext_omni. Upgrade it.')
-    shards, tensors = folder / listed['folder'], {}
+    shards = folder / manifest['folder']
+    tensors = {}
     stored = _read_index(shards).state_dict_metadata
-    for place, is_scalar in listed['tensors']:
+    for place, is_scalar in manifest['tensors']:
         key = shard_key(place)
-        if place[0] == 'optimizer' and _leaves_optimizer:
+        if place[0] == 'optimizer' and _skip_optimizer:
             put(checkpoint, place, Unread(shards, key))
         elif key in stored:
             tensor = torch.empty(stored[key].size, dtype=stored[key].properties.dtype)
@@ -153,14 +162,18 @@ def _read_index(shards: Path) -> Any:
 
 
 def _damaged(shards: Path, error: BaseException) -> CheckpointError:
+    reason = describe_error(error).splitlines()[0]
     return CheckpointError(
-        f'{shards.parent} cannot be read ({describe_error(error).splitlines()[0]}). If it '
-        'was copied, copy all of it, with hidden files. Or use an earlier checkpoint.'
+        f'{shards.parent} cannot be read ({reason}). If it was copied, copy all of it, '
+        'with hidden files. Or use an earlier checkpoint.'
     )
 
 
 class _IndexUnpickler(pickle.Unpickler):
-    """torch's own reader would run whatever the index names."""
+    """Reads the shards' index, and allows only dtypes and ``_INDEX_NAMES`` in it.
+
+    torch's own reader would run whatever the index names.
+    """
 
     def find_class(self, module: str, name: str) -> Any:
         is_dtype = module == 'torch' and isinstance(vars(torch).get(name), torch.dtype)
@@ -172,14 +185,17 @@ class _IndexUnpickler(pickle.Unpickler):
 
 
 def check_torch_can_read_shards(folder: object) -> None:
-    """Refuse a torch that does not know their index."""
+    """Refuse a version of torch that cannot read the shards' index."""
     check_torch_version(
         (2, 6), f'the sharded checkpoint {folder}', 'omni-export it elsewhere'
     )
 
 
 def load_alone(tensors: dict[str, torch.Tensor], reader: Any) -> None:
-    """``dcp.load``, which takes ``no_dist`` only from torch 2.7."""
+    """Load ``tensors`` as ``dcp.load`` does, but without the other ranks.
+
+    ``dcp.load`` takes ``no_dist`` only from torch 2.7.
+    """
     from torch.distributed.checkpoint.state_dict_loader import _load_state_dict
 
     _load_state_dict(tensors, reader, no_dist=True)

@@ -7,7 +7,7 @@ _current: str | None = None
 
 
 def current_source() -> str | None:
-    """The name of the source, or evaluation set, of the batch in hand.
+    """Return the name of the source, or evaluation set, of the current batch.
 
     It is ``None`` for a batch that combines sources, for the stock validation or
     test set, and outside an iteration.
@@ -16,7 +16,7 @@ def current_source() -> str | None:
 
 
 class using_source:
-    """Make ``current_source()`` return ``name`` inside.
+    """A context in which ``current_source()`` returns ``name``.
 
     It is entered several times in each step, and a class costs less than a generator.
     """

@@ -1,4 +1,4 @@
-"""The package's exceptions and warnings, and the checks that word them."""
+"""The package's exceptions, its checks of settings, and its helpers for messages."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class CheckpointError(RuntimeError):
 
 
 def describe_error(error: BaseException) -> str:
-    """An exception's type and text."""
+    """Return an exception's type and text."""
     text = f'{type(error).__name__}: {error}'
     if getattr(error, 'name', None) == 'pkg_resources':
         return f"{text}, which mmengine needs here: pip install 'setuptools<81'"
@@ -37,7 +37,7 @@ def describe_error(error: BaseException) -> str:
 
 @contextmanager
 def error_context(subject: str) -> Iterator[None]:
-    """Turn any failure inside into a ``ConfigError`` that names ``subject``."""
+    """Turn any error in the context into a ``ConfigError`` that names ``subject``."""
     try:
         yield
     except ConfigError as error:
@@ -50,12 +50,12 @@ def add_note(error: Exception, note: str) -> None:
     """Put ``note`` into the message of ``error``, and leave its class alone."""
     is_text = len(error.args) == 1 and str(error) == error.args[0]
     error.args = (f'{error}\n{note}',) if is_text else (*error.args, note)
-    if note not in str(error):  # its class words its own message
+    if note not in str(error):  # its class builds its own message
         log(note, logging.ERROR)
 
 
 def is_number(value: object) -> bool:
-    """Whether ``value`` is a finite real number, and not a bool."""
+    """Return whether ``value`` is a finite real number, and not a bool."""
     return (
         isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
     )
@@ -90,14 +90,14 @@ def check_choice(key: str, value: object, choices: Collection[object]) -> None:
 
 
 def check_keys(kind: str, given: Iterable[object], known: Collection[str]) -> None:
-    """Refuse the first of ``given`` that is not ``known``."""
+    """Refuse the first key in ``given`` that is not in ``known``."""
     for key in given:
         if key not in known:
             raise ConfigError(f'unknown {kind} {key!r}.{_advice(key, known)}')
 
 
 def did_you_mean(value: object, choices: Collection[object]) -> str:
-    """Suggest the nearest of ``choices``, after a space; or return ``''``."""
+    """Return ``' Did you mean ...?'`` for the nearest of ``choices``, or ``''``."""
     close = difflib.get_close_matches(str(value), [str(c) for c in choices], n=1)
     return f' Did you mean {close[0]!r}?' if close else ''
 
@@ -119,11 +119,14 @@ def quote_some(names: Sequence[object], most: int = 12) -> str:
 
 
 def describe_error_briefly(error: BaseException) -> str:
-    """``describe_error`` in one line, without mmengine's advice about its registries."""
+    """Describe an error in one line, without mmengine's advice about registries."""
     text = describe_error(error).split('. Please check whether the value of')[0]
     return ' '.join(text.replace("KeyError: '", '').split())[:300]
 
 
 def log(message: str, level: int = logging.WARNING) -> None:
-    """Write to the run's log. mmengine shows only errors from ranks but the first."""
+    """Write ``message`` to the run's log.
+
+    From any rank but the first, mmengine shows only errors.
+    """
     print_log(message, logger='current', level=level)

@@ -1,4 +1,4 @@
-"""Writes files so that a kill, or a full disk, leaves the old one or the new one."""
+"""Writes files atomically, so that a kill or a full disk leaves a whole version."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from pathlib import Path
 
 @contextmanager
 def replacing(target: Path) -> Iterator[Path]:
-    """Give a path beside ``target`` to write to, which then takes its place."""
+    """Yield a temporary path to write to, and then rename it to ``target``."""
     draft = target.with_name(f'.{target.name}.partial')
     try:
         yield draft
@@ -22,7 +22,7 @@ def replacing(target: Path) -> Iterator[Path]:
 
 
 def commit(draft: Path, target: Path) -> None:
-    """Rename ``draft`` to ``target``, for good even if the power fails next."""
+    """Rename ``draft`` to ``target``, so that the rename survives a power failure."""
     os.replace(draft, target)
     if os.name == 'posix':
         with suppress(OSError):  # some network file systems cannot flush a folder
@@ -39,5 +39,5 @@ def flush(path: Path) -> None:
 
 
 def safe_name(text: str) -> str:
-    """``text`` as one file name, which leads into no other folder."""
+    """Turn ``text`` into a file name that cannot lead into another folder."""
     return re.sub(r'[^\w.-]+', '_', text).lstrip('.')[-150:]

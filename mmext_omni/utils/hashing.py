@@ -11,37 +11,39 @@ import numpy as np
 
 _MASK = 2**64 - 1
 # The constants of the SplitMix64 generator.
-_STRIDE, _FIRST, _SECOND = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
+_STRIDE = 0x9E3779B97F4A7C15
+_MULTIPLIER_1 = 0xBF58476D1CE4E5B9
+_MULTIPLIER_2 = 0x94D049BB133111EB
 
 
 def derive_key(*parts: int | str) -> int:
-    """A 64-bit key for ``parts``, the same in every process and on every machine."""
+    """Hash ``parts`` to a 64-bit key, the same in every process and machine."""
     text = '\0'.join(map(str, parts))
     digest = hashlib.blake2b(text.encode(), digest_size=8).digest()
     return int.from_bytes(digest, 'little')
 
 
 def hash_at(key: int, position: int) -> int:
-    """The 64 random bits at ``position`` of the stream that ``key`` names."""
+    """Return the 64 random bits at ``position`` of the stream that ``key`` names."""
     bits = (key + position * _STRIDE) & _MASK
-    bits = ((bits ^ (bits >> 30)) * _FIRST) & _MASK
-    bits = ((bits ^ (bits >> 27)) * _SECOND) & _MASK
+    bits = ((bits ^ (bits >> 30)) * _MULTIPLIER_1) & _MASK
+    bits = ((bits ^ (bits >> 27)) * _MULTIPLIER_2) & _MASK
     return bits ^ (bits >> 31)
 
 
 def hashes_at(key: int, positions: np.ndarray) -> np.ndarray:
-    """``hash_at`` for an array of positions."""
+    """Return ``hash_at`` for each of an array of positions."""
     bits = positions.astype(np.uint64) * np.uint64(_STRIDE) + np.uint64(key)
-    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(_FIRST)
-    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(_SECOND)
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(_MULTIPLIER_1)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(_MULTIPLIER_2)
     return bits ^ (bits >> np.uint64(31))
 
 
 def uniform_at(key: int, position: int) -> float:
-    """A number in [0, 1), from the top 53 bits of ``hash_at``."""
+    """Return a number in [0, 1), from the top 53 bits of ``hash_at``."""
     return (hash_at(key, position) >> 11) / 2**53
 
 
 def uniforms_at(key: int, positions: np.ndarray) -> np.ndarray:
-    """``uniform_at`` for an array of positions."""
+    """Return ``uniform_at`` for each of an array of positions."""
     return (hashes_at(key, positions) >> np.uint64(11)) / 2.0**53

@@ -13,16 +13,16 @@ from typing import Any
 
 @contextmanager
 def overriding(owner: object, /, **attributes: object) -> Iterator[None]:
-    """Give one object, and not its class, these attributes inside."""
-    former = {name: vars(owner)[name] for name in attributes if name in vars(owner)}
+    """Set ``attributes`` on one object, and not its class, for the context."""
+    originals = {name: vars(owner)[name] for name in attributes if name in vars(owner)}
     for name, value in attributes.items():
         setattr(owner, name, value)
     try:
         yield
     finally:
         for name in attributes:
-            if name in former:
-                setattr(owner, name, former[name])
+            if name in originals:
+                setattr(owner, name, originals[name])
             else:
                 delattr(owner, name)
 
@@ -30,7 +30,7 @@ def overriding(owner: object, /, **attributes: object) -> Iterator[None]:
 def intercepting(
     owner: object, method: str, interceptor: Callable[..., Any]
 ) -> AbstractContextManager[None]:
-    """Send each call of an object's method through ``interceptor``, inside.
+    """Return a context that sends each call of a method through ``interceptor``.
 
     The interceptor is given the method as it was, and then the call's arguments.
 

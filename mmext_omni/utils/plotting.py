@@ -1,4 +1,4 @@
-"""Styled figures that are saved or shown, with fonts for any name."""
+"""Draws styled figures to save or show: fonts for any name, ticks and downsampling."""
 
 from __future__ import annotations
 
@@ -23,12 +23,12 @@ _MOST_POINTS = 4000
 
 
 def picture_suffixes() -> list[str]:
-    """The file suffixes that ``canvas`` can save to."""
+    """List the file suffixes that ``canvas`` can save to."""
     return [f'.{suffix}' for suffix in FigureCanvasBase.get_supported_filetypes()]
 
 
 def can_show() -> bool:
-    """Whether a window can be opened."""
+    """Return whether a window can be opened."""
     has_display = os.environ.get('DISPLAY') or os.environ.get('WAYLAND_DISPLAY')
     if sys.platform == 'linux' and not has_display:
         return False
@@ -49,12 +49,15 @@ def canvas(
     style: str,
     size: tuple[float, float],
 ) -> Iterator[Figure]:
-    """A figure to fill, with fonts for ``names``. Afterwards it is saved or shown."""
+    """Yield a figure with fonts for ``names``, and then save or show it."""
     with sns.axes_style(style), sns.plotting_context('notebook'), mpl.rc_context():
         mpl.rcParams['font.family'] = families_for(''.join([title, *names]))
         if show:
             from matplotlib import pyplot
-        figure = (pyplot.figure if show else Figure)(figsize=size, layout='constrained')
+
+            figure = pyplot.figure(figsize=size, layout='constrained')
+        else:
+            figure = Figure(figsize=size, layout='constrained')
         yield figure
         figure.suptitle(as_text(title))
         if path is not None:
@@ -65,7 +68,10 @@ def canvas(
 
 
 def downsample_minmax(values: np.ndarray) -> np.ndarray:
-    """Iterations enough to draw ``values``: every stretch keeps its extremes."""
+    """Return the indices of enough ``values`` to draw their curve.
+
+    Each stretch of the curve keeps its minimum and its maximum.
+    """
     if len(values) <= _MOST_POINTS:
         return np.arange(len(values))
     width = 2 * len(values) // _MOST_POINTS
@@ -83,25 +89,34 @@ def set_integer_ticks(axis: Any, ticks: int = 8, whole: bool = True) -> None:
 
 
 def as_text(text: str) -> str:
-    """matplotlib reads ``$...$`` as a formula, and hides a label like ``_name``."""
-    return (' ' if text.startswith('_') else '') + text.replace('$', r'\$')
+    """Escape ``text``, so that matplotlib shows it as it is.
+
+    matplotlib reads ``$...$`` as a formula, and hides a label like ``_name``.
+    """
+    escaped = text.replace('$', r'\$')
+    return f' {escaped}' if text.startswith('_') else escaped
 
 
 def families_for(text: str) -> list[str]:
-    """The font families in effect, and after them any that ``text`` needs."""
+    """Return the current font families, followed by any more that ``text`` needs."""
     families = list(rcParams['font.family'])
-    usual = font_manager.findfont(font_manager.FontProperties())
-    lacking = _lacking(set(text) - set('\n\t'), usual)
+    default_font = font_manager.findfont(font_manager.FontProperties())
+    missing = _missing_from_font(set(text) - set('\n\t'), default_font)
+    if not missing:
+        return families
     # Not from matplotlib's cache, which never learns of a font installed later.
-    for path in sorted(font_manager.findSystemFonts()) if lacking else ():
+    for path in sorted(font_manager.findSystemFonts()):
         with suppress(OSError, RuntimeError):  # a kind of font that it cannot use
-            if (left := _lacking(lacking, path)) != lacking:
+            still_missing = _missing_from_font(missing, path)
+            if still_missing != missing:
                 font_manager.fontManager.addfont(path)
                 families.append(font_manager.get_font(path).family_name)
-                lacking = left
+                missing = still_missing
     return families
 
 
-def _lacking(characters: set[str], path: str) -> set[str]:
+def _missing_from_font(characters: set[str], path: str) -> set[str]:
     font = font_manager.get_font(path)
-    return {one for one in characters if not font.get_char_index(ord(one))}
+    return {
+        character for character in characters if not font.get_char_index(ord(character))
+    }

@@ -1,4 +1,4 @@
-"""Seeds Python's, NumPy's and torch's global generators."""
+"""Seeds and preserves Python's, NumPy's and torch's global generators."""
 
 from __future__ import annotations
 
@@ -12,15 +12,15 @@ from mmengine.device import get_device
 
 
 def seed_host(seed: int) -> None:
-    """Seed the CPU's generators from 64 random seed."""
+    """Seed the CPU's generators from a ``seed`` of 64 random bits."""
     random.seed(seed)
-    # Both are the same twister on 32 seed: one seed would give them one stream.
+    # Both are Mersenne Twisters seeded by 32 bits. Equal seeds would give one stream.
     np.random.seed(seed & 0xFFFFFFFF)
     torch.default_generator.manual_seed(seed >> 32)
 
 
 def seed_everything(seed: int) -> None:
-    """Seed the accelerator's generators too."""
+    """Seed the generators of the CPU and of the accelerators."""
     if get_device() != 'cpu':
         # Not `torch.manual_seed`, which walks every backend at twenty times the cost.
         backend = getattr(torch, get_device(), torch)
@@ -30,7 +30,7 @@ def seed_everything(seed: int) -> None:
 
 @contextmanager
 def preserve_generators(devices: bool = False) -> Iterator[None]:
-    """Leave the CPU's generators, and optionally this GPU's, as they were."""
+    """Restore the CPU's generators on exit, and this GPU's too with ``devices``."""
     python_state, numpy_state = random.getstate(), np.random.get_state()
     torch_state = torch.get_rng_state()
     on_gpu = devices and torch.cuda.is_initialized()
@@ -47,7 +47,7 @@ def preserve_generators(devices: bool = False) -> Iterator[None]:
 
 @contextmanager
 def fork_generators(seed: int) -> Iterator[None]:
-    """Draw from generators seeded by ``seed`` inside, and leave the global ones."""
+    """Seed the global generators for the context, and restore them on exit."""
     with preserve_generators(devices=True):
         seed_host(seed)
         if torch.cuda.is_initialized():

@@ -8,17 +8,17 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 Settings = Mapping[str, Any]
-#: The keys that speak to mmengine's config reader, which may leave them behind.
+#: The keys that instruct mmengine's config reader, which may leave them behind.
 DIRECTIVES = ('_scope_', '_delete_')
 
 
 def without_directives(cfg: Settings) -> dict[str, Any]:
-    """A copy of ``cfg`` without its ``DIRECTIVES``."""
+    """Return a copy of ``cfg`` without its ``DIRECTIVES``."""
     return {key: value for key, value in cfg.items() if key not in DIRECTIVES}
 
 
 def type_name(cfg: object) -> str:
-    """The name of the class that a config, or an object, stands for.
+    """Return the name of the class that a config, or an object, stands for.
 
     >>> type_name(dict(type='mmext_omni.RatioMix'))  # as in a dumped config
     'RatioMix'
@@ -28,22 +28,22 @@ def type_name(cfg: object) -> str:
 
 
 def values_of(key: str, settings: object) -> list[Any]:
-    """Every value of ``key``, at any depth of ``settings``."""
+    """List every value of ``key``, at any depth of ``settings``."""
     if isinstance(settings, Mapping):
-        own = [settings[key]] if key in settings else []
-        return own + values_of(key, list(settings.values()))
+        found = [settings[key]] if key in settings else []
+        return found + values_of(key, list(settings.values()))
     if isinstance(settings, (list, tuple)):
         return [value for item in settings for value in values_of(key, item)]
     return []
 
 
 def to_builtin(value: object) -> Any:
-    """An array or a tensor in Python's own types, and anything else as it is."""
+    """Convert an array or a tensor to Python's types. Leave anything else as it is."""
     return value.tolist() if hasattr(value, 'tolist') else value
 
 
 def fingerprint(settings: object) -> str:
-    """Settings as text for a checkpoint. Objects count by their type alone."""
+    """Return settings as JSON for a checkpoint. An object counts only by its type."""
 
     def encode(value: object) -> object:
         if (converted := to_builtin(value)) is not value:
@@ -54,16 +54,17 @@ def fingerprint(settings: object) -> str:
 
 
 def same_settings(*fingerprints: str) -> bool:
-    """Whether fingerprints are equal, but for how a dump spells their classes."""
+    """Return whether fingerprints are equal, however they spell their classes."""
 
     def respell(cfg: dict[str, Any]) -> dict[str, Any]:
         return {**without_directives(cfg), 'type': type_name(cfg)}
 
-    return len({repr(json.loads(f, object_hook=respell)) for f in fingerprints}) == 1
+    distinct = {repr(json.loads(text, object_hook=respell)) for text in fingerprints}
+    return len(distinct) == 1
 
 
 def keys_in(settings: object) -> set[str]:
-    """Every key, at any depth of ``settings``."""
+    """Return every key, at any depth of ``settings``."""
     if isinstance(settings, Mapping):
         return {*map(str, settings), *keys_in(list(settings.values()))}
     if isinstance(settings, (list, tuple)):
@@ -72,7 +73,7 @@ def keys_in(settings: object) -> set[str]:
 
 
 def get_setting(owner: object, key: str) -> Any:
-    """A key of a config, or an attribute of an object; ``None`` if it has none."""
+    """Return a config's key, or an object's attribute, or else ``None``."""
     if isinstance(owner, Mapping):
         return owner.get(key)
     return getattr(owner, key, None)
@@ -82,6 +83,8 @@ def texts_in(settings: object) -> Iterator[str]:
     """Yield every string that is a value, at any depth of ``settings``."""
     if isinstance(settings, (str, os.PathLike)):
         yield str(settings)
-    elif isinstance(settings, (Mapping, list, tuple)):
-        for item in settings.values() if isinstance(settings, Mapping) else settings:
+    elif isinstance(settings, Mapping):
+        yield from texts_in(list(settings.values()))
+    elif isinstance(settings, (list, tuple)):
+        for item in settings:
             yield from texts_in(item)

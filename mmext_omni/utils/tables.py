@@ -16,7 +16,7 @@ def as_csv_text(text: str) -> str:
 
 
 def table_as_text(table: Table) -> str:
-    """In plain text, at whatever width it needs."""
+    """Render ``table`` as plain text, at whatever width it needs."""
     console = Console(width=10_000, color_system=None, force_jupyter=False)
     with console.capture() as captured:
         console.print(table)

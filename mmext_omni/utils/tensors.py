@@ -15,7 +15,7 @@ from torch import Tensor
 
 
 def map_tensors(data: object, convert: Callable[[Tensor], Tensor]) -> Any:
-    """A copy of ``data``, in the same containers, with every tensor converted."""
+    """Return a copy of ``data``, in the same containers, with each tensor converted."""
 
     def visit(item: Tensor | BaseDataElement | Mapping[str, object]) -> object:
         if isinstance(item, Tensor):
@@ -34,13 +34,13 @@ def map_tensors(data: object, convert: Callable[[Tensor], Tensor]) -> Any:
 
 
 def as_scalar(value: object) -> float | None:
-    """``value`` as a Python number, if it is a single one."""
+    """Return ``value`` as a Python number, or ``None`` if it is no single number."""
     if isinstance(value, (torch.Tensor, np.ndarray, np.generic)):
         value = value.item() if math.prod(value.shape) == 1 else None
     return value if isinstance(value, (int, float)) else None
 
 
 def scalars_of(metrics: Mapping[str, object]) -> dict[str, float]:
-    """Those of ``metrics`` that are single numbers."""
+    """Return the ``metrics`` that are single numbers, as Python numbers."""
     numbers = {key: as_scalar(value) for key, value in metrics.items()}
     return {key: number for key, number in numbers.items() if number is not None}

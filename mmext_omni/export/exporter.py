@@ -54,8 +54,8 @@ def export(
     Args:
         cfg: The run's config.
         checkpoint: A path or a URL.
-        out: A folder.
-        task: By default that of ``source``, or else the main one.
+        out: The folder to write to.
+        task: The task to export. By default that of ``source``, or else the main task.
         source: The source, or set, whose statistics and test data to take.
         meant: The dotted keys in which ``cfg`` may differ from the run's on purpose.
     """
@@ -78,10 +78,11 @@ def export(
             if has_names(meta):
                 LoadedCheckpoint(stored, sets.classes, {}, False).check_fits(task)
             config = plain_config(cfg, model.routes, task, dict(loaders, model=plain))
-            meta = _meta(meta, task, task == model.routes.main, sets.classes)
+            meta = _exported_meta(meta, task, task == model.routes.main, sets.classes)
     out.mkdir(parents=True, exist_ok=True)
     with replacing(files[0]) as config_draft, replacing(files[1]) as model_draft:
-        config_draft.write_text(text := config.pretty_text, encoding='utf-8')
+        text = config.pretty_text
+        config_draft.write_text(text, encoding='utf-8')
         torch.save(dict(meta=dict(meta, cfg=text), state_dict=weights), model_draft)
     if owner := model.statistics_of(source):
         notes.append(f'Its BatchNorm statistics are those of {owner!r}.')
@@ -94,18 +95,20 @@ def export(
 def config_in(checkpoint: str, folder: Path) -> Config:
     """Return the config in a checkpoint, and run its ``custom_imports``.
 
-    The files that its tasks are like are written to ``folder``, as the run read them.
+    The configs that tasks name in ``like`` go to ``folder``, as the run read them.
     """
     stored = read_checkpoint(checkpoint)
     cfg = _from_dump((stored.get('meta') or {}).get('cfg'))
     files = peek_state(stored, 'config').get('files', {})
     for number, (name, text) in enumerate(files.items()):
-        if (file := _from_dump(text)).get('model'):
-            file.dump(path := str(folder / f'task_{number}.py'))
+        file = _from_dump(text)
+        if file.get('model'):
+            path = str(folder / f'task_{number}.py')
+            file.dump(path)
             respell_like(dict(cfg), name, path)
     if not cfg.get('model'):
         raise CheckpointError(
-            f"{checkpoint} holds no config. Name the run's before it."
+            f"{checkpoint} holds no config. Name the run's config file before it."
         )
     import_modules_from_strings(**cfg.get('custom_imports', dict(imports=[])))
     return cfg
@@ -118,16 +121,25 @@ def _from_dump(text: object) -> Config:
 def _check_same_model(
     stored: Settings, cfg: Config, routes: Routes, meant: Collection[str]
 ) -> None:
-    of_tasks = (f'model.tasks.{task}.' for task in cfg.model.get('tasks') or ())
-    meant = [*meant, *(key.replace('model.', x, 1) for x in of_tasks for key in meant)]
+    task_prefixes = (f'model.tasks.{task}.' for task in cfg.model.get('tasks') or ())
+    meant = [
+        *meant,
+        *(
+            key.replace('model.', prefix, 1)
+            for prefix in task_prefixes
+            for key in meant
+        ),
+    ]
     changes = changes_between(stored_config(stored), config_as_json(cfg, routes))
-    if 'task_files' in stored_config(stored):  # which tells more than their names do
+    if 'task_files' in stored_config(stored):  # compare their contents, not their names
         meant += [
             f'model.tasks.{name}.like' for name, t in routes.tasks.items() if t.file
         ]
-    if found := [str(x) for x in changes if x.alters_model and not x.is_under(*meant)]:
+    found = [str(c) for c in changes if c.alters_model and not c.is_under(*meant)]
+    if found:
         raise CheckpointError(
-            f'the checkpoint was trained with another model: {listed_differences(found)}. Leave '
+            'the checkpoint was trained with another model: '
+            f'{listed_differences(found)}. Leave '
             "the config out, to take the checkpoint's own. To export with a change, "
             "give it in --cfg-options. Undo one in a task's own file."
         )
@@ -151,72 +163,81 @@ def _build(cfg: Config) -> tuple[OmniModel, Settings]:
 def _choose(
     routes: Routes, sets: PlainSets, task: str | None, source: str | None
 ) -> tuple[str, str | None]:
-    check_choice('the task', task := task or routes.task_of(source), routes.tasks)
+    task = task or routes.task_of(source)
+    check_choice('the task', task, routes.tasks)
     names = dict.fromkeys([*routes.sources, *sets.names, task])
     if source is None:
-        return task, routes.main_source(task, routes.sources) or routes.main_source(
-            task, names
-        )
-    own = [name for name in names if routes.task_of(name) == task]
-    check_choice(f'the source of task {task!r}', source, own)
+        trained_on = routes.main_source(task, routes.sources)
+        return task, trained_on or routes.main_source(task, names)
+    task_sources = [name for name in names if routes.task_of(name) == task]
+    check_choice(f'the source of task {task!r}', source, task_sources)
     return task, source
 
 
 def _weights_of(model: OmniModel, source: str | None, state: State, path: str) -> State:
-    """From a checkpoint's ``state_dict``, which is where an EMA saves its own."""
+    """Return the plain weights that serve ``source``, from a checkpoint's ``state``.
+
+    ``state`` is its ``state_dict``, which is also where an EMA saves the average.
+    """
     try:
         missing, unexpected = model.load_state_dict(state, strict=False)
     except CheckpointError:
         raise
     except RuntimeError as error:
-        misfit = str(error).splitlines()[1].strip()
-        raise CheckpointError(f'{path} is not of this config: {misfit}') from error
-    own, every = model.model_for(source), model.state_dict(keep_vars=True)
-    needed = set(map(id, own.state_dict(keep_vars=True).values()))
-    misfits = [f'it lacks {key}' for key in missing if id(every.get(key)) in needed]
-    if misfits := misfits + [f'the model lacks {key}' for key in unexpected]:
+        reason = str(error).splitlines()[1].strip()
+        raise CheckpointError(f'{path} is not of this config: {reason}') from error
+    task_model = model.model_for(source)
+    tensors = model.state_dict(keep_vars=True)
+    needed = set(map(id, task_model.state_dict(keep_vars=True).values()))
+    mismatches = [
+        f'it lacks {key}' for key in missing if id(tensors.get(key)) in needed
+    ]
+    mismatches += [f'the model lacks {key}' for key in unexpected]
+    if mismatches:
         raise CheckpointError(
-            f'{path} is not of this config: {listed_differences(misfits)}.'
+            f'{path} is not of this config: {listed_differences(mismatches)}.'
         )
     with model.serving(source):
-        return copy.deepcopy(own.state_dict())
+        return copy.deepcopy(task_model.state_dict())
 
 
 def _plain_model(
     model: OmniModel, entries: Settings, task: str, source: str | None
 ) -> Settings:
-    """The task's config, with the main task's at the paths that it has borrowed."""
-    own, mains = entries[task], entries[model.routes.main]
-    config = model_config(own)
+    """Return a task's model config, with the main task's at the shared paths."""
+    entry, main_entry = entries[task], entries[model.routes.main]
+    config = model_config(entry)
     if not (paths := model.borrowed_by(task)):
         return config
-    config.pop('pretrained', None)  # which named the weights of the module given up
+    config.pop('pretrained', None)  # it named the weights of the replaced module
     for path in paths:
         *parents, name = path.split('.')
-        holder, theirs = _at(config, parents), _at(mains, [*parents, name])
-        if _at(holder, [name]) and theirs:
-            is_foreign = scope_of(mains) != scope_of(own)
-            holder[name] = dict(_scope_=scope_of(mains)) if is_foreign else {}
-            holder[name].update(theirs)
-    with DefaultScope.overwrite_default_scope(scope_of(own)):
+        parent = _dict_at(config, parents)
+        main_module = _dict_at(main_entry, [*parents, name])
+        if _dict_at(parent, [name]) and main_module:
+            is_foreign = scope_of(main_entry) != scope_of(entry)
+            parent[name] = dict(_scope_=scope_of(main_entry)) if is_foreign else {}
+            parent[name].update(main_module)
+    with DefaultScope.overwrite_default_scope(scope_of(entry)):
         rebuilt = MODELS.build(copy.deepcopy(config))
     for path in paths:
         pair = rebuilt.get_submodule(path), model.model_for(source).get_submodule(path)
         if differences := shape_differences(*pair) or setting_differences(*pair):
             raise ConfigError(
                 f"it ran on the main task's {path}, which has no config of its own to "
-                f'copy, and differs: {listed_differences(differences)}. Configure both alike.'
+                f'copy, and differs: {listed_differences(differences)}. '
+                'Configure both alike.'
             )
     return config
 
 
-def _at(config: object, keys: list[str]) -> Any:
+def _dict_at(config: object, keys: list[str]) -> Any:
     for key in keys:
         config = config.get(key) if isinstance(config, dict) else None
     return config if isinstance(config, dict) else None
 
 
-def _meta(
+def _exported_meta(
     stored: Settings, task: str, is_main: bool, classes: RunClasses
 ) -> dict[str, Any]:
     """Return the exported ``meta``, which names the classes in their true order."""
@@ -227,11 +248,7 @@ def _meta(
     if stored.get(IN_TRUE_ORDER):
         meta[IN_TRUE_ORDER] = True
     elif has_names(stored):
-        own = classes.of_task(task)
-        metainfo = (
-            stored_metainfo(
-                stored, None if is_main else task, own.main if own else None
-            )
-            or metainfo
-        )
+        class_list = classes.of_task(task)
+        main = class_list.main if class_list else None
+        metainfo = stored_metainfo(stored, None if is_main else task, main) or metainfo
     return dict(meta, dataset_meta=dict(metainfo)) if metainfo else meta

@@ -1,4 +1,4 @@
-"""The config of an exported task: all that its toolbox needs, and none of ours."""
+"""Builds the config of an exported task, for its toolbox and without this package."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from ..toolboxes.common.drawing import drawing_config
 from ..utils.settings import Settings, type_name, values_of
 
 _PACKAGE = __name__.partition('.')[0]
-#: What is about training, one run of it, or a model that is written out in full here.
+#: Keys that belong to training or to one run, or that the export writes itself.
 _LEFT_OUT = (
     *('train_cfg', 'train_dataloader', 'optim_wrapper', 'param_scheduler'),
     *('auto_scale_lr', 'find_unused_parameters', 'model_wrapper_cfg', 'launcher'),
@@ -21,31 +21,32 @@ _LEFT_OUT = (
 )
 
 
-def plain_config(run: Config, routes: Routes, task: str, own: Settings) -> Config:
-    """The config that ``task`` came from, with its ``own`` model and data."""
-    facts = routes.tasks[task]
-    if task != routes.main and facts.file is not None:
-        base = facts.file.to_dict()
-    elif facts.scope != routes.tasks[routes.main].scope:
-        base = dict(drawing_config(facts.scope), default_scope=facts.scope)
+def plain_config(run: Config, routes: Routes, task: str, overrides: Settings) -> Config:
+    """Return the config that ``task`` came from, with new model and data settings."""
+    task_info = routes.tasks[task]
+    if task != routes.main and task_info.file is not None:
+        base = task_info.file.to_dict()
+    elif task_info.scope != routes.tasks[routes.main].scope:
+        base = dict(drawing_config(task_info.scope), default_scope=task_info.scope)
     else:
         base = run.to_dict()
     hooks = base.get('default_hooks') or {}
     base.update(
-        default_hooks={name: one for name, one in hooks.items() if not is_ours(one)},
+        default_hooks={name: hook for name, hook in hooks.items() if not is_ours(hook)},
         custom_hooks=[
-            one for one in base.get('custom_hooks') or () if not is_ours(one)
+            hook for hook in base.get('custom_hooks') or () if not is_ours(hook)
         ],
     )
     kept = {k: v for k, v in base.items() if k not in _LEFT_OUT and not is_ours(v)}
-    files = [run, *(one.file for one in routes.tasks.values() if one.file is not None)]
-    if imports := {name: None for file in files for name in _imports_of(file)}:
+    task_files = [t.file for t in routes.tasks.values() if t.file is not None]
+    imports = {name: None for file in (run, *task_files) for name in _imports_of(file)}
+    if imports:
         kept['custom_imports'] = dict(imports=list(imports))
-    return Config({**kept, **own})
+    return Config({**kept, **overrides})
 
 
 def is_ours(cfg: object) -> bool:
-    """Whether only this package could make sense of something in ``cfg``."""
+    """Return whether ``cfg`` uses ``like``, or a type that this package registers."""
     ours = {
         name
         for registry in (DATA_SAMPLERS, HOOKS, LOOPS, MODELS)
@@ -57,6 +58,10 @@ def is_ours(cfg: object) -> bool:
 
 
 def _imports_of(cfg: Config) -> list[str]:
-    given: Any = cfg.get('custom_imports')
-    names = given.get('imports') or [] if isinstance(given, Mapping) else []
-    return [n for n in ([names] if isinstance(names, str) else names) if n != _PACKAGE]
+    custom: Any = cfg.get('custom_imports')
+    if not isinstance(custom, Mapping):
+        return []
+    names = custom.get('imports') or []
+    if isinstance(names, str):
+        names = [names]
+    return [name for name in names if name != _PACKAGE]

@@ -1,4 +1,4 @@
-"""Whether a toolbox, without this package, would score a set as the run does."""
+"""Decides whether a toolbox, without this package, scores a set as the run does."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from ..utils.settings import type_name, values_of
 
 
 class NeedsMap(Exception):
-    """A set cannot be scored rightly unless its labels are mapped. It says why."""
+    """A set's labels must be mapped for a correct score. The message says why."""
 
 
 def as_stock_dataset(
@@ -25,14 +25,13 @@ def as_stock_dataset(
     """Return a config under which the toolbox numbers a set's labels as the model does.
 
     Raises:
-        NeedsMap: If there is none.
+        NeedsMap: If there is no such config.
     """
     try:
         class_map = classes.check_set(entry, runs=True)
     except ConfigError as error:
-        raise NeedsMap(
-            str(error).removeprefix(f'{entry.title}: ').split('. ')[0]
-        ) from error
+        message = str(error).removeprefix(f'{entry.title}: ')
+        raise NeedsMap(message.split('. ')[0]) from error
     if entry.title in classes.unread:
         has_choice = classes.training.classes is not None
         if not entry.keeps_numbers and (entry.labels is not None or has_choice):
@@ -51,50 +50,60 @@ def as_stock_dataset(
 
 def _ignores_its_void(class_map: ClassMap, evaluator: object) -> bool:
     ignored = values_of('ignore_index', evaluator) or [DEFAULT_VOID]
-    own = {
-        getattr(one.leaf.dataset, 'ignore_index', DEFAULT_VOID)
-        for one in class_map.leaves
+    voids = {
+        getattr(leaf_map.leaf.dataset, 'ignore_index', DEFAULT_VOID)
+        for leaf_map in class_map.leaves
     }
-    return own - {DEFAULT_VOID} <= set(ignored) and class_map.classes.void in ignored
+    return voids - {DEFAULT_VOID} <= set(ignored) and class_map.classes.void in ignored
 
 
-def _stock_leaf(cfg: Any, one: LeafMap, class_map: ClassMap, evaluator: object) -> Any:
-    names, own, table = (
-        class_map.classes.names,
-        one.naming.names or (),
-        one.renumbering.table,
-    )
-    is_same = one.renumbering.keeps_numbers
-    if one.naming.is_respelt:
+def _stock_leaf(
+    cfg: Any, leaf_map: LeafMap, class_map: ClassMap, evaluator: object
+) -> Any:
+    names = class_map.classes.names
+    leaf_names = leaf_map.naming.names or ()
+    table = leaf_map.renumbering.table
+    is_same = leaf_map.renumbering.keeps_numbers
+    if leaf_map.naming.is_respelt:
         raise NeedsMap('its files have white space around a name')
-    by_class = any(values_of('classwise', evaluator)) and values_of(
-        'ann_file', evaluator
-    )
-    if by_class and one.leaf.format.has_unsorted_ids(one.leaf.dataset):
+    is_classwise = any(values_of('classwise', evaluator))
+    ann_files = values_of('ann_file', evaluator)
+    leaf = leaf_map.leaf
+    if is_classwise and ann_files and leaf.format.has_unsorted_ids(leaf.dataset):
         raise NeedsMap(
             'its ids are not sorted, so mmdet would misname its class scores'
         )
-    # These go by the names in the files, in the order of the config.
+    # Such datasets match the names in their files, and number in the config's order.
     takes_any_order = (
-        one.naming.is_from_files
-        and not one.leaf.format.has_own_order
-        and one.naming.target == 'boxes'
+        leaf_map.naming.is_from_files
+        and not leaf.format.has_own_order
+        and leaf_map.naming.target == 'boxes'
     )
-    if takes_any_order and not values_of('ann_file', evaluator):
-        pairs = zip(own, table)
-        if all(
-            n not in names if new == DROPPED else names[new] == n for n, new in pairs
-        ):
+    if takes_any_order and not ann_files:
+        maps_by_name = all(
+            name not in names if label == DROPPED else names[label] == name
+            for name, label in zip(leaf_names, table)
+        )
+        if maps_by_name:
             return _with_classes(cfg, names, class_map)
-    is_described = class_map.classes.kind is CLASSES or own == (
-        one.naming.listed or class_map.classes.main.listed
+    listed = leaf_map.naming.listed
+    is_described = class_map.classes.kind is CLASSES or leaf_names == (
+        listed or class_map.classes.main.listed
     )
-    if not own or (is_same and len(own) == len(names) and is_described):
-        return _with_classes(cfg, own, class_map) if one.naming.is_from_files else cfg
+    if not leaf_names or (is_same and len(leaf_names) == len(names) and is_described):
+        return (
+            _with_classes(cfg, leaf_names, class_map)
+            if leaf_map.naming.is_from_files
+            else cfg
+        )
     metrics = evaluator if isinstance(evaluator, (list, tuple)) else [evaluator]
     only_counts_hits = all(type_name(metric) == 'Accuracy' for metric in metrics)
     if is_same and only_counts_hits and class_map.entry.compete != 'own':
-        return _with_classes(cfg, own, class_map) if one.naming.is_from_files else cfg
+        return (
+            _with_classes(cfg, leaf_names, class_map)
+            if leaf_map.naming.is_from_files
+            else cfg
+        )
     raise NeedsMap(
         f"its {class_map.classes.kind.plural} are not the model's, or not in their "
         'order, and the toolbox cannot map them'

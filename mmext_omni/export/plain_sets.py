@@ -1,4 +1,4 @@
-"""The sets of a run, as the stock loops' settings."""
+"""Turns a run's sets into settings for mmengine's stock validation and test loops."""
 
 from __future__ import annotations
 
@@ -35,19 +35,19 @@ _IN_ORDER = dict(type='DefaultSampler', shuffle=False)
 
 class _Candidate(NamedTuple):
     title: str
-    #: Its ``cfg``, ``dataloader`` and ``evaluator``.
+    #: The set's ``cfg``, ``dataloader`` and ``evaluator``.
     parts: Settings
-    #: Why the toolbox cannot score it rightly, if it cannot.
+    #: Why the toolbox cannot score the set correctly, or ``None`` if it can.
     obstacle: str | None
 
 
 class PlainSets:
-    """Those that a toolbox can score rightly by itself.
+    """The sets of a run that a toolbox can score correctly without this package.
 
     Args:
         cfg: The run's config.
-        routes: Its model's.
-        meta: That of the checkpoint.
+        routes: The routes of the run's model.
+        meta: The checkpoint's ``meta``.
     """
 
     def __init__(self, cfg: Config, routes: Routes, meta: Settings) -> None:
@@ -57,20 +57,21 @@ class PlainSets:
 
     @cached_property
     def classes(self) -> RunClasses:
-        """The run's."""
+        """The class lists of the run's tasks."""
         cfg, read = self._cfg, partial(read_beside, self._cfg)
         config = RunConfig(self._routes, task_models(self._routes), {}, read)
         loop, main = cfg.get('train_cfg') or {}, cfg.get('train_dataloader')
         spec = TrainSpec.parse(loop)
-        access = LoadPolicy(may_load=False, read_meta=lambda: self._meta)
+        policy = LoadPolicy(may_load=False, read_meta=lambda: self._meta)
         is_omni = type_name(loop).startswith('Omni')
         return config.open_classes(
-            spec.entries(main, read), spec.classes, access, is_omni=is_omni
+            spec.entries(main, read), spec.classes, policy, is_omni=is_omni
         )
 
     def settings_for(self, task: str, source: str | None) -> tuple[Settings, list[str]]:
-        """The loops, loaders and evaluators of a config, and a line on each choice."""
-        settings, notes, passed_over = {}, [], {}
+        """Return a task's loops, loaders and evaluators, and a note on each choice."""
+        settings, notes = {}, []
+        passed_over = {}
         for stage in STAGES:
             title, parts = 'nothing', {}
             for candidate in self._candidates(stage, task, source):
@@ -82,12 +83,12 @@ class PlainSets:
             keys = 'cfg', 'dataloader', 'evaluator'
             settings.update({f'{stage}_{key}': parts.get(key) for key in keys})
         notes += [
-            f'Passed over {one.title}: {one.obstacle}.' for one in passed_over.values()
+            f'Passed over {skipped.title}: {skipped.obstacle}.'
+            for skipped in passed_over.values()
         ]
         if settings['test_dataloader'] is None and passed_over:
-            settings['test_dataloader'] = next(iter(passed_over.values())).parts[
-                'dataloader'
-            ]
+            best = next(iter(passed_over.values()))
+            settings['test_dataloader'] = best.parts['dataloader']
             notes.append(
                 'Inferencers find their pipeline in its test_dataloader. It has no '
                 "test_evaluator, so score the run's own checkpoint, with omni-test."
@@ -102,21 +103,29 @@ class PlainSets:
     def _candidates(
         self, wanted: str, task: str, source: str | None
     ) -> Iterator[_Candidate]:
-        """From the best down. A test falls back on validation, which the run scored."""
-        routes, stages = self._routes, dict.fromkeys([wanted, 'val'])
-        own = [name for name in self.names if routes.task_of(name) == task]
-        main: list[str | None] = [None, *own] if task == routes.main else [task, *own]
-        for name in dict.fromkeys([source] * (source in own) + main):
+        """Yield the sets that could serve the stage ``wanted``, best first.
+
+        A test falls back on the validation sets, which the run scored.
+        """
+        routes = self._routes
+        stages = dict.fromkeys([wanted, 'val'])
+        task_sets = [name for name in self.names if routes.task_of(name) == task]
+        ranked: list[str | None] = [None if task == routes.main else task, *task_sets]
+        if source in task_sets:
+            ranked.insert(0, source)
+        for name in dict.fromkeys(ranked):
             for stage in stages:
                 title = f'{title_of(name)} of {stage}_cfg'
                 with error_context(title):
                     found = self._candidate(title, self._cfg, stage, name, task)
-                yield from [found] if found else ()
+                if found:
+                    yield found
         if (file := routes.tasks[task].file) is not None:
             found = self._candidate(
                 f'that of {file.filename}', file, wanted, None, task
             )
-            yield from [found] if found else ()
+            if found:
+                yield found
 
     def _candidate(
         self, title: str, cfg: Config, stage: str, name: str | None, task: str
@@ -132,15 +141,15 @@ class PlainSets:
             return None
         loader = _stock_loader(loader, main['dataloader'])
         if not evaluator:
-            mains = get_setting(main['dataloader'], 'dataset')
-            evaluator = retarget_evaluator(main['evaluator'], mains, loader['dataset'])
-        own_scope, scope = (
-            entry.get('_scope_') or cfg.get('default_scope'),
-            self._routes.tasks[task].scope,
-        )
+            main_dataset = get_setting(main['dataloader'], 'dataset')
+            evaluator = retarget_evaluator(
+                main['evaluator'], main_dataset, loader['dataset']
+            )
+        set_scope = entry.get('_scope_') or cfg.get('default_scope')
+        task_scope = self._routes.tasks[task].scope
         described = describe_set(
             name,
-            {**entry, '_scope_': own_scope},
+            {**entry, '_scope_': set_scope},
             stage,
             self._routes,
             main,
@@ -154,9 +163,9 @@ class PlainSets:
             )
         except NeedsMap as reason:
             obstacle = str(reason)
-        if cfg is self._cfg and scope and own_scope != scope:
-            loader['dataset'] = _in_scope(loader['dataset'], own_scope)
-            evaluator = _in_scope(evaluator, own_scope)
+        if cfg is self._cfg and task_scope and set_scope != task_scope:
+            loader['dataset'] = _in_scope(loader['dataset'], set_scope)
+            evaluator = _in_scope(evaluator, set_scope)
         loop = cfg.get(f'{stage}_cfg') or {}
         stock = dict(fp16=True) if loop.get('fp16') else {}
         return _Candidate(
@@ -180,4 +189,4 @@ def _stock_loader(loader: Settings, main: object) -> dict[str, Any]:
 def _in_scope(cfg: Any, scope: str | None) -> Any:
     if isinstance(cfg, Mapping):
         return {'_scope_': scope, **cfg}
-    return [_in_scope(one, scope) for one in cfg]
+    return [_in_scope(item, scope) for item in cfg]

@@ -1,4 +1,4 @@
-"""From the entries of ``OmniModel.tasks`` to whole models."""
+"""Reads the entries of ``OmniModel.tasks``, and builds a whole model from each."""
 
 from __future__ import annotations
 
@@ -23,13 +23,13 @@ from ..utils.settings import Settings, without_directives
 from .module_view import key_of
 from .routes import TaskRoutes
 
-#: Under this key a copy keeps the config that it came from.
+#: The key under which an entry with ``like`` keeps the config that it copies.
 _FILE = '_file_'
-#: The keys of an entry that are not its model's.
+#: The keys of an entry that are not arguments of its model.
 _NOT_THE_MODELS = (LIKE, _FILE, 'load_from', '_scope_', '_delete_')
 #: The arguments of ``OmniModel`` that are not about reading its tasks.
 _OTHER_ARGUMENTS = ('shared', 'routes', 'separate_norm')
-#: All of its own keys. Any other key of an ``OmniModel`` changes its main task.
+#: The keys that ``OmniModel`` takes itself. Any other key changes its main task.
 OMNI_MODEL_KEYS = ('type', 'tasks', 'main_task', *_OTHER_ARGUMENTS)
 
 
@@ -66,11 +66,11 @@ def with_changes_in_main_task(model: Settings) -> Settings:
     if not isinstance(tasks, Mapping):
         return model
     main = main_task_name(tasks, model.get('main_task'))
-    own = {k: v for k, v in model.items() if k in OMNI_MODEL_KEYS and k != 'main_task'}
+    kept = {k: v for k, v in model.items() if k in OMNI_MODEL_KEYS and k != 'main_task'}
     changes = {k: v for k, v in model.items() if k not in OMNI_MODEL_KEYS}
     if not isinstance(tasks.get(main), Mapping):
-        return {**own, **changes}
-    return dict(own, tasks={**tasks, main: merged(changes, tasks[main])})
+        return {**kept, **changes}
+    return dict(kept, tasks={**tasks, main: merged(changes, tasks[main])})
 
 
 def read_tasks(
@@ -82,33 +82,37 @@ def read_tasks(
     data_preprocessor: object = None,
     **changes: object,
 ) -> dict[str, Any]:
-    """Each task's entry in full, by name, with the main task first.
+    """Return each task's full entry by name, with the main task first.
 
-    The others are sorted, as in a dumped config, which so has the same parameter order.
+    The others are sorted, so that a dumped config gives the same parameter order.
     ``top_level`` is the ``data_preprocessor`` that the config has beside its model.
     """
-    given = without_directives(tasks) if isinstance(tasks, Mapping) else {}
-    if not (given := {name: one for name, one in given.items() if one is not None}):
+    by_name = without_directives(tasks) if isinstance(tasks, Mapping) else {}
+    by_name = {name: entry for name, entry in by_name.items() if entry is not None}
+    if not by_name:
         raise ConfigError(
             f'tasks is {tasks!r}. Give models by name, as in '
             "tasks=dict(main=_base_.model, seg=dict(like='seg.py'))."
         )
-    for name in given:
+    for name in by_name:
         check_name(name, {})
-    main = main_task_name(given, main_task)
-    check_choice('main_task', main, given)
-    entries = {name: given[name] for name in (main, *sorted(given))}
-    mains = entries[main] if isinstance(entries[main], Mapping) else {}
-    has_own = bool(mains.keys() & {'like', 'data_preprocessor'})
-    if has_own and data_preprocessor not in (None, top_level):
-        changes['data_preprocessor'], data_preprocessor = data_preprocessor, top_level
-    entries[main] = _changed(entries[main], changes) if changes else entries[main]
+    main = main_task_name(by_name, main_task)
+    check_choice('main_task', main, by_name)
+    entries = {name: by_name[name] for name in (main, *sorted(by_name))}
+    main_entry = entries[main] if isinstance(entries[main], Mapping) else {}
+    has_preprocessor = bool(main_entry.keys() & {'like', 'data_preprocessor'})
+    if has_preprocessor and data_preprocessor not in (None, top_level):
+        changes['data_preprocessor'] = data_preprocessor
+        data_preprocessor = top_level
+    if changes:
+        entries[main] = _changed(entries[main], changes)
     for name, entry in entries.items():
         is_written_out = isinstance(entry, Mapping) and 'like' not in entry
         if is_written_out and scope_of(entry) == scope_of(entries[main]):
             entries[name] = _with_preprocessor(entry, data_preprocessor)
 
-    likes, resolved = _TaskLikeResolver(entries, read_config), {}
+    likes = _TaskLikeResolver(entries, read_config)
+    resolved = {}
     for name, entry in entries.items():
         with error_context(f'task {name!r}'):
             resolved[name] = likes.resolve(entry, (name,))
@@ -124,7 +128,7 @@ def _changed(main: object, changes: Settings) -> Settings:
 def spelled_out(
     model: Settings, read_config: Callable[[str], Config], top_level: object
 ) -> Settings:
-    """The config of any model, such that building it reads no other config."""
+    """Return a model's config in a form whose building reads no other config."""
     if not multi_task_class(model):
         return model
     kept = {
@@ -141,21 +145,22 @@ def spelled_out(
 
 
 def _with_preprocessor(model: Settings, preprocessor: object) -> Settings:
-    """As the Runner hands a config's own ``data_preprocessor`` to its model."""
+    """Add a top-level ``data_preprocessor`` to a model's config, as the Runner does."""
     return (
         model if preprocessor is None else {'data_preprocessor': preprocessor, **model}
     )
 
 
 def scope_of(entry: object) -> str | None:
-    """The scope that an entry names, or else the one in effect."""
-    named = entry.get('_scope_') if isinstance(entry, Mapping) else None
+    """Return the scope that an entry names, or else the current scope."""
+    if isinstance(entry, Mapping) and entry.get('_scope_'):
+        return entry['_scope_']
     current = DefaultScope.get_current_instance()
-    return named or (current and current.scope_name) or 'mmengine'
+    return current.scope_name if current and current.scope_name else 'mmengine'
 
 
 def model_config(entry: Settings) -> ConfigDict:
-    """What the Runner of a plain config would be given as ``model``."""
+    """Return a task's entry as the ``model`` of a plain config."""
     kept = {key: value for key, value in entry.items() if key not in _NOT_THE_MODELS}
     return ConfigDict(copy.deepcopy(kept))
 
@@ -212,7 +217,10 @@ def build_task(name: str, entry: object, is_main: bool) -> tuple[Task, BaseModel
 
 
 def own_generators(name: str) -> AbstractContextManager[None]:
-    """So that a task's initial weights do not depend on which others there are."""
+    """Fork the random generators, and seed them for the task ``name``.
+
+    A task's initial weights then do not depend on which other tasks there are.
+    """
     return fork_generators(derive_key(torch.initial_seed(), 'task', name))
 
 

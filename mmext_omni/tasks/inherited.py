@@ -1,7 +1,8 @@
 """Takes out of an ``OmniModel``'s config the keys that a ``_base_`` has left there.
 
-Without ``_delete_=True``, mmengine merges it into the base's plain model. That model's
-keys would then pass for changes to the main task, and undo the user's own.
+Without ``_delete_=True``, mmengine merges that config into the base's plain model.
+The plain model's keys would then pass for changes to the main task, and undo the
+user's changes.
 """
 
 from __future__ import annotations
@@ -25,7 +26,7 @@ def without_inherited(model: Settings, cfg: Config) -> dict[str, Any]:
     if has_lazy_imports(cfg):
         _refuse_restated_types(model)
     models = (base.get('model') for base in base_configs(cfg))
-    plain: Settings = next((x for x in models if x and type_name(x) != 'OmniModel'), {})
+    plain: Settings = next((m for m in models if m and type_name(m) != 'OmniModel'), {})
     inherited = {
         k: v for k, v in without_directives(plain).items() if k not in OMNI_MODEL_KEYS
     }
@@ -38,12 +39,18 @@ def without_inherited(model: Settings, cfg: Config) -> dict[str, Any]:
 
 
 def _refuse_restated_types(model: Settings) -> None:
-    """A lazy-import config does not tell its bases, but no change restates a type."""
+    """Refuse a key that restates the type of a part of the main task, and differs.
+
+    A lazy-import config does not tell its bases, so inherited keys cannot be found. But
+    a deliberate change does not restate a type.
+    """
     main = _main_task(model)
     for key, value in without_directives(model).items():
-        own = get_setting(main, key)
-        is_restated = get_setting(value, 'type') and type_name(value) == type_name(own)
-        if is_restated and as_json_values(value) != as_json_values(own):
+        in_main = get_setting(main, key)
+        is_restated = get_setting(value, 'type') and type_name(value) == type_name(
+            in_main
+        )
+        if is_restated and as_json_values(value) != as_json_values(in_main):
             raise ConfigError(
                 f"model.{key} would override the main task's {key}. If model.update "
                 'has left it there, assign a new model instead: model = dict(type='
@@ -62,9 +69,9 @@ def _difference(settings: Settings, base: Settings) -> dict[str, Any]:
     for key, value in settings.items():
         if key not in base:
             result[key] = value
-        elif as_json_values(value) != as_json_values(old := base[key]):
-            are_dicts = isinstance(value, Mapping) and isinstance(old, Mapping)
-            result[key] = (
-                _difference(without_directives(value), old) if are_dicts else value
-            )
+        elif as_json_values(value) != as_json_values(base[key]):
+            if isinstance(value, Mapping) and isinstance(base[key], Mapping):
+                result[key] = _difference(without_directives(value), base[key])
+            else:
+                result[key] = value
     return result

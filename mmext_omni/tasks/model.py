@@ -53,19 +53,19 @@ from .tying import SharedModules
 class OmniModel(ModuleView, MultiTaskModel, BaseModel):
     """Several whole models, from any toolboxes, that share some of their modules.
 
-    It has the main task's attributes and parameter names. The other tasks' own
-    parameters are under ``tasks.NAME``.
+    An ``OmniModel`` has the main task's attributes and parameter names. The other
+    tasks' unshared parameters are under ``tasks.NAME``.
 
     Args:
         tasks: Models by name. Each is a config, which may have ``like`` and
             ``load_from``, or a built model.
         shared: Attribute paths. The main task's module serves every task that has one.
-        routes: The task of each source or set that does not go to the task of its own
-            name, or else to the main one.
-        separate_norm: Sources with BatchNorm statistics of their own, as tasks have.
+        routes: The task of each source or set. One that is not listed goes to the task
+            of the same name, or else to the main task.
+        separate_norm: Sources that keep their own BatchNorm statistics, as tasks do.
         main_task: By default the task named ``'main'``, or else the first.
-        data_preprocessor: For the tasks of the main one's toolbox that are written out
-            without one. The Runner passes the config's.
+        data_preprocessor: For tasks of the main task's toolbox that have neither
+            ``like`` nor a preprocessor. The Runner passes the config's.
         **changes: Merged over the main task's config.
     """
 
@@ -92,23 +92,24 @@ class OmniModel(ModuleView, MultiTaskModel, BaseModel):
             _refuse_misspelt(changes)
             cfg = runner.cfg if runner else Config()
             read = partial(read_for, runner) if runner else partial(read_beside, cfg)
-            own = dict(
+            named = dict(
                 tasks=tasks, main_task=main_task, data_preprocessor=data_preprocessor
             )
-            given = without_inherited({**own, **changes}, cfg)
-            entries = read_tasks(read, cfg.get('data_preprocessor'), **given)
-            self._assemble(entries, _names('shared', shared), routes)
-            self._separate(_names('separate_norm', separate_norm))
+            arguments = without_inherited({**named, **changes}, cfg)
+            entries = read_tasks(read, cfg.get('data_preprocessor'), **arguments)
+            self._assemble(entries, _as_names('shared', shared), routes)
+            self._separate_norms(_as_names('separate_norm', separate_norm))
         parts = self.routes.tasks, self._models, self._sharing, self._norms
         self.keep(weights_at_start=StartingWeights(self, *parts))
         if runner is not None:
-            self._prepare(runner)
+            self._prepare_config(runner)
 
     def _assemble(self, entries: Settings, shared: list[str], routes: object) -> None:
         if not isinstance(routes, (Mapping, type(None))):
             raise ConfigError(f'routes is {routes!r}. Give dict(SOURCE=TASK).')
-        given, (main, *others) = without_directives(routes or {}), entries
-        for name, task in given.items():
+        explicit = without_directives(routes or {})
+        main, *others = entries
+        for name, task in explicit.items():
             check_choice(f'the task in the route of {name!r}', task, entries)
         built = {name: build_task(name, e, name == main) for name, e in entries.items()}
         models = {name: model for name, (_, model) in built.items()}
@@ -116,7 +117,7 @@ class OmniModel(ModuleView, MultiTaskModel, BaseModel):
         ModuleView.__init__(self, models[main])
         tasks = {name: task for name, (task, _) in built.items()}
         self.keep(
-            routes=TaskRoutes(tasks, given, ['main', *others, *given], shared),
+            routes=TaskRoutes(tasks, explicit, ['main', *others, *explicit], shared),
             _models=models,
             _sharing=sharing,
             _norms={},
@@ -126,10 +127,11 @@ class OmniModel(ModuleView, MultiTaskModel, BaseModel):
             'tasks', {n: ModuleView(models[n], sharing.borrowed[n]) for n in others}
         )
 
-    def _separate(self, sources: list[str]) -> None:
+    def _separate_norms(self, sources: list[str]) -> None:
         for source in sources:
             task = self.routes.task_of(source)
-            # No other source reaches the modules of a task that has only its namesake.
+            # If only its namesake feeds a task, the task's unshared layers need no
+            # copy.
             is_alone = (
                 task != self.routes.main and task not in self.routes.given.values()
             )
@@ -154,18 +156,18 @@ class OmniModel(ModuleView, MultiTaskModel, BaseModel):
         if modules:
             self.add_module(name, module_dict(modules))
 
-    def _prepare(self, runner: Runner) -> None:
-        """Before the Runner wraps this model, and dumps its config."""
+    def _prepare_config(self, runner: Runner) -> None:
+        """Adjust the config before the Runner wraps this model and dumps it."""
         cfg, tasks = runner.cfg, self.routes.tasks
         if len(tasks) > 1 and runner.distributed:
             _expect_unused_parameters(cfg)
-        if cfg.get('train_cfg'):  # which a test needs too, to choose statistics
+        if cfg.get('train_cfg'):  # a test needs the sources too, to choose statistics
             self.routes = replace(
                 self.routes, sources=TrainSpec.parse(cfg.train_cfg).source_names
             )
         sorted_main = main_task_name(dict.fromkeys(sorted(tasks)), None)
         if multi_task_class(cfg.get('model')):
-            model = without_inherited(cfg.model, cfg)  # a dump has no base to tell by
+            model = without_inherited(cfg.model, cfg)  # a dump forgets its bases
             if sorted_main != self.routes.main:
                 model['main_task'] = self.routes.main
             if as_json_values(model) != as_json_values(cfg.model):
@@ -180,7 +182,7 @@ class OmniModel(ModuleView, MultiTaskModel, BaseModel):
         return with_changes_in_main_task(cfg)
 
     def take_sources(self, names: Sequence[str]) -> None:
-        """Learn the training sources, main first, and refuse any that do not fit."""
+        """Record the training sources, main first, and check them against the tasks."""
         routes = self.routes = replace(self.routes, sources=list(names))
         if (task := routes.task_of(names[0])) != routes.main:
             raise ConfigError(
@@ -202,11 +204,11 @@ class OmniModel(ModuleView, MultiTaskModel, BaseModel):
         return len(self._models) > 1 or bool(self._norms)
 
     def borrowed_by(self, task: str) -> Sequence[str]:
-        """The paths at which a task has the main task's modules."""
+        """Return the paths at which ``task`` uses the main task's modules."""
         return self._sharing.borrowed[task]
 
     def statistics_of(self, name: str | None) -> str | None:
-        """Name the source or the task whose own statistics serve ``name``, if any."""
+        """Return the source or task whose own statistics serve ``name``, if any."""
         if (source := self.routes.source_of(name)) in self._separate_sources:
             return source
         task = self.routes.task_of(name)
@@ -227,20 +229,23 @@ class OmniModel(ModuleView, MultiTaskModel, BaseModel):
         with ExitStack() as stack:
             stack.callback(setattr, self, '_is_serving', was_serving)
             if not was_serving:
-                self._sharing.relink(task := self.routes.task_of(name))
-                if (scope := self.routes.tasks[task].scope) != scope_of(None):
+                task = self.routes.task_of(name)
+                self._sharing.relink(task)
+                scope = self.routes.tasks[task].scope
+                if scope != scope_of(None):
                     stack.enter_context(DefaultScope.overwrite_default_scope(scope))
                 if owner := self.statistics_of(name):
                     stack.enter_context(self._norms[owner].in_use())
             yield
 
     def _call(self, method: str, *args: object, **kwargs: object) -> Any:
-        with self.serving(name := current_source()):
+        name = current_source()
+        with self.serving(name):
             return getattr(self.model_for(name), method)(*args, **kwargs)
 
     @property
     def data_preprocessor(self) -> Any:
-        """That of the batch in hand, since DDP's wrapper calls it by itself."""
+        """The current source's preprocessor, which DDP's wrapper calls by itself."""
         return self.model_for(current_source()).data_preprocessor
 
     def forward(self, *args: object, **kwargs: object) -> Any:
@@ -269,24 +274,26 @@ class OmniModel(ModuleView, MultiTaskModel, BaseModel):
             )
 
     def init_weights(self) -> None:
-        """Each task by its own rules, and what is shared by the main task's."""
+        """Initialise each task by its rules, and shared modules by the main task's."""
         self.weights_at_start.initialise()
 
     def before_loading(self, state: State, prefix: str) -> None:
         self.weights_at_start.complete(state, prefix)
 
 
-def _names(key: str, given: object) -> list[str]:
-    names = [given] if isinstance(given, str) else given or []
-    if not isinstance(names, (list, tuple)) or not all(
-        isinstance(n, str) for n in names
-    ):
-        raise ConfigError(f'{key} must be a list of names, but is {given!r}.')
+def _as_names(key: str, value: object) -> list[str]:
+    names: Any = [value] if isinstance(value, str) else value or []
+    is_list = isinstance(names, (list, tuple))
+    if not is_list or not all(isinstance(name, str) for name in names):
+        raise ConfigError(f'{key} must be a list of names, but is {value!r}.')
     return list(names)
 
 
 def _refuse_misspelt(changes: Settings) -> None:
-    """Or the main task, which may take any keyword, would be handed it."""
+    """Refuse a key that looks like a misspelt argument of ``OmniModel``.
+
+    It would be passed to the main task, which may accept any keyword.
+    """
     known = [key for key in OMNI_MODEL_KEYS if key != 'type']
     close = [key for key in changes if difflib.get_close_matches(key, known, 1, 0.8)]
     check_keys('key', close, known)

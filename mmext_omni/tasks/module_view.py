@@ -1,4 +1,7 @@
-"""Shows torch a module's tree with parts left out, which it has no public way to do."""
+"""``ModuleView``, which hides parts of a module's tree, and helpers for such trees.
+
+torch has no public way to leave a child out of a tree.
+"""
 
 from __future__ import annotations
 
@@ -8,8 +11,8 @@ from typing import Any
 
 from torch import nn
 
-#: Where a module keeps what is its own, and not its children's.
-_OWN = (
+#: The attributes in which a module keeps its state, apart from its children's.
+_MODULE_STATE = (
     '_parameters',
     '_buffers',
     '_non_persistent_buffers_set',
@@ -27,7 +30,7 @@ class ModuleView(nn.Module):
     the children of ``origin``. Other attributes are read from it, and written to it.
 
     Args:
-        origin: The module.
+        origin: The module to stand for.
         without: The dotted paths of the modules to leave out.
     """
 
@@ -37,14 +40,14 @@ class ModuleView(nn.Module):
     def __init__(self, origin: nn.Module, without: Collection[str] = ()) -> None:
         nn.Module.__init__(self)
         self.keep(origin=origin, _without=without)
-        self.keep(**{key: getattr(origin, key) for key in _OWN})
+        self.keep(**{key: getattr(origin, key) for key in _MODULE_STATE})
         for name, child in origin._modules.items():
             below = [p[len(name) + 1 :] for p in without if p.startswith(f'{name}.')]
             if child is not None and name not in without:
                 self._modules[name] = ModuleView(child, below) if below else child
 
     def keep(self, **attributes: object) -> None:
-        """Give the outline attributes of its own."""
+        """Set attributes on the view itself, and not on ``origin``."""
         vars(self).update(attributes)
 
     def __getattr__(self, name: str) -> Any:
@@ -54,7 +57,7 @@ class ModuleView(nn.Module):
         return self._modules[name] if is_added else getattr(self.origin, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if self._is_own(name):
+        if self._belongs_to_view(name):
             vars(self)[name] = value
             return
         setattr(self.origin, name, value)
@@ -62,18 +65,18 @@ class ModuleView(nn.Module):
             self._modules[name] = value
 
     def __delattr__(self, name: str) -> None:
-        if self._is_own(name):
+        if self._belongs_to_view(name):
             del vars(self)[name]
         else:
             self._modules.pop(name, None)
             delattr(self.origin, name)
 
-    def _is_own(self, name: str) -> bool:
+    def _belongs_to_view(self, name: str) -> bool:
         is_method = callable(getattr(type(self), name, None))
         return is_method or name in vars(self) or 'origin' not in vars(self)
 
     def add_module(self, name: str, module: nn.Module | None) -> None:
-        """Replace a child, as SyncBN conversions do, or add one to the outline only."""
+        """Replace a child, as SyncBN conversions do, or add one to the view only."""
         if name in self.origin._modules and not isinstance(module, ModuleView):
             self.origin._modules[name] = module
         self._modules[name] = module
@@ -83,13 +86,13 @@ class ModuleView(nn.Module):
         for name, child in self.named_children():
             if name not in self.origin._modules:
                 child.train(mode)
-        # Last, so that it has the say in what others use too.
+        # Last, so that `origin` decides the mode of the modules that others share.
         with keeping_requires_grad(map(self.origin.get_submodule, self._without)):
             self.origin.train(mode)
         return self
 
     def before_loading(self, state: dict[str, Any], prefix: str) -> None:
-        """May change the ``state`` that is about to be loaded."""
+        """Edit the ``state`` that is about to be loaded. By default, do nothing."""
 
     def _save_to_state_dict(self, *args: Any, **kwargs: Any) -> None:
         self.origin._save_to_state_dict(*args, **kwargs)
@@ -105,7 +108,10 @@ class ModuleView(nn.Module):
 
 @contextmanager
 def keeping_requires_grad(modules: Iterable[nn.Module]) -> Iterator[None]:
-    """Undo what the ``frozen_stages`` of a module around them does to ``modules``."""
+    """Restore ``requires_grad`` in ``modules`` on exit.
+
+    The ``frozen_stages`` of a module around them may change it.
+    """
     before = {p: p.requires_grad for module in modules for p in module.parameters()}
     yield
     for parameter, requires_grad in before.items():
@@ -113,19 +119,22 @@ def keeping_requires_grad(modules: Iterable[nn.Module]) -> Iterator[None]:
 
 
 def module_dict(modules: Mapping[str, nn.Module]) -> nn.ModuleDict:
-    """One that takes any name, ``'train'`` included. A dot becomes ``%2E``."""
+    """Build a ``ModuleDict`` that takes any name, even ``'train'``.
+
+    A dot in a name becomes ``%2E``.
+    """
     holder = nn.ModuleDict()
-    holder._modules.update({key_of(name): one for name, one in modules.items()})
+    holder._modules.update({key_of(name): module for name, module in modules.items()})
     return holder
 
 
 def key_of(name: str) -> str:
-    """What ``module_dict`` makes of ``name``."""
+    """Return the key under which ``module_dict`` stores ``name``."""
     return name.replace('%', '%25').replace('.', '%2E')
 
 
 def find_module(root: nn.Module, path: str) -> nn.Module | None:
-    """The module at a dotted ``path``, if there is one."""
+    """Return the module at a dotted ``path``, or ``None``."""
     try:
         return root.get_submodule(path) if path else None
     except AttributeError:
@@ -139,6 +148,9 @@ def put_module(root: nn.Module, path: str, module: nn.Module) -> None:
 
 
 def exchange_buffer(first: nn.Module, second: nn.Module, name: str) -> None:
-    """Give each the other's values. A compiled graph would not see another tensor."""
+    """Swap the values of the buffer ``name`` between two modules.
+
+    The tensors stay in place, since a compiled graph would not see a new tensor.
+    """
     here, there = first.get_buffer(name), second.get_buffer(name)
     here.data, there.data = there.data, here.data

@@ -15,10 +15,10 @@ _STATISTICS = ('running_mean', 'running_var', 'num_batches_tracked')
 
 
 class SourceNorms:
-    """One source's statistics, which take the place of its model's for a while.
+    """One source's BatchNorm statistics, which can be swapped into its model.
 
     Args:
-        model: That of the source's task.
+        model: The model of the source's task.
         within: The paths of the modules whose layers count; ``''`` for all.
     """
 
@@ -48,34 +48,38 @@ class SourceNorms:
     def _pairs(self) -> Iterator[tuple[nn.Module, nn.Module, str]]:
         # By path, since a SyncBN conversion replaces the layers of both.
         for path in self._paths:
-            own, common = self.layers[key_of(path)], self._model.get_submodule(path)
-            yield from ((own, common, name) for name in _STATISTICS)
+            separate, common = (
+                self.layers[key_of(path)],
+                self._model.get_submodule(path),
+            )
+            yield from ((separate, common, name) for name in _STATISTICS)
 
     def reset(self) -> None:
-        """Start from the model's own, which may be pretrained."""
-        for own, common, name in self._pairs():
-            getattr(own, name).copy_(getattr(common, name))
+        """Copy the model's statistics, which may be pretrained."""
+        for separate, common, name in self._pairs():
+            getattr(separate, name).copy_(getattr(common, name))
 
     def starting_from(
         self, state: Mapping[str, Any], keys: Mapping[int, str]
     ) -> dict[str, Any]:
-        """A state for ``layers``, from the model's own statistics in ``state``.
+        """Return a state for ``layers``, from the model's statistics in ``state``.
 
         Args:
-            state: What is being loaded.
-            keys: The key in it of each of the model's buffers, by its ``id``.
+            state: The state dict that is being loaded.
+            keys: The key in ``state`` of each of the model's buffers, by its ``id``.
         """
-        return {
-            f'{key_of(path)}.{name}': state[key]
-            for path in self._paths
-            for name in _STATISTICS
-            if (key := keys[id(getattr(self._model.get_submodule(path), name))])
-            in state
-        }
+        result = {}
+        for path in self._paths:
+            layer = self._model.get_submodule(path)
+            for name in _STATISTICS:
+                key = keys[id(getattr(layer, name))]
+                if key in state:
+                    result[f'{key_of(path)}.{name}'] = state[key]
+        return result
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
-        """Inside, the model reads and updates these."""
+        """Make the model read and update these statistics, within the context."""
         self._exchange()
         try:
             yield
@@ -83,5 +87,5 @@ class SourceNorms:
             self._exchange()
 
     def _exchange(self) -> None:
-        for own, common, name in self._pairs():
-            exchange_buffer(own, common, name)
+        for separate, common, name in self._pairs():
+            exchange_buffer(separate, common, name)

@@ -1,4 +1,4 @@
-"""Refuses a source or a set that a slip would send to the wrong task."""
+"""``TaskRoutes``: refuses a source or a set that seems routed to the wrong task."""
 
 from __future__ import annotations
 
@@ -22,8 +22,8 @@ class TaskRoutes(Routes):
             return
         task, scope = self.task_of(name), entry.get('_scope_')
         like = entry.get(LIKE, {}).get('like')
-        of_toolbox = [n for n, one in self.tasks.items() if one.scope == scope]
-        of_file = [n for n, one in self.tasks.items() if one.file and one.like == like]
+        of_toolbox = [n for n, t in self.tasks.items() if t.scope == scope]
+        of_file = [n for n, t in self.tasks.items() if t.file and t.like == like]
         if (like or scope) and of_toolbox and task not in of_toolbox:
             self._refuse(name, f'has a dataset of {scope}', of_toolbox[0])
         if of_file and task not in of_file:
@@ -37,32 +37,36 @@ class TaskRoutes(Routes):
         )
 
     def _check_name(self, name: str) -> None:
-        """Refuse a name that speaks of one task, and would go to the main one."""
+        """Refuse a name that mentions another task, but would go to the main task."""
         if name in self.given or name in self.tasks or name == self.sources[0]:
             return
         words = f'_{_NO_LETTERS.sub("_", name.casefold())}_'
-        spoken = [
-            x for x in self.tasks if f'_{_NO_LETTERS.sub("_", x.casefold())}_' in words
+        mentioned = [
+            task
+            for task in self.tasks
+            if f'_{_NO_LETTERS.sub("_", task.casefold())}_' in words
         ]
-        if spoken and self.main not in spoken:
+        if mentioned and self.main not in mentioned:
             raise ConfigError(
-                f'{name!r} is named after task {spoken[0]!r}, but would go to task '
+                f'{name!r} is named after task {mentioned[0]!r}, but would go to task '
                 f'{self.main!r}. Say which is meant: give the model '
-                f'routes={{{name!r}: {spoken[0]!r}}}.'
+                f'routes={{{name!r}: {mentioned[0]!r}}}.'
             )
 
     def check_names(self, names: Collection[str]) -> None:
-        """Refuse any of the run's sources and sets that a slip may send astray."""
+        """Refuse any of the run's sources and sets that seems wrongly routed."""
         for name in names:
             self._check_name(name)
         unrouted = [
-            x for x in names if x not in (*self.given, *self.tasks, self.sources[0])
+            name
+            for name in names
+            if name not in (*self.given, *self.tasks, self.sources[0])
         ]
         if unknown := [name for name in self.given if name not in names]:
             if unrouted:
                 raise ConfigError(
                     f'routes names {quote_some(unknown)}, which this run lacks, while '
-                    f'{quote_some(unrouted)} would go to task {self.main!r}. Mend the key, '
-                    'or remove it.'
+                    f'{quote_some(unrouted)} would go to task {self.main!r}. '
+                    'Mend the key, or remove it.'
                 )
             log(f'routes names {unknown}, but this run has no such source or set.')

@@ -25,13 +25,13 @@ State = dict[str, Any]
 
 
 class StartingWeights:
-    """Lets no task but the main one write to what is shared.
+    """Initialises and loads the tasks. Only the main task writes to shared modules.
 
     Args:
         whole: The ``OmniModel``.
         tasks, models: By name, the main task first.
-        sharing: What they share.
-        norms: By source.
+        sharing: The modules that the tasks share.
+        norms: The separate BatchNorm statistics, by source.
     """
 
     def __init__(
@@ -48,30 +48,33 @@ class StartingWeights:
         self._prefixes = {name: tasks[name].key_prefix for name in self._others}
         self._files = {n: task.load_from for n, task in tasks.items() if task.load_from}
         self._is_done = False
-        #: By task, its own parameters that the checkpoint loaded last did not have.
+        #: By task, the unshared parameters that the last loaded checkpoint lacked.
         self.lacking: dict[str, list[str]] = {}
-        #: May change a task's own checkpoint, before it is loaded.
+        #: A callback that may edit a task's ``load_from`` checkpoint before the load.
         self.adapt: Callable[[str, State], None] | None = None
 
     def __getstate__(self) -> dict[str, object]:
         return dict(vars(self), adapt=None)  # a copy leaves the Runner behind
 
     def initialise(self) -> None:
-        """As each task's ``init_cfg`` and ``load_from`` say."""
+        """Initialise the weights as each task's ``init_cfg`` and ``load_from`` say."""
         self._models[self._main].init_weights()
         for task in self._others:
             with own_generators(task), self._sharing.protected_from(task):
                 self._models[task].init_weights()
-        # A resume loads only those that its checkpoint lacks, so the rest may be gone.
-        resumes = (runner := runner_calling(Runner.train)) and will_resume(runner)
-        for task in () if resumes else self._files:
-            self._load_own_file(task)
+        # A resume reads only the files of tasks that its checkpoint lacks. The other
+        # files may be gone.
+        runner = runner_calling(Runner.train)
+        resumes = runner is not None and will_resume(runner)
+        if not resumes:
+            for task in self._files:
+                self._load_task_file(task)
         for norms in self._norms.values():
             norms.reset()
         self._is_done = not resumes
 
     def unloaded_keys(self, task: str) -> list[str]:
-        """List a task's parameters, shared ones too, that the last checkpoint lacked."""
+        """List the task's parameters, shared or not, that the checkpoint lacked."""
         shared = tuple(f'{path}.' for path in self._sharing.borrowed[task])
         of_shared = [
             k for k in self.lacking.get(self._main, ()) if k.startswith(shared)
@@ -79,62 +82,67 @@ class StartingWeights:
         return [*self.lacking.get(task, ()), *of_shared]
 
     def complete(self, state: State, prefix: str) -> None:
-        """Give a ``state`` that is being loaded, if it is a plain model's, our keys."""
-        places = {task: prefix + own for task, own in self._prefixes.items()}
-        absent = {
-            task: place
-            for task, place in places.items()
-            if not any(key.startswith(place) for key in state)
+        """Add the other tasks' keys to a ``state`` being loaded, if it lacks them."""
+        prefixes = {
+            task: prefix + key_prefix for task, key_prefix in self._prefixes.items()
         }
-        self._hand_out(state, prefix, absent)
+        absent = {
+            task: task_prefix
+            for task, task_prefix in prefixes.items()
+            if not any(key.startswith(task_prefix) for key in state)
+        }
+        self._move_keys_to_tasks(state, prefix, absent)
         check_some_match('the checkpoint', state, self._whole, prefix)
         for task in filter(self._files.__contains__, absent):
             if not self._is_done:  # as in a test, which initialises nothing
-                self._load_own_file(task)
-            state.update(self._own_part(task).state_dict(prefix=absent[task]))
-        for task, place in {self._main: prefix, **places}.items():
-            self.lacking[task] = lacking(state, self._own_part(task), place)
+                self._load_task_file(task)
+            state.update(self._task_module(task).state_dict(prefix=absent[task]))
+        for task, task_prefix in {self._main: prefix, **prefixes}.items():
+            self.lacking[task] = lacking(state, self._task_module(task), task_prefix)
         keys = {id(buffer): prefix + key for key, buffer in self._whole.named_buffers()}
         for source, norms in self._norms.items():
             for key, value in norms.starting_from(state, keys).items():
                 state.setdefault(f'{prefix}norms.{key_of(source)}.{key}', value)
         self._is_done = True
 
-    def _hand_out(self, state: State, prefix: str, places: Mapping[str, str]) -> None:
-        """Move what the main task has no use for to those of the tasks that have."""
-        mains = self._models[self._main].state_dict()
+    def _move_keys_to_tasks(
+        self, state: State, prefix: str, prefixes: Mapping[str, str]
+    ) -> None:
+        """Move the keys that the main task lacks to the other tasks that have them."""
+        main_state = self._models[self._main].state_dict()
         moves = [
-            (prefix + key, place + key)
-            for task, place in places.items()
-            for key in matching(state, self._own_part(task), prefix)
-            if key not in mains
+            (prefix + key, task_prefix + key)
+            for task, task_prefix in prefixes.items()
+            for key in matching(state, self._task_module(task), prefix)
+            if key not in main_state
         ]
         state.update({new: state[old] for old, new in moves})
         for old, _ in moves:
             state.pop(old, None)
 
-    def _own_part(self, task: str) -> nn.Module:
+    def _task_module(self, task: str) -> nn.Module:
         if task == self._main:
             return self._models[task]
         return dict(self._whole.get_submodule('tasks').named_children())[key_of(task)]
 
-    def _load_own_file(self, task: str) -> None:
-        with error_context(
-            subject := f'task {task!r}: load_from={self._files[task]!r}'
-        ):
+    def _load_task_file(self, task: str) -> None:
+        subject = f'task {task!r}: load_from={self._files[task]!r}'
+        with error_context(subject):
             checkpoint = read_checkpoint(self._files[task])
             if self.adapt is not None:
                 self.adapt(task, checkpoint)
         state = weights_in(checkpoint)
         check_some_match(
-            f'{subject}, which load_from=None leaves out,', state, self._own_part(task)
+            f'{subject}, which load_from=None leaves out,',
+            state,
+            self._task_module(task),
         )
         with self._sharing.protected_from(task):
             load_state_dict(self._models[task], state)
 
 
 def weights_in(checkpoint: Mapping[str, Any]) -> State:
-    """A checkpoint's weights, as the Runner would load them."""
+    """Return a checkpoint's weights, as the Runner would load them."""
     stored = checkpoint.get('state_dict', checkpoint)
     weights: Any = OrderedDict(
         (k.removeprefix('module.'), v) for k, v in stored.items()
@@ -144,7 +152,7 @@ def weights_in(checkpoint: Mapping[str, Any]) -> State:
 
 
 def matching(state: State, module: nn.Module, prefix: str = '') -> list[str]:
-    """The keys of ``module`` that ``state`` has under ``prefix``, in the same shape."""
+    """List the keys of ``module`` that ``state`` has, with the same shape."""
     return [
         key
         for key, value in module.state_dict().items()
@@ -154,7 +162,7 @@ def matching(state: State, module: nn.Module, prefix: str = '') -> list[str]:
 
 
 def lacking(state: State, module: nn.Module, prefix: str) -> list[str]:
-    """The parameters of ``module`` that loading ``state`` would leave as they are."""
+    """List the parameters of ``module`` that loading ``state`` would not change."""
 
     def shape(tensor: Any) -> tuple[int, ...]:
         return tuple(tensor.shape) or (1,)  # as FSDP keeps a scalar
@@ -170,11 +178,14 @@ def lacking(state: State, module: nn.Module, prefix: str) -> list[str]:
 def check_some_match(
     what: str, state: State, module: nn.Module, prefix: str = ''
 ) -> None:
-    """Refuse weights of which ``module`` would take none."""
-    if not matching(state, module, prefix) and (own := module.state_dict()):
+    """Refuse a ``state`` in which no weight fits ``module``."""
+    if matching(state, module, prefix):
+        return
+    if expected := module.state_dict():
         found = f'begin with {next(iter(state))!r}' if state else 'are none'
         raise CheckpointError(
             f"{what} matches nothing: its keys {found}, and the model's with "
-            f'{next(iter(own))!r}. Name a checkpoint of this model. For the weights of '
-            "one part, give that part init_cfg=dict(type='Pretrained', ...)."
+            f'{next(iter(expected))!r}. Name a checkpoint of this model. For the '
+            'weights of one part, give that part '
+            "init_cfg=dict(type='Pretrained', ...)."
         )

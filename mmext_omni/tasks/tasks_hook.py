@@ -1,4 +1,4 @@
-"""What a run with an ``OmniModel`` needs besides the model."""
+"""``TasksHook``: the checks and the drawing that a run with an ``OmniModel`` needs."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from .visualizers import TaskVisualizers
 
 
 class TasksHook(RunnerHook, LoopExtension):
-    """Checks the routes and the loaded weights, and draws each task in its own way."""
+    """Checks the routes and the loaded weights, and draws each task by its toolbox."""
 
     def __init__(self, runner: Runner) -> None:
         super().__init__(runner)
@@ -64,10 +64,10 @@ class TasksHook(RunnerHook, LoopExtension):
         self._model.weights_at_start.lacking.clear()  # training makes up for them
         for name, task in routes.tasks.items():
             kind = type_name(self._model.task_models[name])
-            sources = [one for one in routes.sources if routes.task_of(one) == name]
+            sources = [s for s in routes.sources if routes.task_of(s) == name]
             line = f'Task {name!r}: {kind} of {task.scope}, trained on '
             line += ', '.join(sources)
-            if scored := sorted(one for one in sets if routes.task_of(one) == name):
+            if scored := sorted(s for s in sets if routes.task_of(s) == name):
                 line += f'; scored on {", ".join(scored)}'
             runner.logger.info(line)
 
@@ -83,17 +83,15 @@ class TasksHook(RunnerHook, LoopExtension):
             return
         routes = self._model.routes
         routes.check_names({*routes.sources, *_set_names(self.runner)})
-        names = (
-            [one.name for one in loop.sets]
-            if isinstance(loop, OmniEvalLoop)
-            else [None]
-        )
+        names: list[str | None] = [None]
+        if isinstance(loop, OmniEvalLoop):
+            names = [eval_set.name for eval_set in loop.sets]
         for task in map(routes.task_of, names):
             if keys := self._model.weights_at_start.unloaded_keys(task):
                 raise CheckpointError(
-                    f'the checkpoint lacks {quote_some(keys, 3)} of task {task!r}, whose '
-                    'random weights would be scored. Name a checkpoint that has the '
-                    'task, give the task a load_from, or set its sets to None.'
+                    f'the checkpoint lacks {quote_some(keys, 3)} of task {task!r}, '
+                    'whose random weights would be scored. Name a checkpoint that has '
+                    'the task, give the task a load_from, or set its sets to None.'
                 )
 
 

@@ -36,10 +36,10 @@ class TaskVisualizers:
         self.hook = Hook()
 
     def add(self, names: Iterable[str]) -> None:
-        """Build what the sets of these names need."""
+        """Build a visualizer and a hook for these sets' tasks of other toolboxes."""
         runner, routes = self._runner, routes_of(self._runner.model)
         main_hook = next(filter(is_drawing, runner.hooks), None)
-        for name in {routes.task_of(one) for one in names if routes.is_foreign(one)}:
+        for name in {routes.task_of(n) for n in names if routes.is_foreign(n)}:
             task = routes.tasks[name]
             cfg = task.file or drawing_config(task.scope)
             with error_context(f'the visualizer of task {name!r}'):
@@ -49,12 +49,14 @@ class TaskVisualizers:
 
     @contextmanager
     def drawing(self, name: str | None) -> Iterator[None]:
-        """Give the Runner the visualizer of a set's task inside, and mute its hooks."""
+        """Use the visualizer of a set's task, and mute the Runner's drawing hooks."""
         runner = self._runner
         with ExitStack() as stack:
-            if own := self._by_task.get(routes_of(runner.model).task_of(name)):
-                stack.enter_context(overriding(runner, visualizer=own[0]))
-                stack.enter_context(overriding(self, hook=own[1]))
+            task = routes_of(runner.model).task_of(name)
+            if task in self._by_task:
+                visualizer, task_hook = self._by_task[task]
+                stack.enter_context(overriding(runner, visualizer=visualizer))
+                stack.enter_context(overriding(self, hook=task_hook))
                 idle = {stage: getattr(Hook(), stage) for stage in _STAGES}
                 for hook in filter(is_drawing, runner.hooks):
                     stack.enter_context(overriding(hook, **idle))

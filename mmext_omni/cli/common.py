@@ -20,7 +20,7 @@ EXIT_INTERRUPTED = 130
 
 
 def add_config_flags(parser: argparse.ArgumentParser) -> None:
-    """The flags of every command that reads a config."""
+    """Add the flags of every command that reads a config."""
     parser.add_argument(
         '--cfg-options',
         nargs='+',
@@ -31,7 +31,7 @@ def add_config_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def add_traceback_flag(parser: argparse.ArgumentParser) -> None:
-    """The flag that ``short_errors`` obeys."""
+    """Add ``--traceback``, the flag that ``short_errors`` obeys."""
     parser.add_argument(
         '--traceback',
         action='store_true',
@@ -40,7 +40,7 @@ def add_traceback_flag(parser: argparse.ArgumentParser) -> None:
 
 
 def add_run_arguments(parser: argparse.ArgumentParser) -> None:
-    """The config and the flags of the commands that run a model."""
+    """Add the config argument and the flags of the commands that run a model."""
     parser.add_argument('config', help='the config file')
     add_config_flags(parser)
     parser.add_argument('--work-dir', help='where logs and checkpoints go')
@@ -56,7 +56,7 @@ def add_run_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def load_run_config(args: argparse.Namespace) -> Config:
-    """The config of ``args``, with their flags applied."""
+    """Load the config that ``args`` name, and apply their flags."""
     os.environ.setdefault('LOCAL_RANK', str(args.local_rank))
     cfg = Config.fromfile(find_config(args.config))
     cfg.launcher = args.launcher
@@ -70,7 +70,10 @@ def load_run_config(args: argparse.Namespace) -> Config:
 def short_errors(
     show_traceback: bool, still_setting_up: Callable[[], bool] = lambda: True
 ) -> Iterator[None]:
-    """End a mistake with a short message. Later faults keep their traceback."""
+    """Exit with a short message on a ``ConfigError``, or on any error during set-up.
+
+    Other errors keep their traceback.
+    """
     # As under `python -m`, so that custom_imports finds the user's own modules.
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
@@ -80,10 +83,10 @@ def short_errors(
         print('interrupted', file=sys.stderr)
         raise SystemExit(EXIT_INTERRUPTED) from None
     except Exception as error:
-        ours = isinstance(error, (ConfigError, CheckpointError))
+        is_explained = isinstance(error, (ConfigError, CheckpointError))
         if show_traceback or not (isinstance(error, ConfigError) or still_setting_up()):
             raise
-        print(f'error: {error if ours else _explain(error)}', file=sys.stderr)
+        print(f'error: {error if is_explained else _explain(error)}', file=sys.stderr)
         raise SystemExit(EXIT_MISTAKE) from None
 
 

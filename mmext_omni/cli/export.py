@@ -16,7 +16,7 @@ from .common import add_config_flags, short_errors
 
 
 def make_parser() -> argparse.ArgumentParser:
-    """The command's flags."""
+    """Return the parser of the command's flags."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         'config',
@@ -51,7 +51,8 @@ def main(argv: Sequence[str] | None = None) -> None:
             cfg = config_in(args.checkpoint, Path(folder))
         else:
             cfg = Config.fromfile(find_config(args.config))
-        cfg.merge_from_dict(options := args.cfg_options or {})
+        options = args.cfg_options or {}
+        cfg.merge_from_dict(options)
         out = args.out.expanduser()
         notes = export(cfg, args.checkpoint, out, args.task, args.source, options)
         print(*notes, sep='\n')

@@ -29,7 +29,7 @@ _RANK_VARIABLES = dict(
 
 
 class Launch(Hook):
-    """One command's run. As a hook, it notes when setting up is over."""
+    """Builds a command's Runner and, as its hook, notes when the set-up is over."""
 
     priority = 'HIGHEST'
 
@@ -40,7 +40,7 @@ class Launch(Hook):
         self.setting_up = False
 
     def build_runner(self, cfg: Config) -> Runner:
-        """The config's Runner."""
+        """Check ``cfg``, set up its launcher, and build its Runner."""
         if 'model' not in cfg:
             raise ConfigError(f'{cfg.filename} has no model. Is it a complete config?')
         check_can_be_dumped(cfg.to_dict())
@@ -56,7 +56,8 @@ class Launch(Hook):
 @contextmanager
 def launch(show_traceback: bool) -> Iterator[Launch]:
     """Run a command, with short messages for mistakes and a tidy process group."""
-    current, had_group = Launch(), dist.is_initialized()
+    current = Launch()
+    had_group = dist.is_initialized()
     with short_errors(show_traceback, lambda: current.setting_up):
         try:
             yield current
@@ -82,10 +83,15 @@ def _check_launcher(launcher: str) -> None:
 
 
 def _set_up_gloo(cfg: Config) -> None:
-    """mmengine's own set-up, and its default model wrapper, assume CUDA."""
+    """Set up a process group and a model wrapper for CPUs.
+
+    mmengine's set-up, and its default model wrapper, assume CUDA.
+    """
     dist_cfg = cfg.get('env_cfg', {}).get('dist_cfg', {})
-    for ours, theirs in zip(_RANK_VARIABLES['pytorch'], _RANK_VARIABLES[cfg.launcher]):
-        os.environ[ours] = os.environ.get(theirs, '0')
+    for variable, launcher_variable in zip(
+        _RANK_VARIABLES['pytorch'], _RANK_VARIABLES[cfg.launcher]
+    ):
+        os.environ[variable] = os.environ.get(launcher_variable, '0')
     if cfg.launcher == 'slurm' and 'MASTER_ADDR' not in os.environ:
         command = ['scontrol', 'show', 'hostname', os.environ['SLURM_NODELIST']]
         hosts = subprocess.check_output(command, text=True).split()

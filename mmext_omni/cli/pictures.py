@@ -17,14 +17,14 @@ _STYLES = ('whitegrid', 'darkgrid', 'white', 'dark', 'ticks')
 
 
 class BriefParser(argparse.ArgumentParser):
-    """Answers a wrong flag with one line."""
+    """A parser that reports a wrong flag in one line."""
 
     def error(self, message: str) -> NoReturn:
         self.exit(EXIT_MISTAKE, f'error: {message}\n')
 
 
 def add_picture_flags(parser: argparse.ArgumentParser, size: str | None) -> None:
-    """Those for saving and style. ``size`` is the default of ``--window-size``."""
+    """Add the flags for saving and style. ``size`` is the default ``--window-size``."""
     add = parser.add_argument
     add('-s', '--save-path', type=Path, help='save the picture, as .png, .pdf or .svg')
     add('--not-show', action='store_true', help='open no window')
@@ -35,9 +35,13 @@ def add_picture_flags(parser: argparse.ArgumentParser, size: str | None) -> None
 
 
 def read_picture_flags(args: argparse.Namespace, fallback: str) -> dict[str, Any]:
-    """The arguments of a ``draw``. What cannot be shown is saved, to ``fallback``."""
+    """Return the arguments for ``draw`` that the picture flags give.
+
+    A picture that is not shown, and has no ``--save-path``, is saved to ``fallback``.
+    """
     size = None if args.window_size is None else _read_window_size(args.window_size)
-    show, path = not args.not_show and can_show(), args.save_path
+    show = not args.not_show and can_show()
+    path = args.save_path
     if path is None and not show:
         path = Path(fallback)
     check_writable('--save-path', path, picture_suffixes())
@@ -46,12 +50,12 @@ def read_picture_flags(args: argparse.Namespace, fallback: str) -> dict[str, Any
 
 
 def numbered(path: Path, number: int, total: int, name: str) -> Path:
-    """The export of one of several things that are drawn together."""
+    """Return the export's path for one of ``total`` runs that are drawn together."""
     return path if total == 1 else path.with_stem(f'{path.stem}_{number}_{name}')
 
 
 def check_writable(flag: str, path: Path | None, suffixes: Collection[str]) -> None:
-    """Refuse now a file that could not be written at the end."""
+    """Refuse at the start a file that could not be written at the end."""
     if path is None:
         return
     if path.is_dir():

@@ -22,7 +22,7 @@ from .pictures import (
 
 
 def make_parser() -> argparse.ArgumentParser:
-    """The command's flags."""
+    """Return the parser of the command's flags."""
     parser = BriefParser(description=__doc__)
     add = parser.add_argument
     add('work_dirs', nargs='+', metavar='work_dir', help='several are drawn together')
@@ -38,7 +38,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     args = make_parser().parse_args(argv)
     with short_errors(args.traceback):
         folders = [Path(os.path.abspath(folder)) for folder in args.work_dirs]
-        look = read_picture_flags(args, f'{safe_name(folders[0].name)}_report.png')
+        picture = read_picture_flags(args, f'{safe_name(folders[0].name)}_report.png')
         check_writable('--export', args.export, ['.csv'])
         runs = list(map(read_run, folders, _names_of(folders)))
         if args.metrics:
@@ -49,14 +49,15 @@ def main(argv: Sequence[str] | None = None) -> None:
                 table = numbered(args.export, number, len(runs), safe_name(run.name))
                 run.export(table)
                 print(f'Exported to {table.absolute()}')
-        if left_out := plot.draw(runs, every_score=bool(args.metrics), **look):
+        left_out = plot.draw(runs, every_score=bool(args.metrics), **picture)
+        if left_out:
             print(f'{left_out} more scores are not drawn. Choose with --metrics.')
-        if look['path'] is not None:
-            print(f'Saved the picture to {look["path"].absolute()}')
+        if picture['path'] is not None:
+            print(f'Saved the picture to {picture["path"].absolute()}')
 
 
 def _names_of(folders: Sequence[Path]) -> list[str]:
-    """As much of the end of each path as tells them apart."""
+    """Name each folder by the shortest end of its path that tells them all apart."""
     for length in range(1, max(len(folder.parts) for folder in folders) + 1):
         names = [str(Path(*folder.parts[-length:])) for folder in folders]
         if len(set(names)) == len(set(folders)):

@@ -20,7 +20,7 @@ _OMNI_LOOP = 'mmext_omni.loops.evaluate.ValidationAsTestLoop'
 
 
 def make_parser() -> argparse.ArgumentParser:
-    """The command's flags."""
+    """Return the parser of the command's flags."""
     parser = argparse.ArgumentParser(description=__doc__)
     add_run_arguments(parser)
     parser.add_argument('checkpoint', help='a path or a URL')

@@ -25,7 +25,7 @@ from .launch import launch
 
 
 def make_parser() -> argparse.ArgumentParser:
-    """The command's flags."""
+    """Return the parser of the command's flags."""
     parser = argparse.ArgumentParser(description=__doc__)
     add_run_arguments(parser)
     parser.add_argument(
@@ -129,9 +129,8 @@ def _enable_lr_scaling(cfg: Config) -> None:
 
 
 def _disable_validation(cfg: Config) -> None:
-    if routes := get_setting(
-        cfg.get('model'), 'routes'
-    ):  # some may name sets that now go
+    # Some routes may name validation sets, which are about to be removed.
+    if routes := get_setting(cfg.get('model'), 'routes'):
         kept = {
             *TrainSpec.parse(cfg.train_cfg).source_names,
             *set_entries(cfg.get('test_cfg') or {}),

@@ -27,7 +27,7 @@ from .pictures import (
 
 
 def make_parser() -> argparse.ArgumentParser:
-    """The command's flags."""
+    """Return the parser of the command's flags."""
     parser = BriefParser(description=__doc__)
     add = parser.add_argument
     add('configs', nargs='+', metavar='config', help='several are drawn together')
@@ -69,7 +69,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             cfg_options=_read_options(args),
             resume=args.resume,
         )
-        look = read_picture_flags(args, f'{configs[0].stem}_{args.parameter}.png')
+        picture = read_picture_flags(args, f'{configs[0].stem}_{args.parameter}.png')
         check_writable('--export', args.export, EXPORT_SUFFIXES)
 
         schedules = []
@@ -81,9 +81,9 @@ def main(argv: Sequence[str] | None = None) -> None:
                 table = numbered(args.export, number, len(configs), config.stem)
                 schedules[-1].export(table)
                 print(f'Exported to {table.absolute()}')
-        plot.draw(schedules, **look)
-        if look['path'] is not None:
-            print(f'Saved the picture to {look["path"].absolute()}')
+        plot.draw(schedules, **picture)
+        if picture['path'] is not None:
+            print(f'Saved the picture to {picture["path"].absolute()}')
 
 
 def _read_options(args: argparse.Namespace) -> dict[str, Any]:
@@ -125,7 +125,7 @@ def _read_metrics(items: Sequence[str] | None) -> Any:
 
 
 class _Progress:
-    """A line on stderr, for runs that take more than a second."""
+    """Shows the progress on stderr, for runs that take more than a second."""
 
     def __init__(self) -> None:
         self._next: float | None = None
@@ -135,7 +135,8 @@ class _Progress:
         now = time.monotonic()
         self._next = self._next or now + 1
         if now >= self._next:
-            self._next, self._shown = now + 0.5, True
+            self._next = now + 0.5
+            self._shown = True
             line = f'\r{done:,} of {total:,} iterations'
             print(line, end='', file=sys.stderr, flush=True)
 

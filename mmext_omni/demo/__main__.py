@@ -28,10 +28,8 @@ def main() -> None:
             runner.train()
             first, *_, last = (record['metrics'] for record in eval_history(runner))
             accuracy = runner.test()['accuracy']
-        for label, key in {
-            'digits, val': 'accuracy',
-            'MNIST, val': 'mnist/accuracy',
-        }.items():
+        keys = {'digits, val': 'accuracy', 'MNIST, val': 'mnist/accuracy'}
+        for label, key in keys.items():
             print(f'  {label:13}  {first[key]:.1f}% before, {last[key]:.1f}% after')
         print(f'  digits, test   {accuracy:.1f}% after {runner.train_loop.steps} steps')
         print(f'  log            {runner.logger.log_file}')

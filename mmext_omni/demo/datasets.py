@@ -42,7 +42,7 @@ class DigitsDataset(_ArrayDataset):
     Args:
         split: ``'train'``, ``'val'`` or ``'test'``.
         labels_per_class: Keep only so many images of each class.
-        draw: Chooses which ones.
+        draw: The seed that chooses those images.
         pipeline: The transforms.
     """
 
@@ -73,8 +73,8 @@ class MNISTDataset(_ArrayDataset):
         split: ``'train'`` (4,500 images) or ``'val'`` (500).
         parity: Label an image by whether it is odd, which makes a second task.
         pipeline: The transforms.
-        flaw: Spoil it: ``'permuted'`` classes, 60% ``'wrong'`` labels, or ``'noise'``
-            for images.
+        flaw: How to spoil the data: ``'permuted'`` classes, 60% ``'wrong'`` labels, or
+            ``'noise'`` for images.
     """
 
     def __init__(
@@ -130,7 +130,10 @@ def _load_mnist() -> tuple[np.ndarray, np.ndarray]:
 
 
 def _like_uci_digit(image: np.ndarray) -> np.ndarray:
-    """UCI digits fill their height, leave the outer columns blank, and are bold."""
+    """Crop and scale an MNIST image to look like a UCI digit.
+
+    UCI digits fill their height, leave the outer columns blank, and are bold.
+    """
     rows, columns = np.nonzero(image > 0.2)
     digit = image[rows.min() : rows.max() + 1, columns.min() : columns.max() + 1]
     height, width = digit.shape

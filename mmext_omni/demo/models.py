@@ -17,7 +17,10 @@ from ..utils.context import current_source
 def _trunk(width: int, norm: bool = False) -> nn.Module:
     layers: list[nn.Module] = [nn.Flatten()]
     for inputs in (64, width):
-        layers += [nn.Linear(inputs, width), *[nn.BatchNorm1d(width)] * norm, nn.ReLU()]
+        layers.append(nn.Linear(inputs, width))
+        if norm:
+            layers.append(nn.BatchNorm1d(width))
+        layers.append(nn.ReLU())
     return nn.Sequential(*layers)
 
 
@@ -28,7 +31,7 @@ class DigitClassifier(BaseModel):
     Args:
         heads: Each source's number of classes, main first. By default they share ten.
         width: The hidden layers' size.
-        norm: Give them BatchNorm.
+        norm: Whether the hidden layers have BatchNorm.
     """
 
     def __init__(

@@ -11,11 +11,11 @@ _ASSUMED = 1.0
 
 
 class AssumedMetrics(ReplayedMetrics):
-    """Answers each validation from the given results, and past them by assumption.
+    """Answers each validation from the given results, and assumes any later results.
 
     Args:
         metrics, monitors, by_epoch: As for ``ReplayedMetrics``.
-        bests: The best so far of some of ``monitors``, in a run that was resumed.
+        bests: In a resumed run, the best value so far of some of ``monitors``.
     """
 
     def __init__(
@@ -30,7 +30,11 @@ class AssumedMetrics(ReplayedMetrics):
         self._missed = self._skipped = 0
 
     def after(self, epoch: int, iteration: int) -> dict[str, Any] | None:
-        """``recorded``, or past the last record an assumption. ``None`` in a gap."""
+        """Return the results of the validation after ``epoch`` or ``iteration``.
+
+        Past the last record they are assumed. In a gap between records they are
+        ``None``.
+        """
         if (results := self.recorded(epoch, iteration)) is not None:
             return results
         if self._number < self._end:  # a guess could be a best that nothing real beats
@@ -40,9 +44,12 @@ class AssumedMetrics(ReplayedMetrics):
         return dict(self._rows.get(self._end, self._assumed))
 
     def notes(self) -> list[str]:
-        """What had to be assumed."""
-        if not (watched := self._watched):
-            return ['Nothing in this run follows the given metrics.'] * self._given
+        """Return a note on each thing that had to be assumed."""
+        watched = self._watched
+        if not watched:
+            if self._given:
+                return ['Nothing in this run follows the given metrics.']
+            return []
         if not self._asked:
             return [f'The run never validates, so nothing follows {watched}.']
         if not self._given:
@@ -50,13 +57,17 @@ class AssumedMetrics(ReplayedMetrics):
                 f'Assumed that {watched} never improves after the first validation, '
                 'which gives the earliest decay. --metrics gives real values.'
             ]
-        lacking = (
-            f'The metrics have no {watched} for {{}} of the {self._asked} validations.'
-        )
-        spare = len(self._rows) - self._asked if self._clock is None else 0
-        notes = [
-            (self._skipped, f'{lacking} Left those out.'),
-            (self._missed, f'{lacking} Assumed that it stays as it was.'),
-            (spare, 'The last {} of the given metrics are past the run.'),
-        ]
-        return [note.replace('{}', str(count)) for count, note in notes if count > 0]
+        notes = []
+        for count, remedy in (
+            (self._skipped, 'Left those out.'),
+            (self._missed, 'Assumed that it stays as it was.'),
+        ):
+            if count > 0:
+                notes.append(
+                    f'The metrics have no {watched} for {count} of the {self._asked} '
+                    f'validations. {remedy}'
+                )
+        spare = len(self._rows) - self._asked
+        if self._clock is None and spare > 0:
+            notes.append(f'The last {spare} of the given metrics are past the run.')
+        return notes

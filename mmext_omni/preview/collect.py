@@ -28,12 +28,15 @@ def collect_schedule(
     names: Mapping[int, str],
     notes: list[str],
 ) -> Schedule:
-    """The distinct curves, labelled by the parameter ``names``, and the run's facts."""
+    """Return the ``Schedule`` of a finished dry run.
+
+    It has each distinct curve once, labelled from the parameters' ``names``.
+    """
     loop = runner.train_loop
     if not loop.iter:
         raise ConfigError('the run has no iteration. Raise max_epochs or max_iters.')
     wrappers = optimizers_of(runner.optim_wrapper).items()
-    owners = [key for key, one in wrappers for _ in one.optimizer.param_groups]
+    owners = [key for key, wrapper in wrappers for _ in wrapper.optimizer.param_groups]
     distinct: dict[bytes, tuple[np.ndarray, list[str]]] = {}
     for values, group, owner in zip(loop.values.T, loop.groups, owners):
         _, members = distinct.setdefault(values.tobytes(), (values, []))
@@ -43,7 +46,8 @@ def collect_schedule(
     if not loop.plan.mix.shares_are_known:
         finder = type_name(loop.plan.mix)
         notes = [*notes, f'The shares are not known in advance: {finder} finds them.']
-    scaling, lr_scale = runner.auto_scale_lr or {}, 1.0
+    scaling = runner.auto_scale_lr or {}
+    lr_scale = 1.0
     if scaling.get('enable'):
         total_batch = runner.world_size * loop.plan.main.batch_size
         lr_scale = total_batch / scaling['base_batch_size']
@@ -70,7 +74,8 @@ def _shares(plan: Plan, iterations: int) -> Shares | None:
     # A ratio's pattern repeats, and would only beat against the bins.
     bins = 1 if type(plan.mix) is RatioMix else min(_SHARE_BINS, iterations)
     edges = np.linspace(0, iterations, bins + 1).astype(int).tolist()
-    stretches, mix = list(zip(edges, edges[1:])), plan.mix
+    stretches = list(zip(edges, edges[1:]))
+    mix = plan.mix
     if type(mix) in (RatioMix, WeightedMix, JointMix):
         parts = [mix.count_batches(*stretch) for stretch in stretches]
     else:  # in one go, since a user's mix may remember
@@ -86,7 +91,7 @@ def _shares(plan: Plan, iterations: int) -> Shares | None:
 
 
 def name_groups(groups: Sequence[Sequence[str]]) -> list[str]:
-    """A short, distinct title for each list of parameter names.
+    """Return a short, distinct title for each list of parameter names.
 
     >>> name_groups([['trunk.0.weight', 'trunk.1.weight'], ['head.weight']])
     ['trunk', 'head']
@@ -121,6 +126,7 @@ def _prefixes(name: str) -> list[str]:
 def _abridge(modules: list[str], names: Sequence[str]) -> str:
     if len(modules) <= _MOST_PARTS:
         return ', '.join(modules)
-    if len(endings := {name.rpartition('.')[2] for name in names}) == 1:
+    endings = {name.rpartition('.')[2] for name in names}
+    if len(endings) == 1:
         return f'*.{endings.pop()}'
     return f'{modules[0]} and {len(modules) - 1} more'

@@ -27,9 +27,9 @@ _IDLE_HOOKS = ('visualization', 'timer', 'sampler_seed', 'logger', 'checkpoint')
 
 
 def resolve_schedulers(schedulers: object, imports: ConfigImports) -> Any:
-    """``param_scheduler`` in any of its forms, with each type resolved to a class."""
+    """Return ``param_scheduler``, in any of its forms, with each type as a class."""
     if isinstance(schedulers, (list, tuple)):
-        return [resolve_schedulers(one, imports) for one in schedulers]
+        return [resolve_schedulers(item, imports) for item in schedulers]
     if not isinstance(schedulers, Mapping):
         return schedulers
     settings = without_directives(schedulers)
@@ -45,7 +45,7 @@ def resolve_schedulers(schedulers: object, imports: ConfigImports) -> Any:
 
 
 def tells_groups_apart(schedulers: object, hooks: Sequence[object]) -> bool:
-    """Whether equal parameter groups may get unequal values.
+    """Return whether equal parameter groups may get unequal values.
 
     Args:
         schedulers: As ``resolve_schedulers`` returns them.
@@ -60,7 +60,7 @@ def tells_groups_apart(schedulers: object, hooks: Sequence[object]) -> bool:
 def choose_hooks(
     cfg: Config, wanted: Sequence[str], imports: ConfigImports, notes: list[str]
 ) -> list[Any]:
-    """The hooks that are to run: the one that steps schedulers, and the ``wanted``."""
+    """Return the hooks to run: the one that steps schedulers, and the ``wanted``."""
     defaults = without_directives(cfg.get('default_hooks') or {})
     stepper = defaults.pop('param_scheduler', dict(type='ParamSchedulerHook'))
     defaults.pop('runtime_info', None)
@@ -80,7 +80,7 @@ def choose_hooks(
 
 
 def scoped_loader(loader: Any, imports: ConfigImports) -> Any:
-    """A dataloader dict whose parts will find their toolbox if they are built."""
+    """Add scopes to a dataloader dict, so that its parts find their toolbox."""
     if not is_dataloader_dict(loader) or 'dataset' not in loader:
         return loader
     if '_scope_' in loader:  # it names its own toolbox
@@ -94,7 +94,7 @@ def scoped_loader(loader: Any, imports: ConfigImports) -> Any:
 
 
 def run_config(cfg: Config, imports: ConfigImports) -> RunConfig:
-    """What a real Runner would tell of its model and its sets."""
+    """Return the ``RunConfig`` that a real Runner would have for ``cfg``."""
     model, preprocessor = cfg.get('model') or {}, cfg.get('data_preprocessor')
     scope = cfg.get('default_scope')
     with DefaultScope.overwrite_default_scope(scope or 'mmengine'):
@@ -118,7 +118,7 @@ def run_config(cfg: Config, imports: ConfigImports) -> RunConfig:
 def dry_train_cfg(
     cfg: Config, imports: ConfigImports, notes: list[str]
 ) -> dict[str, Any]:
-    """``train_cfg``, for the ``DryLRLoop`` that stands in for its loop."""
+    """Return ``train_cfg`` for the ``DryLRLoop`` that stands in for its loop."""
     kind = type_name(cfg.train_cfg)
     settings = without_directives(cfg.train_cfg)
     settings.pop('by_epoch', None)

@@ -16,10 +16,10 @@ from ..utils.settings import get_setting
 
 
 class DryDatasets:
-    """Checks classes as training would, as far as the data is there.
+    """Builds a preview's datasets, and checks their classes as far as there is data.
 
     Args:
-        config: The run's; ``None`` for a stock loop.
+        config: The run's config, or ``None`` for a stock loop.
         entries: The training sources by name.
         classes: ``train_cfg.classes``.
         to_build: The sources on whose size the schedule depends.
@@ -37,14 +37,14 @@ class DryDatasets:
         self._entries = dict(entries)
         self.classes: RunClasses | None = None
         has_labels = any(get_setting(entry, 'labels') for entry in entries.values())
-        self._speaks_of_classes = classes is not None or has_labels
+        self._uses_classes = classes is not None or has_labels
         if config is not None:
-            self._speaks_of_classes |= config.scope not in (None, 'mmengine')
-            asks = may_load and (classes is not None or has_labels)
-            access = LoadPolicy(
-                wanted=list(entries) if asks else to_build, may_load=False
+            self._uses_classes |= config.scope not in (None, 'mmengine')
+            wants_all = may_load and (classes is not None or has_labels)
+            policy = LoadPolicy(
+                wanted=list(entries) if wants_all else to_build, may_load=False
             )
-            self.classes = config.open_classes(entries, classes, access)
+            self.classes = config.open_classes(entries, classes, policy)
 
     def build(self, name: str) -> object:
         """Return the dataset of a source, without the rows that its ``labels`` drop."""
@@ -57,16 +57,13 @@ class DryDatasets:
         except Exception as error:
             raise ConfigError(
                 f'the schedule depends on its size, and its dataset cannot be built '
-                f'({describe_error_briefly(error)}). Give the size, as in --dataset-size {name}=ROWS.'
+                f'({describe_error_briefly(error)}). Give the size, as in '
+                f'--dataset-size {name}=ROWS.'
             ) from error
 
     def notes(self) -> list[str]:
         """Say which datasets' classes could not be checked."""
-        if (
-            self.classes is None
-            or not self.classes.unread
-            or not self._speaks_of_classes
-        ):
+        if self.classes is None or not self.classes.unread or not self._uses_classes:
             return []
         (title, reason), *others = self.classes.unread.items()
         more = f', and of {len(others)} more' if others else ''

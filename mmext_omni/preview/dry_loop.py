@@ -34,7 +34,7 @@ PARAMETERS: dict[str, Callable[[Group], float]] = dict(
     wd=lambda group: group.get('weight_decay', 0),
 )
 _PROGRESS_EVERY = 1024
-#: Each takes 8 bytes for each group, and may take a step of every scheduler.
+#: An iteration takes 8 bytes for each group, and may step every scheduler.
 MOST_ITERATIONS = 10**8
 
 
@@ -45,16 +45,17 @@ class DryLRLoop(BaseTrainLoop):
     Args:
         runner: The Runner.
         dataloader: ``train_dataloader``.
-        omni: Whether it stands for an Omni loop. By default, if it has Omni arguments.
+        omni: Whether to act as an Omni loop. By default, if ``loop_args`` has a key
+            that only an Omni loop takes.
         dataset_size: Main's rows, or rows by source, in place of building datasets.
         ngpus: The world size to plan for. By default the Runner's.
         parameter: What to record: ``'lr'``, ``'momentum'`` or ``'wd'``.
         metrics: What validations report: a number or a dict for each, or the records
             of ``eval_history``.
         validates: Whether the run validates. By default, if the Runner does.
-        hooks: Class names of the hooks that run, besides the schedulers' own.
+        hooks: Class names of the hooks that run, besides ``ParamSchedulerHook``.
         progress: Is called now and then with the iterations done, and their total.
-        **loop_args: The arguments of the loop that it stands for.
+        **loop_args: The arguments of the real train loop.
 
     Attributes:
         values: After ``run``, a row for each iteration and a column for each group.
@@ -90,14 +91,13 @@ class DryLRLoop(BaseTrainLoop):
             )
         if ngpus is not None:
             pretend_world_size(runner, check_count('ngpus', ngpus))
-        spec, stock_args = (
-            TrainSpec.parse(loop_args),
-            TrainSpec.stock_arguments(loop_args),
-        )
+        spec = TrainSpec.parse(loop_args)
+        stock_args = TrainSpec.stock_arguments(loop_args)
         self.notes: list[str] = []
-        epochs = 'max_epochs' in stock_args
-        epochs |= schedules_by_epoch(runner.param_schedulers)
-        omni = stock_args.keys() != loop_args.keys() if omni is None else omni
+        needs_epoch_length = 'max_epochs' in stock_args
+        needs_epoch_length |= schedules_by_epoch(runner.param_schedulers)
+        if omni is None:
+            omni = stock_args.keys() != loop_args.keys()
         # A preview's Runner has no model, and keeps the config in its place.
         config = getattr(runner.model, 'run_config', None) or RunConfig.of(runner)
         self.plan, self.origins, classes = build_dry_plan(
@@ -105,7 +105,7 @@ class DryLRLoop(BaseTrainLoop):
             dataloader,
             self.notes,
             dataset_size,
-            epochs,
+            needs_epoch_length,
             config if omni else None,
             spec,
         )
@@ -116,7 +116,7 @@ class DryLRLoop(BaseTrainLoop):
         length = loader_length(self.plan, runner, stock_args.get('max_iters'))
         if not omni and main.pass_length:
             length = len(main.loader)  # not a pass, under an endless sampler
-        loader = _Length(length, main.dataset, main.batch_size)
+        loader = _EmptyLoader(length, main.dataset, main.batch_size)
         super().__init__(runner, loader, **stock_args)
         if self.max_iters > MOST_ITERATIONS:
             raise ConfigError(
@@ -127,8 +127,10 @@ class DryLRLoop(BaseTrainLoop):
 
         has_validation = given_dataloader(runner, 'val') is not None
         self.validates = has_validation if validates is None else validates
-        self._read, self._metrics = PARAMETERS[parameter], metrics
-        self._hook_names, self._progress = hooks, progress
+        self._read = PARAMETERS[parameter]
+        self._metrics = metrics
+        self._hook_names = hooks
+        self._progress = progress
         self._done = self._counted = self._steps = self.validated_at = 0
 
     @property
@@ -149,12 +151,13 @@ class DryLRLoop(BaseTrainLoop):
         return {name: source.dataset for name, source in self.plan.sources.items()}
 
     def set_weights(self, weights: object) -> None:
-        """Accepted, so that hooks can call it, and noted as left out."""
-        if (note := "Left out the hooks' calls of set_weights.") not in self.notes:
+        """Ignore a hook's new weights, and add a note that says so."""
+        note = "Left out the hooks' calls of set_weights."
+        if note not in self.notes:
             self.notes.append(note)
 
     def restart_workers(self) -> None:
-        """Accepted, so that hooks can call it. There are none."""
+        """Ignore a hook's request, since a dry run has no workers."""
 
     def run(self) -> nn.Module:
         """Go through the run, and fill ``values``."""
@@ -172,23 +175,25 @@ class DryLRLoop(BaseTrainLoop):
         runner, wrapper = self.runner, self.runner.optim_wrapper
         self.plan.bind(self.max_iters, shared_seed(runner), accumulation(wrapper))
         self._choices = self.plan.mix.replay(0, self.max_iters)
-        singles = optimizers_of(wrapper).values()
-        self.groups = [group for one in singles for group in one.optimizer.param_groups]
+        wrappers = optimizers_of(wrapper).values()
+        self.groups = [group for w in wrappers for group in w.optimizer.param_groups]
         self._recorded = array('d')
 
         named = [hook for hook in runner.hooks if type_name(hook) in self._hook_names]
         # Other hooks may read the iteration from the message hub, which takes time.
-        built_in = (ParamSchedulerHook, *[RuntimeInfoHook] * bool(named))
+        built_in = (
+            (ParamSchedulerHook, RuntimeInfoHook) if named else ParamSchedulerHook
+        )
         self._hooks = [h for h in runner.hooks if h in named or isinstance(h, built_in)]
         schedulers = schedulers_of(runner)
         monitors = monitored_keys([*schedulers, *named])
         bests = {
-            one.monitor: one.best
-            for one in schedulers
-            if getattr(one, 'monitor', None)
-            and is_number(getattr(one, 'best', None))
+            scheduler.monitor: scheduler.best
+            for scheduler in schedulers
+            if getattr(scheduler, 'monitor', None)
+            and is_number(getattr(scheduler, 'best', None))
             # Before any result, mmengine holds a finite stand-in for the worst there.
-            and one.best != getattr(one, 'rule_worse', None)
+            and scheduler.best != getattr(scheduler, 'rule_worse', None)
         }
         self._results = AssumedMetrics(self._metrics, monitors, self.by_epoch, bests)
         self.validates = self.validates and bool(monitors or named)
@@ -219,7 +224,8 @@ class DryLRLoop(BaseTrainLoop):
             self._progress(self._done, self.max_iters)
 
     def _validate(self) -> None:
-        if (metrics := self._results.after(self._epoch, self._iter)) is None:
+        metrics = self._results.after(self._epoch, self._iter)
+        if metrics is None:
             return
         self._call_hooks('before_val')
         self._call_hooks('before_val_epoch')
@@ -240,8 +246,8 @@ class _DryIterLoop(DryLRLoop, IterBasedTrainLoop):
 
 
 @dataclass
-class _Length:
-    """``runner.train_dataloader`` in a dry run."""
+class _EmptyLoader:
+    """Stands in for ``runner.train_dataloader`` in a dry run."""
 
     length: int
     dataset: object

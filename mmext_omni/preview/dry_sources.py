@@ -1,4 +1,4 @@
-"""The real plan of a run, over datasets that may be no more than a length."""
+"""Builds a run's real plan over datasets that may be only a length."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ from .pretending import pretend_ranks
 _ANY_SIZE = 10**9
 
 
-class _Rows:
+class _SizedDataset:
     """Stands in for a dataset of which only the length matters."""
 
     def __init__(self, size: int) -> None:
@@ -60,7 +60,7 @@ def build_dry_plan(
     config: RunConfig | None,
     spec: TrainSpec,
 ) -> tuple[Plan, list[Origin], RunClasses | None]:
-    """The plan as rank 0 of ``runner.world_size`` has it, its origins and its classes.
+    """Build the plan of rank 0, and return it with its origins and its classes.
 
     A dataset is built only if the run depends on its length and ``dataset_size`` does
     not give it. What had to be left out is added to ``notes``. ``config`` is ``None``
@@ -79,7 +79,9 @@ def build_dry_plan(
 
     with pretend_ranks(runner.world_size):
         to_build = [
-            n for n in known if n not in sizes and is_dataloader_dict(entries[n])
+            name
+            for name in known
+            if name not in sizes and is_dataloader_dict(entries[name])
         ]
         datasets = DryDatasets(
             config, entries, spec.classes, to_build, dataset_size is None
@@ -87,9 +89,9 @@ def build_dry_plan(
         for name, entry in entries.items():
             with error_context(f'source {name!r}'):
                 size = sizes.get(name) if name in known else _ANY_SIZE
-                real = partial(datasets.build, name)
+                build_dataset = partial(datasets.build, name)
                 entries[name] = _for_planning(
-                    name, entry, dataloader, size, real, notes
+                    name, entry, dataloader, size, build_dataset, notes
                 )
         built = build_sources(
             entries,
@@ -119,7 +121,10 @@ def _sizes_needed(
     epoch_length: int | None,
     needs_epoch_length: bool,
 ) -> set[str]:
-    """The given sources, and the fewest others without whose sizes the mix refuses."""
+    """Return the sources whose size must be known.
+
+    These are the ``given`` ones, and the fewest others that the mix accepts.
+    """
     for known in ({*given}, {*given, names[0]}):
         sizes = [_ANY_SIZE if name in known else None for name in names]
         shapes = [SourceShape(name, size, size) for name, size in zip(names, sizes)]
@@ -142,41 +147,45 @@ def _for_planning(
     build: Callable[[], object],
     notes: list[str],
 ) -> Any:
-    """``entry`` without what only loading needs, and with samplers that work here."""
+    """Return ``entry`` without its loading options, and with samplers that work dry."""
     if not is_dataloader_dict(entry) or 'dataset' not in entry:  # a ready loader
         if size is None:
             return entry
         entry = inherit({}, entry, ('batch_size', 'drop_last'))
     cfg = inherit(entry, main, ('batch_size',))
     cfg = {key: cfg[key] for key in (*ROW_KEYS, LIKE, '_scope_') if key in cfg}
-    cfg['dataset'] = _Rows(size) if size else build()
+    cfg['dataset'] = _SizedDataset(size) if size else build()
     if size == _ANY_SIZE and not cfg.get('num_batch_per_epoch'):
         return dict(dataset=cfg['dataset'], batch_size=cfg.get('batch_size') or 1)
 
     batch_sampler = cfg.pop('batch_sampler', None)
-    if cfg.get('sampler') is not None and (error := _failure(cfg)):
-        notes.append(_left_out('sampler', cfg['sampler'], name, error))
-        cfg['sampler'] = dict(type='DefaultSampler')
+    if cfg.get('sampler') is not None:
+        error = _sampling_error(cfg)
+        if error is not None:
+            notes.append(_left_out_note('sampler', cfg['sampler'], name, error))
+            cfg['sampler'] = dict(type='DefaultSampler')
     if batch_sampler is not None:
-        with_it = dict(cfg, batch_sampler=batch_sampler)
-        with_it.setdefault('sampler', dict(type='DefaultSampler'))
-        if not (error := _failure(with_it)):
-            return with_it
-        notes.append(_left_out('batch sampler', batch_sampler, name, error))
+        batched = dict(cfg, batch_sampler=batch_sampler)
+        batched.setdefault('sampler', dict(type='DefaultSampler'))
+        error = _sampling_error(batched)
+        if error is None:
+            return batched
+        notes.append(_left_out_note('batch sampler', batch_sampler, name, error))
         cfg = inherit(cfg, batch_sampler, ('batch_size', 'drop_last'))
     return cfg
 
 
-def _failure(cfg: Settings) -> Exception | None:
+def _sampling_error(cfg: Settings) -> Exception | None:
     try:
-        if isinstance(source := parse_source('', cfg, MAIN, 0), IndexedSource):
+        source = parse_source('', cfg, MAIN, 0)
+        if isinstance(source, IndexedSource):
             count_pass(source, len(source.dataset))
     except Exception as error:
         return error
     return None
 
 
-def _left_out(kind: str, cfg: object, source: str, error: Exception) -> str:
+def _left_out_note(kind: str, cfg: object, source: str, error: Exception) -> str:
     return (
         f'Left out the {kind} {type_name(cfg)} of source {source!r}, and counted plain '
         f'batches over its rows: {describe_error_briefly(error)}'

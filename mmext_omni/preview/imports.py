@@ -1,4 +1,4 @@
-"""Reads a config whose toolbox may be missing, or too slow to import in vain."""
+"""Reads a config without importing its toolbox, which may be missing or slow."""
 
 from __future__ import annotations
 
@@ -19,18 +19,19 @@ from ..utils.settings import without_directives
 def load_config(
     config: str | os.PathLike[str] | Config, options: Mapping[str, Any]
 ) -> Config:
-    """The config with ``options`` applied, and its ``custom_imports`` not yet run."""
+    """Load a config and apply ``options``, without running its ``custom_imports``."""
     if isinstance(config, Config):
         cfg = copy.deepcopy(config)
     else:
-        with error_context(path := find_config(config)):
+        path = find_config(config)
+        with error_context(path):
             cfg = Config.fromfile(path, import_custom_modules=False)
     cfg.merge_from_dict(dict(options))
     return cfg
 
 
 class ConfigImports:
-    """The packages that a config's names come from, besides mmengine."""
+    """Finds the classes that a config names, and imports a toolbox only if it must."""
 
     def __init__(self, cfg: Config, notes: list[str]) -> None:
         self._scope = cfg.get('default_scope') or 'mmengine'
@@ -39,8 +40,9 @@ class ConfigImports:
         self._import_modules_of(cfg)
 
     def read_config(self, name: str) -> Config:
-        """The config file that a ``like`` names."""
-        self._import_modules_of(cfg := load_config(find_beside(self._cfg, name), {}))
+        """Load the config file that a ``like`` names, and run its imports."""
+        cfg = load_config(find_beside(self._cfg, name), {})
+        self._import_modules_of(cfg)
         return cfg
 
     def _import_modules_of(self, cfg: Config) -> None:
@@ -50,16 +52,18 @@ class ConfigImports:
                 importlib.import_module(module)
             except Exception as error:
                 self._failed_imports.append(module)
-                self._notes.append(
-                    f'Left out the custom import {module!r}: {describe_error_briefly(error)}'
-                )
+                reason = describe_error_briefly(error)
+                self._notes.append(f'Left out the custom import {module!r}: {reason}')
 
     def in_scope(self, cfg: object) -> Any:
-        """``cfg``, to be built among the toolbox's names."""
+        """Return ``cfg`` with the config's default scope, unless it names another."""
         return {'_scope_': self._scope, **cfg} if isinstance(cfg, Mapping) else cfg
 
     def resolve(self, cfg: object, registry: Registry) -> Any:
-        """``in_scope``, unless mmengine has the type and the import can be spared."""
+        """Return ``cfg``, with a scope only if mmengine lacks its type.
+
+        A scope makes the registry import the toolbox.
+        """
         if not isinstance(cfg, Mapping):
             return cfg
         kind = cfg.get('type')
@@ -68,7 +72,7 @@ class ConfigImports:
         return without_directives(cfg)
 
     def require(self, cfg: Mapping[str, Any], registry: Registry) -> Any:
-        """The class of ``cfg``, or an error that names the package that is missing."""
+        """Return the class that ``cfg`` names, or say which package is missing."""
         cfg = self.resolve(cfg, registry)
         kind, scope = cfg['type'], cfg.get('_scope_')
         if not isinstance(kind, str):
@@ -76,7 +80,8 @@ class ConfigImports:
         if scope is None:
             return registry.module_dict[kind]
         package, _, name = kind.rpartition('.')
-        missing, trouble = list(self._failed_imports), ''
+        missing = list(self._failed_imports)
+        trouble = ''
         try:
             with registry.switch_scope_and_registry(scope) as scoped:
                 if found := scoped.get(kind):

@@ -16,51 +16,55 @@ _VAGUE = {'value', 'values', 'metric', 'result', 'val', 'validation'}
 _TOTAL = re.compile(r'(?i)(grand )?(total|sum|mean|average|avg)\W*')
 _THOUSANDS = r'[-+]?[1-9]\d{0,2}(%s\d{3})+'
 
-#: Each has its number in the file.
+#: A line of text, and a row of cells, each after its line number in the file.
 Line = tuple[int, str]
 Row = tuple[int, list[str]]
 
 
 def read_table(text: str, monitors: Sequence[str]) -> list[Any]:
-    """A dict of ``monitors`` for each row, or a number if only one column can be it."""
+    """Return a dict of the ``monitors`` for each row of a CSV.
+
+    If no column has the monitor's name but only one can hold it, return its numbers.
+    """
     lines = [
         (number, line.strip(' '))
         for number, line in enumerate(text.replace('\x1a', '').splitlines(), 1)
         if line.strip(f'{_DELIMITERS}"') and not re.match(r'\s*"?(#|sep=)', line)
     ]
     header, rows = _find_table(lines, {*_names(monitors), *_COUNTERS})
-    if monitors and {'epoch', 'iter', *(f'score/{x}' for x in _names(monitors))} <= set(
-        header
-    ):
+    report_columns = {'epoch', 'iter', *(f'score/{name}' for name in _names(monitors))}
+    if monitors and report_columns <= set(header):
         return _read_report(header, rows, monitors)
     if monitors and set(_names(monitors)) <= set(header):
         places = [header.index(name) for name in _names(monitors)]
-        rows = _in_order(header, rows, places)
+        rows = _sorted_rows(header, rows, places)
         columns = [_column(rows, place) for place in places]
         return [dict(zip(monitors, row)) for row in zip(*columns) if None not in row]
     places = [n for n, name in enumerate(header) if name not in _NOT_VALUES]
     if (
         len(places) != 1
         or len(monitors) > 1
-        or not _may_be(header[places[0]], monitors)
+        or not _may_hold_monitors(header[places[0]], monitors)
     ):
         raise ConfigError(
             f'its columns are {header}, but the run monitors {monitors}. Name a column '
             'after each of those.'
         )
-    values = _column(_in_order(header, rows, places), places[0])
+    values = _column(_sorted_rows(header, rows, places), places[0])
     return [value for value in values if value is not None]
 
 
-def _may_be(column: str, monitors: Sequence[str]) -> bool:
-    """Whether a column's name leaves open what it holds, or speaks of the monitor."""
+def _may_hold_monitors(column: str, monitors: Sequence[str]) -> bool:
+    """Return whether a column's name is vague, or has the words of each monitor."""
     words = set(re.findall(r'[^\W_]+', column))
-    own = (re.findall(r'[^\W_]+', x.rpartition('/')[2]) for x in _names(monitors))
-    return words <= _VAGUE or all(words.issuperset(one) for one in own)
+    monitor_words = (
+        re.findall(r'[^\W_]+', name.rpartition('/')[2]) for name in _names(monitors)
+    )
+    return words <= _VAGUE or all(map(words.issuperset, monitor_words))
 
 
-def _in_order(header: list[str], rows: list[Row], places: list[int]) -> list[Row]:
-    """Return the rows that have values, by their step. Each must be one validation."""
+def _sorted_rows(header: list[str], rows: list[Row], places: list[int]) -> list[Row]:
+    """Return the rows that have values, sorted by step. Each must be one validation."""
     rows = [row for row in rows if all(''.join(row[1][n : n + 1]) for n in places)]
     counters = (
         _column(rows, n, True) for n, key in enumerate(header) if key in _COUNTERS
@@ -73,7 +77,8 @@ def _in_order(header: list[str], rows: list[Row], places: list[int]) -> list[Row
             raise ConfigError(
                 f'line {number} has no step, or is a total. Give it one, or remove it.'
             )
-        if (first := lines.setdefault(step, number)) != number:
+        first = lines.setdefault(step, number)
+        if first != number:
             raise ConfigError(
                 f'lines {first} and {number} are of the same step. Remove one.'
             )
@@ -83,21 +88,20 @@ def _in_order(header: list[str], rows: list[Row], places: list[int]) -> list[Row
 def _read_report(header: list[str], rows: list[Row], monitors: Sequence[str]) -> Any:
     """Return the export of ``omni-report`` as the records of a history."""
     keys = 'epoch', 'iter', *(f'score/{name}' for name in _names(monitors))
+    columns = [_column(rows, header.index(key)) for key in keys]
     return [
         dict(
             epoch=int(epoch or 0),
             iter=int(step or 0),
-            metrics=dict(zip(monitors, rest)),
+            metrics=dict(zip(monitors, scores)),
         )
-        for epoch, step, *rest in zip(
-            *(_column(rows, header.index(key)) for key in keys)
-        )
-        if None not in rest
+        for epoch, step, *scores in zip(*columns)
+        if None not in scores
     ]
 
 
 def _find_table(lines: list[Line], wanted: set[str]) -> tuple[list[str], list[Row]]:
-    """The column names, and the rows below them. Titles may stand above."""
+    """Return the column names and the rows below them, skipping any titles above."""
     tables = []
     for place, (_, line) in enumerate(lines[:-1]):
         if not any(map(_is_number, re.split(r'[\t;|,"]', line))):
@@ -105,11 +109,15 @@ def _find_table(lines: list[Line], wanted: set[str]) -> tuple[list[str], list[Ro
             names = _names(names)
             numeric = [name for name, cell in zip(names, first) if _is_number(cell)]
             if numeric or not wanted.isdisjoint(names):
-                tables.append((*map(wanted.isdisjoint, (numeric, names)), place))
+                tables.append(
+                    (wanted.isdisjoint(numeric), wanted.isdisjoint(names), place)
+                )
     if not tables:
         lines = [(0, 'value'), *_without_header(lines)]
-    # Best is a wanted name above a number, then such a name, then any above one.
-    (_, names), *rows = _split(lines[min(tables, default=(0,))[-1] :])
+    # The best header has a wanted name above a number. Next is one with a wanted name,
+    # and last one with any name above a number.
+    start = min(tables)[-1] if tables else 0
+    (_, names), *rows = _split(lines[start:])
     header = _names(names)
     for number, cells in rows:
         if len(cells) > len(header):
@@ -121,7 +129,7 @@ def _find_table(lines: list[Line], wanted: set[str]) -> tuple[list[str], list[Ro
 
 
 def _split(lines: list[Line]) -> list[Row]:
-    """The cells of ``lines``, in the dialect of the first."""
+    """Split ``lines`` into cells, in the dialect of the first line."""
     sniffer = csv.Sniffer()
     sniffer.preferred = list(_DELIMITERS)
     head = lines[0][1].rstrip(_DELIMITERS).lstrip('\t')

@@ -20,9 +20,9 @@ from .metrics_csv import read_table
 def read_metrics(
     path: str | os.PathLike[str], monitors: Sequence[str], cfg: Config | None = None
 ) -> list[Any]:
-    """The results in a file, in a form that ``DryLRLoop`` takes as ``metrics``.
+    """Read a file of results, in a form that ``DryLRLoop`` takes as ``metrics``.
 
-    ``cfg`` stands for the config of a run whose log has none beside it.
+    ``cfg`` is used for a run's log that has no config beside it.
     """
     if not Path(path).is_file():
         raise ConfigError(f'there is no metrics file at {os.fspath(path)!r}.')
@@ -37,13 +37,14 @@ def read_metrics(
         lines = [json.loads(line) for line in text.splitlines() if line.strip()]
         if not is_run_log(lines):
             return lines
-        if (dumped := Path(path).with_name('config.py')).is_file():
+        dumped = Path(path).with_name('config.py')
+        if dumped.is_file():
             cfg = Config.fromfile(dumped, import_custom_modules=False)
         return read_run_log(lines, monitors, cfg or Config())
 
 
 def is_run_log(lines: Sequence[Settings]) -> bool:
-    """Whether ``LoggerHook`` wrote these lines."""
+    """Return whether ``LoggerHook`` wrote these lines."""
     keys = {key.rpartition('/')[2] for line in lines for key in line}
     return 'step' in keys and ('data_time' in keys or {'iter', 'lr'} <= keys)
 
@@ -51,12 +52,13 @@ def is_run_log(lines: Sequence[Settings]) -> bool:
 def read_run_log(
     lines: Sequence[Settings], monitors: Sequence[str], cfg: Config
 ) -> list[dict[str, Any]]:
-    """The lines of the validation loop of the run that ``cfg`` describes."""
-    level = 'val/' * bool((cfg.get('log_processor') or {}).get('log_with_hierarchy'))
+    """Return the validation results in the log of the run that ``cfg`` describes."""
+    has_hierarchy = (cfg.get('log_processor') or {}).get('log_with_hierarchy')
+    level = 'val/' if has_hierarchy else ''
     rows = [
         {key.removeprefix(level): value for key, value in line.items()}
         for line in lines
-        if 'iter' not in line  # training lines, whose `loss` is another one
+        if 'iter' not in line  # a training line has `iter`, and its own `loss`
     ]
     if any('data_time' in key for line in lines for key in line):
         rows = [row for row in rows if 'data_time' in row]  # not `OmniEvalHook`'s
@@ -78,12 +80,16 @@ def read_run_log(
 
 
 def _undo_smoothing(rows: list[dict[str, Any]], key: str, cfg: Config) -> None:
-    """mmengine logs a key such as ``loss`` as the mean of its last results."""
-    given, default = cfg.get('log_processor') or {}, LogProcessor()
-    if not re.search(given.get('mean_pattern', default.mean_pattern), key):
+    """Recover the raw values of ``key`` in ``rows``, in place.
+
+    mmengine logs a key such as ``loss`` as the mean of its last results.
+    """
+    settings = cfg.get('log_processor') or {}
+    default = LogProcessor()
+    if not re.search(settings.get('mean_pattern', default.mean_pattern), key):
         return
     _refuse_resumed(cfg, f'averages {key!r} with earlier results')
-    window = given.get('window_size', default.window_size)
+    window = settings.get('window_size', default.window_size)
     results: list[float] = []
     for row in rows:
         earlier = results[max(len(results) - window + 1, 0) :]

@@ -15,7 +15,7 @@ from ..utils.settings import Settings
 
 
 def drop_inherited_model_keys(cfg: Config) -> None:
-    """Take out of a model of several tasks the keys that a ``_base_`` left there."""
+    """Remove the keys that a ``_base_`` left in the config of a multi-task model."""
     if multi_task_class(cfg.get('model')):
         from ..tasks.inherited import without_inherited
 

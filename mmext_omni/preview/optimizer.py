@@ -31,7 +31,7 @@ _WRAPPER_KEYS = ('optimizer', 'accumulative_counts', 'paramwise_cfg', 'construct
 _DEFAULT_CONSTRUCTOR = 'DefaultOptimWrapperConstructor'
 
 
-class _StandIn(torch.optim.Optimizer):
+class _StandInOptimizer(torch.optim.Optimizer):
     """Holds the settings of an optimizer that is not available."""
 
     def __init__(self, params: Any, **defaults: object) -> None:
@@ -48,9 +48,9 @@ def build_optimizer(
     imports: ConfigImports,
     notes: list[str],
 ) -> tuple[OptimWrapper, dict[int, str]]:
-    """The optimizer wrapper, and the names of its parameters by their ``id``.
+    """Build the optimizer wrapper, and return it with its parameters' names by ``id``.
 
-    Unless ``every_group`` is needed, one stands for all that are equal.
+    Equal parameter groups are merged, unless ``every_group`` is set.
     """
     settings = _for_dry_run(cfg.optim_wrapper, imports, notes)
     has_groups = every_group and settings.get('paramwise_cfg')
@@ -90,7 +90,7 @@ def _for_dry_run(
         kept = {k: v for k, v in kept.items() if k in _WRAPPER_KEYS or _is_wrapper(v)}
     for key, value in kept.items():
         if key == 'optimizer' and 'type' in value:
-            kept[key] = _available(value, imports, notes)
+            kept[key] = _real_or_stand_in(value, imports, notes)
         elif _is_wrapper(value):
             kept[key] = _for_dry_run(value, imports, notes)
     return kept
@@ -100,18 +100,18 @@ def _is_wrapper(value: object) -> bool:
     return isinstance(value, Mapping) and 'optimizer' in value
 
 
-def _available(
+def _real_or_stand_in(
     optimizer: Settings, imports: ConfigImports, notes: list[str]
 ) -> dict[str, Any]:
     settings = without_directives(optimizer)
     try:
         return {**settings, 'type': imports.require(optimizer, OPTIMIZERS)}
     except ConfigError as error:
-        notes.append(_stood_in(optimizer, str(error)))
-        return {**settings, 'type': _StandIn}
+        notes.append(_stand_in_note(optimizer, str(error)))
+        return {**settings, 'type': _StandInOptimizer}
 
 
-def _stood_in(optimizer: Settings, cause: str) -> str:
+def _stand_in_note(optimizer: Settings, cause: str) -> str:
     return (
         f'Left out the optimizer {type_name(optimizer)} and its defaults, and used '
         f'only the settings in the config: {cause}'
@@ -148,7 +148,10 @@ def _build_on_model(
 
 
 def _without_downloads(cfg: Any) -> Any:
-    """Weights are never initialised here, but some models fetch them when built."""
+    """Return ``cfg`` with every ``pretrained`` turned off.
+
+    Weights are never initialised here, but some models fetch them when built.
+    """
     if type(cfg) in (list, tuple):
         return type(cfg)(map(_without_downloads, cfg))
     if not isinstance(cfg, Mapping):
@@ -179,8 +182,8 @@ def _build_bare(optimizer: Settings, notes: list[str]) -> torch.optim.Optimizer:
     try:
         built = OPTIMIZERS.build(settings)
     except Exception as error:
-        notes.append(_stood_in(optimizer, describe_error_briefly(error)))
-        built = OPTIMIZERS.build({**settings, 'type': _StandIn})
+        notes.append(_stand_in_note(optimizer, describe_error_briefly(error)))
+        built = OPTIMIZERS.build({**settings, 'type': _StandInOptimizer})
     if built.defaults.get('lr') is None:
         raise ConfigError(
             'the optimizer has no lr to schedule. Give it one in the config.'
@@ -191,8 +194,12 @@ def _build_bare(optimizer: Settings, notes: list[str]) -> torch.optim.Optimizer:
 def merge_equal_groups(
     wrapper: OptimWrapper, parameter: str, schedulers: Sequence[object] = ()
 ) -> None:
-    """A model may have a thousand groups, which would take as many times as long."""
-    groups, firsts = wrapper.optimizer.param_groups, dict[str, int]()
+    """Merge the parameter groups that have equal settings.
+
+    A model may have a thousand groups, and a dry run's time grows with their number.
+    """
+    groups = wrapper.optimizer.param_groups
+    firsts: dict[str, int] = {}
     for number, group in enumerate(groups):
         settings = [
             (key, value)
@@ -201,6 +208,7 @@ def merge_equal_groups(
             and not key.endswith('_mult')  # the constructor has applied those
             and (key != 'weight_decay' or parameter == 'wd')
         ]
-        if (first := firsts.setdefault(repr(settings), number)) != number:
+        first = firsts.setdefault(repr(settings), number)
+        if first != number:
             groups[first]['params'].extend(group['params'])
     keep_groups(wrapper, list(firsts.values()), schedulers)

@@ -1,4 +1,4 @@
-"""Draws schedules."""
+"""Draws schedules: their curves, a short warm-up and the sources' shares."""
 
 from __future__ import annotations
 
@@ -40,14 +40,14 @@ def draw(
     names = (
         name
         for s in schedules
-        for name in (s.name, *s.curves, *(one.name for one in s.sources))
+        for name in (s.name, *s.curves, *(source.name for source in s.sources))
     )
     with canvas(title, names, path=path, show=show, style=style, size=size) as figure:
-        _fill(figure, schedules, log_y)
+        _draw_panels(figure, schedules, log_y)
     return figure
 
 
-def _fill(figure: Figure, schedules: Sequence[Schedule], log_y: bool) -> None:
+def _draw_panels(figure: Figure, schedules: Sequence[Schedule], log_y: bool) -> None:
     mixed = [schedule for schedule in schedules if schedule.shares is not None]
     warm_up = _short_warm_up(schedules)
     grid = figure.add_gridspec(
@@ -81,7 +81,7 @@ def _fill(figure: Figure, schedules: Sequence[Schedule], log_y: bool) -> None:
         left.set_xticks([0, warm_up], ['0', f'{warm_up:,}'])
         axes.tick_params(labelleft=False, which='both')
     left.set_ylabel(_AXIS_NAMES[schedules[0].parameter])
-    _explain_curves(figure, axes, schedules, lines)
+    _add_legend(figure, axes, schedules, lines)
 
     lowest = axes
     for row, schedule in enumerate(mixed, 1):
@@ -93,7 +93,8 @@ def _fill(figure: Figure, schedules: Sequence[Schedule], log_y: bool) -> None:
             lowest.set_title(as_text(schedule.name), size='small', loc='left')
     lowest.set_xlabel('epoch' if in_epochs else 'iteration')
     set_integer_ticks(lowest.xaxis, whole=axes.get_xlim()[1] >= 3)
-    if in_epochs and len(lengths := set(units.values())) == 1:
+    lengths = set(units.values())
+    if in_epochs and len(lengths) == 1:
         length: Any = lengths.pop()
         upper = axes.secondary_xaxis(
             'top', functions=(lambda e: e * length, lambda i: i / length)
@@ -108,38 +109,40 @@ def _plot_curves(
     units: dict[Schedule, int],
     stop: int | None = None,
 ) -> dict[str, Any]:
-    """Returns the lines that belong in a legend, by label."""
+    """Plot every curve, and return the lines that belong in a legend, by label."""
     lines = {}
     for number, schedule in enumerate(schedules):
         curves = _highest_first(schedule)
         many = len(curves) > _MOST_IN_LEGEND
         for rank, (label, values) in enumerate(curves):
-            look: dict[str, Any] = dict(color=f'C{rank}', lw=1.8)
+            style: dict[str, Any] = dict(color=f'C{rank}', lw=1.8)
             if len(schedules) > 1:  # a colour for each config; lower groups are faint
                 label = '' if rank else schedule.name
-                look = dict(lw=0.6, alpha=0.5) if rank else dict(lw=1.8)
-                look['color'] = f'C{number}'
+                style = dict(lw=0.6, alpha=0.5) if rank else dict(lw=1.8)
+                style['color'] = f'C{number}'
             elif many:
                 label = ''
-                look = dict(color=_colours()(1 - rank / (len(curves) - 1)), lw=1)
+                style = dict(color=_colour_map()(1 - rank / (len(curves) - 1)), lw=1)
             shown = downsample_minmax(values[:stop])
-            (line,) = axes.plot(shown / units[schedule], values[shown], **look)
+            (line,) = axes.plot(shown / units[schedule], values[shown], **style)
+            if label in lines:
+                label = f'{label} ({number + 1})'
             if label:
-                lines[label if label not in lines else f'{label} ({number + 1})'] = line
+                lines[label] = line
     return lines
 
 
-def _explain_curves(
+def _add_legend(
     figure: Figure, axes: Axes, schedules: Sequence[Schedule], lines: dict[str, Any]
 ) -> None:
     if len(lines) > 1:
         labels = [as_text(label) for label in lines]
         columns = max(1, min(len(labels), 80 // (max(map(len, labels)) + 6)))
-        look: dict[str, Any] = dict(ncols=columns, frameon=False)
-        figure.legend(lines.values(), labels, loc='outside lower center', **look)
+        style: dict[str, Any] = dict(ncols=columns, frameon=False)
+        figure.legend(lines.values(), labels, loc='outside lower center', **style)
     elif not lines:
         labels = [label for label, _ in reversed(_highest_first(schedules[0]))]
-        scale = ScalarMappable(Normalize(0, len(labels) - 1), _colours())
+        scale = ScalarMappable(Normalize(0, len(labels) - 1), _colour_map())
         bar = figure.colorbar(scale, ax=axes, pad=0.02, aspect=30)
         ticks = np.linspace(0, len(labels) - 1, 7).round().astype(int).tolist()
         bar.set_ticks(
@@ -180,13 +183,13 @@ def _highest_first(schedule: Schedule) -> list[tuple[str, np.ndarray]]:
     return sorted(schedule.curves.items(), key=lambda curve: -np.nanmax(curve[1]))
 
 
-def _colours() -> Any:
+def _colour_map() -> Any:
     return mpl.colormaps['viridis_r']
 
 
 def _short_warm_up(schedules: Sequence[Schedule]) -> int:
-    """The length of the longest rise that is too brief to be seen, or else 0."""
+    """Return the length of the longest warm-up that is too short to see, or else 0."""
     limit = int(_SHORT_WARM_UP * max(map(len, schedules)))
-    starts = (_highest_first(one)[0][1][: 4 * limit + 1] for one in schedules)
+    starts = (_highest_first(s)[0][1][: 4 * limit + 1] for s in schedules)
     peaks = [int(start.argmax()) for start in starts]  # 0 if it starts unknown
     return max((peak for peak in peaks if peak < limit), default=0)

@@ -25,7 +25,10 @@ _PER_GROUP = ('base_values', '_last_value', 'min_values')
 
 @contextmanager
 def pretend_ranks(world_size: int) -> Iterator[None]:
-    """Be rank 0 of ``world_size`` inside, for samplers, which ask torch directly."""
+    """Act as rank 0 of ``world_size`` within the context.
+
+    Samplers ask torch for the world size directly, so this fakes a process group.
+    """
     if world_size == get_world_size():
         yield
         return
@@ -53,7 +56,10 @@ def pretend_world_size(runner: Runner, world_size: int) -> None:
 
 
 def take_stored_groups(wrapper: OptimWrapper, state: Settings) -> None:
-    """Give it the groups of a ``state_dict``, with its own parameters if they fit."""
+    """Give ``wrapper`` the parameter groups of a ``state_dict``.
+
+    They keep the wrapper's parameters if there are as many groups as before.
+    """
     groups, stored = wrapper.optimizer.param_groups, state['param_groups']
     fits = len(groups) == len(stored)
     groups[:] = [
@@ -64,7 +70,7 @@ def take_stored_groups(wrapper: OptimWrapper, state: Settings) -> None:
 
 
 def treats_groups_alike(scheduler: object) -> bool:
-    """Whether a built scheduler is known to keep equal groups equal."""
+    """Return whether a built scheduler is known to keep equal groups equal."""
     floors = getattr(scheduler, 'min_values', ())
     return is_stock(type(scheduler)) and len(set(floors)) < 2
 
@@ -72,10 +78,10 @@ def treats_groups_alike(scheduler: object) -> bool:
 def keep_groups(
     wrapper: OptimWrapper, kept: list[int], schedulers: Sequence[Any]
 ) -> None:
-    """Drop all other groups, also from ``schedulers`` of mmengine that are built."""
+    """Keep only the groups ``kept``, in ``wrapper`` and in built ``schedulers``."""
     groups = wrapper.optimizer.param_groups
     for scheduler in schedulers:
         for key in set(_PER_GROUP) & set(vars(scheduler)):
-            values = getattr(scheduler, key)  # whose last may be the base group's
+            values = getattr(scheduler, key)  # the last may be the base group's
             setattr(scheduler, key, [values[n] for n in kept] + values[len(groups) :])
     groups[:] = [groups[number] for number in kept]

@@ -66,7 +66,7 @@ def preview_schedule(
     progress: Callable[[int, int], None] | None = None,
     resume: str | os.PathLike[str] | None = None,
 ) -> Schedule:
-    """The schedule that training would follow, without data and without a GPU.
+    """Return the schedule that training would follow, without data or a GPU.
 
     Args:
         config: A config, or its path.
@@ -95,7 +95,8 @@ def preview_schedule(
         )
         if progress is not None:  # behind a function, which the Runner never copies
             dry_args['progress'] = lambda *counts: progress(*counts)
-        with error_context(name := Path(cfg.filename or 'config').stem):
+        name = Path(cfg.filename or 'config').stem
+        with error_context(name):
             return _record(name, cfg, work_dir, metrics, hooks, dry_args, resume)
 
 
@@ -113,15 +114,16 @@ def _record(
             raise ConfigError(f'it has no {key}, so it trains nothing.')
     check_can_be_dumped(cfg.to_dict())  # or the real run would not start
     notes: list[str] = []
-    imports, parameter = ConfigImports(cfg, notes), dry_args['parameter']
+    imports = ConfigImports(cfg, notes)
+    parameter = dry_args['parameter']
     schedulers = resolve_schedulers(cfg.get('param_scheduler'), imports)
     hooks = choose_hooks(cfg, wanted_hooks, imports, notes)
-    own_hooks = [type_name(h) for h in hooks if type_name(h) != 'ParamSchedulerHook']
+    hook_names = [type_name(h) for h in hooks if type_name(h) != 'ParamSchedulerHook']
     if isinstance(metrics, (str, os.PathLike)):
         metrics = read_metrics(metrics, values_of('monitor', [schedulers, hooks]), cfg)
-    every_group = tells_groups_apart(schedulers, own_hooks)
+    every_group = tells_groups_apart(schedulers, hook_names)
     choice = cfg.train_cfg.get('resume_schedule')
-    # Those of a checkpoint get their names by their place among the config's.
+    # A checkpoint's groups are named by their position among the config's groups.
     unmerged = every_group or (checkpoint is not None and choice != 'config')
     wrapper, names = build_optimizer(cfg, parameter, unmerged, imports, notes)
     train_cfg = dict(dry_train_cfg(cfg, imports, notes), **dry_args)
@@ -139,7 +141,7 @@ def _record(
         experiment_name=Path(work_dir).name,
         train_dataloader=scoped_loader(cfg.train_dataloader, imports),
         train_cfg=dict(
-            train_cfg, metrics=metrics, validates=validates, hooks=own_hooks
+            train_cfg, metrics=metrics, validates=validates, hooks=hook_names
         ),
         optim_wrapper=wrapper,
         param_scheduler=schedulers,

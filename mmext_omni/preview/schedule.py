@@ -44,10 +44,9 @@ class Schedule:
         sources: Each source's rows, batch size, share of steps and passes.
         shares: The sources' shares over time, if there are several.
         notes: What was left out or assumed.
-        origins: Each source's dataset, recipe and labels.
+        origins: Each source's dataset, pipeline and labels.
         classes: The table of classes, as text.
-        resumed_at: The checkpoint's iteration. What is not known of the time before it
-            is NaN.
+        resumed_at: The checkpoint's iteration. Unknown values before it are NaN.
     """
 
     name: str
@@ -69,9 +68,12 @@ class Schedule:
         return len(next(iter(self.curves.values())))
 
     def columns(self) -> dict[str, np.ndarray]:
-        """``iter``, ``epoch``, the first group's values, and each other group's."""
+        """Return the table's columns: ``iter``, ``epoch``, and each group's values."""
         iterations = np.arange(len(self))
-        epochs = iterations // (self.epoch_length or 1) * self.by_epoch
+        if self.by_epoch:
+            epochs = iterations // (self.epoch_length or 1)
+        else:
+            epochs = np.zeros_like(iterations)
         (_, first), *others = self.curves.items()
         named = {f'{self.parameter}/{label}': values for label, values in others}
         return {'iter': iterations, 'epoch': epochs, self.parameter: first, **named}
@@ -80,7 +82,7 @@ class Schedule:
         """Write ``columns`` to a file, a row per iteration.
 
         Args:
-            path: It ends in ``.csv`` or ``.json``.
+            path: The file, which ends in ``.csv`` or ``.json``.
         """
         path, columns = Path(path), self.columns()
         check_choice("the export's suffix", path.suffix.lower(), EXPORT_SUFFIXES)
@@ -102,32 +104,41 @@ class Schedule:
             file.write('\n]\n')
 
     def summary(self) -> str:
-        """The run in a few lines. Peak and final value are the highest group's."""
+        """Describe the run in a few lines.
+
+        The peak and the final value are those of the highest group.
+        """
         top = max(self.curves.values(), key=np.nanmax)
         peak = np.nanargmax(top)
         batch = self.sources[0].batch_size
-        facts = {
-            'iterations': f'{len(self):,}',
-            'iterations per epoch': self.epoch_length and f'{self.epoch_length:,}',
-            'total batch': batch
-            and f'{batch * self.ngpus:,} ({batch} a GPU, on {self.ngpus})',
-            'accumulation': self.accumulation > 1 and f'{self.accumulation} steps',
-            'LR scale': f'{self.lr_scale:g}',
-            'distinct groups': len(self.curves) > 1 and len(self.curves),
-            f'peak {self.parameter}': f'{top[peak]:.6g} at iteration {peak:,}',
-            f'final {self.parameter}': f'{top[-1]:.6g}',
-        }
-        lines = [f'{key:22}{value}' for key, value in facts.items() if value]
+        facts = {'iterations': f'{len(self):,}'}
+        if self.epoch_length:
+            facts['iterations per epoch'] = f'{self.epoch_length:,}'
+        if batch:
+            total = batch * self.ngpus
+            facts['total batch'] = f'{total:,} ({batch} a GPU, on {self.ngpus})'
+        if self.accumulation > 1:
+            facts['accumulation'] = f'{self.accumulation} steps'
+        facts['LR scale'] = f'{self.lr_scale:g}'
+        if len(self.curves) > 1:
+            facts['distinct groups'] = str(len(self.curves))
+        facts[f'peak {self.parameter}'] = f'{top[peak]:.6g} at iteration {peak:,}'
+        facts[f'final {self.parameter}'] = f'{top[-1]:.6g}'
+        lines = [f'{key:22}{value}' for key, value in facts.items()]
         table = format_table(self.sources) + format_origins(self.origins)
         for text in filter(None, [table, self.classes]):
             lines += ['', *text.splitlines()]
-        lines += [''] * bool(self.notes) + [f'note: {note}' for note in self.notes]
+        if self.notes:
+            lines += ['', *(f'note: {note}' for note in self.notes)]
         return '\n'.join([self.name, *(f'  {line}'.rstrip() for line in lines)])
 
 
 def _listed(values: np.ndarray) -> list[float | None]:
-    """With ``None`` for NaN, which is an empty cell, and which JSON can hold."""
+    """Return ``values`` as a list, with ``None`` for NaN.
+
+    ``None`` is an empty cell in a CSV, and JSON cannot hold NaN.
+    """
     is_unknown = np.isnan(values)
-    return (
-        np.where(is_unknown, np.array(None), values) if is_unknown.any() else values
-    ).tolist()
+    if is_unknown.any():
+        values = np.where(is_unknown, np.array(None), values)
+    return values.tolist()

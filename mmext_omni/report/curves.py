@@ -10,12 +10,14 @@ from ..utils.settings import Settings
 
 #: Values by iteration, in rising order.
 Curve = dict[int, float]
-#: The name of the only source, which the log does not tell, and of a joint batch.
-MAIN, JOINT = 'main', '(all sources)'
+#: The name of a run's only source, which the log does not tell.
+MAIN = 'main'
+#: The name of the loss of a joint batch.
+JOINT = '(all sources)'
 
 
 def sources_in(line: Settings) -> dict[str, str]:
-    """Each source's name, and how its keys end: ``/web``, or ``.web`` if flat."""
+    """Return each source's name and the suffix of its keys: ``/web`` or ``.web``."""
     endings = (
         key.removeprefix('passes') for key in line if re.match('passes[/.]', key)
     )
@@ -23,7 +25,7 @@ def sources_in(line: Settings) -> dict[str, str]:
 
 
 def loss_curves(lines: Sequence[Settings]) -> dict[str, Curve]:
-    """By source, in the stretches in which it was trained on."""
+    """Return each source's loss, in the stretches in which it was trained on."""
     curves: dict[str, Curve] = defaultdict(dict)
     for former, line in zip([{}, *lines], lines):
         for name, key in _loss_keys(line, former).items():
@@ -33,31 +35,32 @@ def loss_curves(lines: Sequence[Settings]) -> dict[str, Curve]:
 
 
 def _loss_keys(line: Settings, former: Settings) -> dict[str, str]:
-    """The log repeats a key's last value for ever, even under another mix."""
+    """Return the key of each source's loss, if that is new since the line ``former``.
+
+    The log repeats a key's last value for ever, even under another mix.
+    """
     if not (sources := sources_in(line)):
         return {MAIN: 'loss'}
 
     def moved(key: str) -> bool:
         return key in line and line[key] != former.get(key, 0)
 
-    main, keys = next(iter(sources)), {}
+    main = next(iter(sources))
+    keys = {}
     drawn = {n for n, end in sources.items() if moved(f'samples{end}')}
     for name, end in sources.items():
-        may_be_drawn = name in drawn or f'samples{end}' not in line
-        if may_be_drawn and (moved(f'loss{end}') or line.get(f'loss{end}') == 0):
+        if name not in drawn and f'samples{end}' in line:
+            continue
+        if moved(f'loss{end}') or line.get(f'loss{end}') == 0:
             keys[name] = f'loss{end}'
-        elif (
-            name == main
-            and may_be_drawn
-            and (name in drawn or f'loss{end}' not in line)
-        ):
+        elif name == main and (name in drawn or f'loss{end}' not in line):
             keys[name] = 'loss'  # as under `RatioMix`
     is_joint = drawn - {main} and set(keys.values()) <= {'loss'}
     return {JOINT: 'loss'} if is_joint else keys
 
 
 def sample_curves(lines: Sequence[Settings]) -> dict[str, Curve]:
-    """The samples consumed so far, by source."""
+    """Return the samples consumed so far, by source."""
     curves: dict[str, Curve] = defaultdict(dict)
     for line in lines:
         for name, end in sources_in(line).items():
@@ -67,7 +70,7 @@ def sample_curves(lines: Sequence[Settings]) -> dict[str, Curve]:
 
 
 def rate_curves(lines: Sequence[Settings]) -> dict[str, Curve]:
-    """By key: ``lr``, and ``base_lr`` if that differs; for each optimizer."""
+    """Return each optimizer's ``lr``, and its ``base_lr`` if that differs, by key."""
     curves: dict[str, Curve] = defaultdict(dict)
     for line in lines:
         endings = tuple(sources_in(line).values())

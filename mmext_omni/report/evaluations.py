@@ -28,8 +28,11 @@ class Evaluation(NamedTuple):
 def read_evaluations(
     jobs: Sequence[Job], work_dir: Path | None, notes: list[str]
 ) -> list[Evaluation]:
-    """Those of a lineage. ``work_dir`` is given if its history is the lineage's."""
-    history = work_dir and work_dir / HISTORY_FILE
+    """Return the evaluations of a lineage of ``jobs``.
+
+    ``work_dir`` is given only if its history file belongs to that lineage.
+    """
+    history = work_dir / HISTORY_FILE if work_dir else None
     recorded: list[Evaluation] = []
     logging_jobs = len(jobs)
     if history and history.is_file() and jobs[-1].keeps_history is not False:
@@ -46,7 +49,7 @@ def read_evaluations(
     logged = [
         evaluation
         for job, stop in zip(jobs[:logging_jobs], stops)
-        for evaluation in _logged(job, notes)
+        for evaluation in _logged_evaluations(job, notes)
         if evaluation.iter <= stop
     ]
     return logged + recorded
@@ -57,35 +60,41 @@ def _numbers(metrics: Settings) -> dict[str, float]:
     return {key: v for key, v in known.items() if isinstance(v, (int, float))}
 
 
-def _logged(job: Job, notes: list[str]) -> Iterator[Evaluation]:
+def _logged_evaluations(job: Job, notes: list[str]) -> Iterator[Evaluation]:
     earliest = 0 if job.keeps_history else job.start + 1
     for validation in job.validations:
         scores = {}
         for key, value in _numbers(validation.scores).items():
             if key not in ('time', 'data_time'):
                 is_mean = _AVERAGED.search(key) and not job.keeps_history
-                scores[key + RUNNING_MEAN * bool(is_mean)] = value
-        iteration, epoch = _moment(job, validation, earliest, notes)
+                scores[key + RUNNING_MEAN if is_mean else key] = value
+        iteration, epoch = _iteration_and_epoch(job, validation, earliest, notes)
         earliest = iteration + 1
         yield Evaluation(iteration, epoch, scores)
 
 
-def _moment(
+def _iteration_and_epoch(
     job: Job, validation: Validation, earliest: int, notes: list[str]
 ) -> tuple[int, int]:
-    """Its ``step`` is the iteration or the epoch, and its neighbours tell which."""
+    """Return the iteration and the epoch of a validation.
+
+    Its ``step`` may be either, and the training lines around it tell which.
+    """
     place, step, _ = validation
     before = job.lines[place - 1]['iter'] if place else job.start
     after = job.lines[place]['iter'] if place < len(job.lines) else math.inf
     before = max(before, earliest)
     if before <= step < after:
         length = job.epoch_length
-        return step, step // length if length and step % length == 0 else 0
+        if length and step % length == 0:
+            return step, step // length
+        return step, 0
     if job.epoch_length and before <= step * job.epoch_length < after:
         return step * job.epoch_length, step
     note = (
         'The log does not give the iteration of its validations. Each stands at the '
         'earliest that the lines before it allow.'
     )
-    notes.extend([note] * (note not in notes))
+    if note not in notes:
+        notes.append(note)
     return before, step

@@ -34,9 +34,9 @@ class Job:
     """What one start of a Runner has logged."""
 
     folder: Path
-    #: The iteration that it resumed from, or 0.
+    #: The iteration that the job resumed from, or 0.
     start: int = 0
-    #: Whether it got as far as training. A test, or a job that failed at once, did not.
+    #: Whether the job began training. A test, or a job that failed at once, did not.
     trained: bool = False
     #: Whether its config keeps an evaluation history; ``None`` if that is not known.
     keeps_history: bool | None = None
@@ -48,21 +48,25 @@ class Job:
     broken_lines: int = 0
 
     def may_have_reached(self, iteration: int) -> bool:
-        """Its last line lags behind, by up to two intervals at the end of an epoch."""
+        """Return whether the job may have trained as far as ``iteration``.
+
+        Its last line lags behind, by up to two intervals at the end of an epoch.
+        """
         marks = [self.start, *(line['iter'] for line in self.lines)]
         interval = max((b - a for a, b in zip(marks, marks[1:])), default=0)
         return iteration <= marks[-1] + 2 * interval
 
 
 def is_job_folder(path: Path) -> bool:
-    """Whether ``path`` is named, and filled, as mmengine does it."""
+    """Return whether ``path`` has the name and the contents of a log folder."""
     has_logs = (path / 'vis_data').is_dir() or (path / f'{path.name}.log').is_file()
     return bool(_FOLDER.fullmatch(path.name)) and has_logs
 
 
 def read_job(folder: Path) -> Job:
-    """Read as much as there is: the job may be running, or have been killed."""
-    job, data = Job(folder), folder / 'vis_data'
+    """Read a job's log folder, which may be incomplete: running, or killed."""
+    job = Job(folder)
+    data = folder / 'vis_data'
     # The first has only `LoggerHook`'s lines, and so none of other hooks' scalars.
     scalars = _text(data / f'{folder.name}.json') or _text(data / 'scalars.json')
     for text in filter(str.strip, scalars.split('\n')):
@@ -73,24 +77,28 @@ def read_job(folder: Path) -> Job:
     if resumed := _RESUMED.search(log):
         job.start = int(resumed[1])
     elif job.lines and ' - INFO - ' not in log:
-        first, second = (line['iter'] for line in (job.lines * 2)[:2])
-        job.start = max(first - (second - first or first), 0)
+        # Without a text log, take the start to be one interval before the first line.
+        first = job.lines[0]['iter']
+        interval = job.lines[1]['iter'] - first if len(job.lines) > 1 else 0
+        job.start = max(first - (interval or first), 0)
     if length := _EPOCH_LENGTH.search(log):
         job.epoch_length = int(length[1])
     units = dict(iterations=1, epochs=job.epoch_length or 0)
     job.saved = {int(count) * units[unit] for count, unit in _SAVED.findall(log)}
-    if (config := _text(data / 'config.py')).strip():
+    config = _text(data / 'config.py')
+    if config.strip():
         job.keeps_history = bool(_KEEPS_HISTORY.search(config))
     return job
 
 
 def lineage(jobs: Sequence[Job]) -> list[Job]:
-    """The last of ``jobs``, after those whose checkpoints led to it."""
+    """Return the last of ``jobs``, after the jobs whose checkpoints led to it."""
     chain = [len(jobs) - 1]
-    while earlier := [
-        n for n in range(chain[0]) if jobs[n].start < jobs[chain[0]].start
-    ]:
+    while True:
         start = jobs[chain[0]].start
+        earlier = [n for n in range(chain[0]) if jobs[n].start < start]
+        if not earlier:
+            break
         saving = [n for n in earlier if start in jobs[n].saved]
         fitting = [n for n in earlier if jobs[n].may_have_reached(start)]
         chain.insert(0, (saving or fitting or earlier)[-1])
@@ -108,13 +116,13 @@ def _add_line(job: Job, text: str) -> None:
     except (ValueError, TypeError, KeyError, AttributeError):
         job.broken_lines += 1
         return
-    level = 'train/' * ('train/lr' in line)  # under `log_with_hierarchy`
+    level = 'train/' if 'train/lr' in line else ''  # under `log_with_hierarchy`
     if 'iter' in line or f'{level}lr' in line:
         named = ((key.removeprefix(level), value) for key, value in line.items())
         job.lines.append(
             {k: v for k, v in named if _WANTED.fullmatch(k)} | {'iter': step}
         )
     else:
-        level = 'val/' * all(key.startswith('val/') for key in line)
+        level = 'val/' if all(key.startswith('val/') for key in line) else ''
         scores = {key.removeprefix(level): value for key, value in line.items()}
         job.validations.append(Validation(len(job.lines), step, scores))

@@ -12,14 +12,18 @@ import numpy as np
 from .curves import MAIN, Curve
 from .run import Run
 
-_MOST_METRICS, _MOST_ON_REQUEST = 6, 36
-#: In a panel: of one run, told apart by colour, and of several, by dashes.
-_MOST_NAMES, _MOST_NAMES_OF_SEVERAL = 7, 4
-_MOST_STRETCHES, _LEAST_ITERATIONS_PER_SOURCE = 40, 4
+_MOST_METRICS = 6
+_MOST_ON_REQUEST = 36
+#: The most names in a panel of one run, where colours tell them apart.
+_MOST_NAMES = 7
+#: The most names in a panel of several runs, where dashes tell them apart.
+_MOST_NAMES_OF_SEVERAL = 4
+_MOST_STRETCHES = 40
+_LEAST_ITERATIONS_PER_SOURCE = 4
 
 
 class Panel(NamedTuple):
-    """For each run, its curves by name."""
+    """One plot of a report. ``curves`` holds, for each run, its curves by name."""
 
     kind: str
     title: str
@@ -28,14 +32,14 @@ class Panel(NamedTuple):
 
 
 def arrange(runs: Sequence[Run], every_score: bool) -> tuple[list[Panel], int]:
-    """The panels, and how many scores have none."""
+    """Return the panels for ``runs``, and how many scores got no panel."""
     panels = list(_split('loss', 'loss', [run.losses for run in runs]))
     metrics = _by_metric(runs)
     drawn = list(metrics)[:_MOST_ON_REQUEST] if every_score else _leading(list(metrics))
     for metric in drawn:
         title, names = _labelled(metrics[metric])
         curves = [
-            {names[key]: one for key, one in run.scores.items() if key in names}
+            {names[key]: curve for key, curve in run.scores.items() if key in names}
             for run in runs
         ]
         panels += _split('score', title, curves)
@@ -45,13 +49,18 @@ def arrange(runs: Sequence[Run], every_score: bool) -> tuple[list[Panel], int]:
     elif shares[0]:
         panels.append(Panel('stack', 'share of samples', list(shares[0]), shares))
     panels += _split('rate', 'learning rate', [run.rates for run in runs])
-    return panels, sum(len(metrics[one]) for one in metrics if one not in drawn)
+    return panels, sum(
+        len(metrics[metric]) for metric in metrics if metric not in drawn
+    )
 
 
 def unbroken_parts(
     kind: str, curves: Mapping[str, Curve], name: str
 ) -> list[np.ndarray]:
-    """A curve as marks and values. A loss is parted at its source's long rests."""
+    """Return the parts of a curve, each as an array of iterations and values.
+
+    A loss curve is split where its source was long not trained on.
+    """
     if not curves.get(name):
         return []
     points = np.array(sorted(curves[name].items()), float).T
@@ -66,14 +75,14 @@ def unbroken_parts(
 def _split(
     kind: str, title: str, curves: Sequence[Mapping[str, Curve]]
 ) -> Iterator[Panel]:
-    names = list(dict.fromkeys(name for one in curves for name in one))
+    names = list(dict.fromkeys(name for of_run in curves for name in of_run))
     most = _MOST_NAMES if len(curves) == 1 else _MOST_NAMES_OF_SEVERAL
     for start in range(0, len(names), most):
         yield Panel(kind, title, names[start : start + most], curves)
 
 
 def _by_metric(runs: Sequence[Run]) -> dict[str, list[str]]:
-    """The scores' keys, by their last part."""
+    """Group the keys of the runs' scores by their last part."""
     metrics = defaultdict(list)
     for key in dict.fromkeys(key for run in runs for key in run.scores):
         metrics[key.rpartition('/')[2]].append(key)
@@ -81,7 +90,7 @@ def _by_metric(runs: Sequence[Run]) -> dict[str, list[str]]:
 
 
 def _leading(metrics: Sequence[str]) -> list[str]:
-    """The first few, without variants such as ``bbox_mAP_50`` beside ``bbox_mAP``."""
+    """Return the first few metrics, less variants (``bbox_mAP_50`` of ``bbox_mAP``)."""
     variants = tuple(name + mark for name in metrics for mark in '_ ')
     plain = [name for name in metrics if not name.startswith(variants)]
     # mmdet lists a `NAME_precision` for each class first.
@@ -89,7 +98,7 @@ def _leading(metrics: Sequence[str]) -> list[str]:
 
 
 def _labelled(keys: Sequence[str]) -> tuple[str, dict[str, str]]:
-    """The end that ``keys`` have in common, and the set that each has before it."""
+    """Return the keys' common end as a title, and the rest of each as its label."""
     backwards = zip(*(reversed(key.split('/')) for key in keys))
     common = [parts[0] for parts in takewhile(lambda p: len(set(p)) == 1, backwards)]
     title = '/'.join(reversed(common))
@@ -98,9 +107,11 @@ def _labelled(keys: Sequence[str]) -> tuple[str, dict[str, str]]:
 
 
 def _share_curves(run: Run) -> dict[str, Curve]:
-    """Each value holds up to its iteration."""
+    """Return each source's share of samples. A value holds up to its iteration."""
     # In shorter stretches, the chance of the draws would hide the weights.
     shortest = _LEAST_ITERATIONS_PER_SOURCE * max(len(run.samples), 1)
     most = min(max(run.iterations // shortest, 1), _MOST_STRETCHES)
     edges, shares = run.shares(most)
-    return {n: dict(zip(edges, [one[0], *one])) for n, one in shares.items()}
+    return {
+        name: dict(zip(edges, [share[0], *share])) for name, share in shares.items()
+    }

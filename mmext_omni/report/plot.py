@@ -1,4 +1,4 @@
-"""Draws runs."""
+"""Draws the panels of one run or several."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def draw(
     log_y: bool,
     **output: Any,
 ) -> int:
-    """Draw ``runs`` over each other, and say how many scores found no room."""
+    """Draw ``runs`` over each other, and return how many scores were left out."""
     panels, left_out = arrange(runs, every_score)
     columns = min(math.ceil(math.sqrt(len(panels))), 4)
     rows = math.ceil(len(panels) / columns)
@@ -46,7 +46,7 @@ def draw(
         colours = dict(zip(names, _palette(len(names))))
         for number, panel in enumerate(panels):
             axes = figure.add_subplot(rows, columns, number + 1)
-            _fill(axes, panel, colours, log_y)
+            _draw_panel(axes, panel, colours, log_y)
             axes.set_xlim(0, max(1, *(run.iterations for run in runs)))
             set_integer_ticks(axes.xaxis, ticks=4)
             if number >= len(panels) - columns:
@@ -62,12 +62,14 @@ def _palette(count: int) -> list[Any]:
     return [*dark_first, *sns.color_palette('tab20b', max(count - 20, 0))][:count]
 
 
-def _fill(axes: Axes, panel: Panel, colours: Mapping[str, Any], log_y: bool) -> None:
+def _draw_panel(
+    axes: Axes, panel: Panel, colours: Mapping[str, Any], log_y: bool
+) -> None:
     axes.set_title(as_text(panel.title), loc='left')
     if panel.kind == 'stack':
-        shown = _stack(axes, panel, colours)
+        shown = _plot_stack(axes, panel, colours)
     else:
-        shown = _lines(axes, panel, colours)
+        shown = _plot_lines(axes, panel, colours)
     if panel.kind in ('stack', 'share'):
         axes.set_ylim(0, 1 if panel.kind == 'stack' else None)
         axes.yaxis.set_major_formatter(PercentFormatter(1))
@@ -87,21 +89,24 @@ def _fill(axes: Axes, panel: Panel, colours: Mapping[str, Any], log_y: bool) -> 
         )
 
 
-def _lines(axes: Axes, panel: Panel, colours: Mapping[str, Any]) -> dict[str, Any]:
-    """Colour tells the runs apart or, if there is one, the names."""
-    shown, of_runs = {}, _palette(len(panel.curves))
+def _plot_lines(axes: Axes, panel: Panel, colours: Mapping[str, Any]) -> dict[str, Any]:
+    """Plot a panel's curves, and return the legend's lines by name.
+
+    Colour tells the runs apart or, if there is only one run, the names.
+    """
+    shown = {}
+    run_colours = _palette(len(panel.curves))
     for number, name in enumerate(panel.names):
-        look: dict[str, Any] = dict(lw=1.5, color='0.25', ls=_DASHES[number % 4])
-        if len(of_runs) == 1 and panel.kind != 'rate':
-            look.update(color=colours[name], ls='-')
-        shown[name] = Line2D([], [], **look)
-        for curves, colour in zip(panel.curves, of_runs):
-            own = dict(look, color=colour) if len(of_runs) > 1 else look
+        style: dict[str, Any] = dict(lw=1.5, color='0.25', ls=_DASHES[number % 4])
+        if len(run_colours) == 1 and panel.kind != 'rate':
+            style.update(color=colours[name], ls='-')
+        shown[name] = Line2D([], [], **style)
+        for curves, colour in zip(panel.curves, run_colours):
+            run_style = dict(style, color=colour) if len(run_colours) > 1 else style
             for marks, values in unbroken_parts(panel.kind, curves, name):
                 kept = downsample_minmax(values)
-                has_dots = len(marks) == 1 or (
-                    panel.kind == 'score' and len(marks) < 40
-                )
+                is_sparse_score = panel.kind == 'score' and len(marks) < 40
+                has_dots = len(marks) == 1 or is_sparse_score
                 axes.plot(
                     marks[kept],
                     values[kept],
@@ -109,15 +114,16 @@ def _lines(axes: Axes, panel: Panel, colours: Mapping[str, Any]) -> dict[str, An
                     ms=3.5,
                     drawstyle='steps-pre' if panel.kind == 'share' else 'default',
                     clip_on=not has_dots,
-                    **own,
+                    **run_style,
                 )
     return shown
 
 
-def _stack(axes: Axes, panel: Panel, colours: Mapping[str, Any]) -> dict[str, Any]:
+def _plot_stack(axes: Axes, panel: Panel, colours: Mapping[str, Any]) -> dict[str, Any]:
     (curves,) = panel.curves
     layers = np.nan_to_num([list(curve.values()) for curve in curves.values()])
-    edges, fills = list(curves[panel.names[0]]), [colours[name] for name in curves]
+    edges = list(curves[panel.names[0]])
+    fills = [colours[name] for name in curves]
     areas = axes.stackplot(edges, layers, step='pre', colors=fills, lw=0)
     largest = np.sort(np.argsort(-layers.sum(axis=1))[: 2 * _LEGEND_ROWS])[::-1]
     return {panel.names[number]: areas[number] for number in largest}

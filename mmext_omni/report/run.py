@@ -20,7 +20,7 @@ from .jobs import Job, is_job_folder, lineage, read_job
 
 @dataclass(frozen=True)
 class Run:
-    """Curves by source, by key of a score, or by key of a learning rate."""
+    """A run's curves: losses and samples by source, scores and rates by their key."""
 
     name: str
     losses: dict[str, Curve]
@@ -34,14 +34,14 @@ class Run:
 
     @property
     def iterations(self) -> int:
-        """The last that has been logged."""
+        """The last iteration that has been logged."""
         curves = (*self.losses.values(), *self.scores.values(), *self.rates.values())
         return max((max(curve) for curve in curves), default=0)
 
     def shares(
         self, most: int | None = None
     ) -> tuple[list[int], dict[str, np.ndarray]]:
-        """Up to ``most`` stretches' edges, and each source's part of their samples."""
+        """Return the edges of up to ``most`` stretches, and each source's shares."""
         marks = sorted({mark for curve in self.samples.values() for mark in curve})
         if not marks:
             return [], {}
@@ -71,12 +71,19 @@ class Run:
         ):
             writer = csv.writer(file, lineterminator='\n')
             writer.writerow(['iter', *columns])
-            for mark in sorted({mark for one in columns.values() for mark in one}):
-                writer.writerow([mark, *(one.get(mark) for one in columns.values())])
+            for mark in sorted(
+                {mark for column in columns.values() for mark in column}
+            ):
+                writer.writerow(
+                    [mark, *(column.get(mark) for column in columns.values())]
+                )
 
 
 def _drawn(samples: Curve, edges: Sequence[int]) -> np.ndarray:
-    """Between ``edges``. A count starts again if its source was removed and added."""
+    """Return how many samples were drawn between consecutive ``edges``.
+
+    A count starts again if its source was removed and added.
+    """
     marks, counts = np.array(list(samples)), np.array(list(samples.values()))
     steps = np.diff(counts, prepend=0)
     total = np.append(0, np.where(steps < 0, counts, steps).cumsum())
@@ -84,13 +91,13 @@ def _drawn(samples: Curve, edges: Sequence[int]) -> np.ndarray:
 
 
 def read_run(folder: Path, name: str) -> Run:
-    """The run in a work dir or, given one of its log folders, the run up to that."""
+    """Read the run in a work dir or, given a log folder, the run up to that job."""
     if not folder.is_dir():
         raise ConfigError(f'{folder} is no folder. Give the work dir of a run.')
     work_dir = folder.parent if is_job_folder(folder) else folder
     folders = sorted(filter(is_job_folder, work_dir.iterdir()))
-    every = [job for job in map(read_job, folders) if job.trained]
-    jobs = [j for j in every if folder == work_dir or j.folder.name <= folder.name]
+    all_jobs = [job for job in map(read_job, folders) if job.trained]
+    jobs = [j for j in all_jobs if folder == work_dir or j.folder.name <= folder.name]
     if not jobs:
         raise ConfigError(
             f'{folder} has no log of a training. Give the work dir of a run, which '
@@ -100,18 +107,21 @@ def read_run(folder: Path, name: str) -> Run:
     notes = _notes(jobs, chain)
     stops = [*(job.start for job in chain[1:]), math.inf]
     lines = [
-        x for job, stop in zip(chain, stops) for x in job.lines if x['iter'] <= stop
+        line
+        for job, stop in zip(chain, stops)
+        for line in job.lines
+        if line['iter'] <= stop
     ]
 
     scores: dict[str, Curve] = defaultdict(dict)
     epochs = {}
-    is_latest = jobs[-1] is every[-1]
-    for at, epoch, results in read_evaluations(
-        chain, work_dir if is_latest else None, notes
-    ):
-        epochs.update({at: epoch} if epoch else {})
+    is_latest = jobs[-1] is all_jobs[-1]
+    evaluations = read_evaluations(chain, work_dir if is_latest else None, notes)
+    for iteration, epoch, results in evaluations:
+        if epoch:
+            epochs[iteration] = epoch
         for key, value in results.items():
-            scores[key][at] = value
+            scores[key][iteration] = value
     if not lines and not scores:
         raise ConfigError(
             f'{chain[-1].folder} has logged no values. They come from LoggerHook, '
@@ -121,7 +131,8 @@ def read_run(folder: Path, name: str) -> Run:
     if not lines:
         notes.append('There is no training line from LocalVisBackend.')
     samples = sample_curves(lines)
-    if lines and (unsized := [n for n in sources_in(lines[-1]) if n not in samples]):
+    last_sources = sources_in(lines[-1]) if lines else {}
+    if unsized := [name for name in last_sources if name not in samples]:
         notes.append(f'The shares leave out {unsized}, whose samples are not counted.')
     curves = loss_curves(lines), samples, dict(scores), rate_curves(lines)
     resumed_at = [job.start for job in chain if job.start]

@@ -1,4 +1,4 @@
-"""Each score's best and last value."""
+"""Selects a run's scores, and tabulates each score's best and last value."""
 
 from __future__ import annotations
 
@@ -17,7 +17,8 @@ from ..utils.tables import table_as_text
 from .evaluations import RUNNING_MEAN
 from .run import Run
 
-# By the words of a metric's own name. One that is in neither, or both, gets both ends.
+# Words in a metric's name that tell which end is best. A metric that matches neither
+# pattern, or both, is shown with both ends.
 _BETTER_IF = dict(
     highest=re.compile(
         r'[am]?(acc|accuracy|iou|dice|fscore|precision|recall|ap|ar)'
@@ -29,7 +30,7 @@ _PICKS: dict[str, Callable[..., Any]] = dict(highest=max, lowest=min)
 
 
 def ends_of(key: str) -> list[str]:
-    """Which end of a score may be its best.
+    """Return which ends of a score, ``'highest'`` or ``'lowest'``, may be its best.
 
     >>> ends_of('glossy/coco/bbox_mAP_50'), ends_of('top1_error')
     (['highest'], ['highest', 'lowest'])
@@ -41,7 +42,7 @@ def ends_of(key: str) -> list[str]:
 
 
 def keep_matching(runs: Sequence[Run], patterns: Sequence[str]) -> list[Run]:
-    """``runs``, with only the scores whose key ends as one of ``patterns``."""
+    """Return ``runs`` with only the scores whose key ends in one of ``patterns``."""
 
     def fits(key: str, pattern: str) -> bool:
         name = f'/{key.removesuffix(RUNNING_MEAN)}'
@@ -59,7 +60,7 @@ def keep_matching(runs: Sequence[Run], patterns: Sequence[str]) -> list[Run]:
 
 
 def format_scores(run: Run) -> str:
-    """The run in a line, a table of its scores, and its notes."""
+    """Return a line about the run, a table of its scores, and its notes."""
     head = f'{run.name}: logged to iteration {run.iterations:,}'
     if run.resumed_at:
         head += f', over {len(run.resumed_at)} resume(s)'

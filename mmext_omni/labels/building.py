@@ -1,6 +1,6 @@
 """Builds a dataset whose labels are the model's.
 
-Where it can, it renumbers the rows as they are loaded, so that filters, wrappers,
+Where possible, rows are renumbered as they are loaded, so that filters, wrappers,
 samplers and the pipeline all see the model's labels. Any other dataset's samples are
 renumbered after its pipeline.
 """
@@ -35,7 +35,7 @@ class BuiltDataset(NamedTuple):
     """A dataset, and what is left to do for its labels to be the model's."""
 
     dataset: Any
-    #: Is applied to its samples or batches. ``None`` if they need nothing.
+    #: Renumbers the dataset's samples or batches. ``None`` if they need nothing.
     for_model: Callable[[object], Any] | None = None
     class_map: ClassMap | None = None
 
@@ -43,17 +43,22 @@ class BuiltDataset(NamedTuple):
 def build(opened: OpenedDataset, class_map: ClassMap | None) -> BuiltDataset:
     """Load an opened dataset, and give it the labels of ``class_map``."""
     if class_map is not None and not class_map.entry.is_set:
-        for one in class_map.labelled:
-            one.leaf.format.check_can_train(one.leaf.dataset, one.renumbering)
+        for leaf_map in class_map.labelled:
+            leaf_map.leaf.format.check_can_train(
+                leaf_map.leaf.dataset, leaf_map.renumbering
+            )
     if class_map is not None and opened.is_apart and _has_labelled_rows(class_map):
-        names = {one.naming.names for one in class_map.leaves}
-        is_respelt = any(one.naming.is_respelt for one in class_map.leaves)
+        names = {leaf_map.naming.names for leaf_map in class_map.leaves}
+        is_respelt = any(leaf_map.naming.is_respelt for leaf_map in class_map.leaves)
         is_alike = names == {class_map.classes.names} and not is_respelt
-        parts = [_renumber_rows(one, class_map, is_alike) for one in class_map.leaves]
+        parts = [
+            _renumber_rows(leaf_map, class_map, is_alike)
+            for leaf_map in class_map.leaves
+        ]
         dataset = opened.wrap(parts)
-        for one in class_map.labelled:
-            if one.naming.target == 'pixels' and not class_map.entry.is_set:
-                check_fill_values(dataset, one, class_map.classes)
+        for leaf_map in class_map.labelled:
+            if leaf_map.naming.target == 'pixels' and not class_map.entry.is_set:
+                check_fill_values(dataset, leaf_map, class_map.classes)
         return BuiltDataset(dataset, None, class_map)
 
     dataset = opened.whole
@@ -68,20 +73,20 @@ def build(opened: OpenedDataset, class_map: ClassMap | None) -> BuiltDataset:
 
 def check_masks(class_map: ClassMap) -> None:
     """Read some masks of a dataset that this run will not build."""
-    for one in class_map.labelled:
-        if one.naming.target == 'pixels' and one.leaf.format.has_labelled_rows(
-            one.leaf.dataset
-        ):
-            _checked_masks(_loaded(one.leaf.dataset), one, class_map)
+    for leaf_map in class_map.labelled:
+        dataset = leaf_map.leaf.dataset
+        is_masks = leaf_map.naming.target == 'pixels'
+        if is_masks and leaf_map.leaf.format.has_labelled_rows(dataset):
+            _checked_masks(_loaded(dataset), leaf_map, class_map)
 
 
 def _has_labelled_rows(class_map: ClassMap) -> bool:
-    leaves = (one.leaf for one in class_map.labelled)
+    leaves = (leaf_map.leaf for leaf_map in class_map.labelled)
     return all(leaf.format.has_labelled_rows(leaf.dataset) for leaf in leaves)
 
 
 def _needs_renumbering(class_map: ClassMap) -> bool:
-    names = {one.naming.names for one in class_map.labelled}
+    names = {leaf_map.naming.names for leaf_map in class_map.labelled}
     is_same = names <= {class_map.classes.names} and class_map.keeps_numbers
     return not is_same or class_map.converts_void
 
@@ -98,18 +103,22 @@ def _check_has_rows(dataset: BaseDataset) -> None:
         raise ConfigError(f'its dataset is empty. {why_empty(dataset)}')
 
 
-def _renumber_rows(one: LeafMap, class_map: ClassMap, is_alike: bool) -> BaseDataset:
-    """Return a leaf, loaded, with the model's labels and metainfo.
+def _renumber_rows(
+    leaf_map: LeafMap, class_map: ClassMap, is_alike: bool
+) -> BaseDataset:
+    """Load a leaf's dataset, and give it the model's labels and metainfo.
 
     Args:
-        one: The leaf and its new labels.
-        class_map: Its entry's.
+        leaf_map: The leaf and its new labels.
+        class_map: The map of the whole source or set.
         is_alike: Whether all leaves have the model's names already.
     """
-    dataset, classes, format = one.leaf.dataset, class_map.classes, one.leaf.format
-    count, is_masks = len(one.naming.names or ()), one.naming.target == 'pixels'
-    changes_rows = bool(count) and not (is_alike and one.renumbering.keeps_numbers)
-    if one.leaf.is_given:
+    dataset, format = leaf_map.leaf.dataset, leaf_map.leaf.format
+    classes = class_map.classes
+    count = len(leaf_map.naming.names or ())
+    is_masks = leaf_map.naming.target == 'pixels'
+    changes_rows = bool(count) and not (is_alike and leaf_map.renumbering.keeps_numbers)
+    if leaf_map.leaf.is_given:
         if not changes_rows and not class_map.converts_void:
             return dataset
         dataset = copy.copy(dataset)
@@ -118,26 +127,30 @@ def _renumber_rows(one: LeafMap, class_map: ClassMap, is_alike: bool) -> BaseDat
             if count:
                 format.check_rows(dataset, count)
             if changes_rows and not is_masks:
-                format.renumber(dataset, one.renumbering, class_map.entry.is_set)
+                format.renumber(dataset, leaf_map.renumbering, class_map.entry.is_set)
             _check_has_rows(dataset)
-    moves_labels = changes_rows and not one.renumbering.keeps_numbers
-    if moves_labels and one.naming.target not in ('pixels', 'keypoints'):
+    moves_labels = changes_rows and not leaf_map.renumbering.keeps_numbers
+    if moves_labels and leaf_map.naming.target not in ('pixels', 'keypoints'):
         check_labels_come_from_rows(dataset)
     if is_masks and count:
-        dataset.prepare_data = _checked_masks(dataset, one, class_map)
+        dataset.prepare_data = _checked_masks(dataset, leaf_map, class_map)
     # If one leaf gets a new metainfo, all do: a ConcatDataset wants them equal.
     if not is_alike or names_in(dataset.metainfo) != classes.names:
-        names, traits = classes.names, classes.traits
-        replace_metainfo(
-            dataset, classes.kind.with_names(dataset.metainfo, names, traits)
+        metainfo = classes.kind.with_names(
+            dataset.metainfo, classes.names, classes.traits
         )
+        replace_metainfo(dataset, metainfo)
     setattr(dataset, RENUMBERED, True)
     return dataset
 
 
-def _checked_masks(dataset: Any, one: LeafMap, class_map: ClassMap) -> MaskRenumbering:
+def _checked_masks(
+    dataset: Any, leaf_map: LeafMap, class_map: ClassMap
+) -> MaskRenumbering:
     entry = class_map.entry
-    masks = MaskRenumbering(dataset, one.renumbering, one.voids, not entry.is_set)
+    masks = MaskRenumbering(
+        dataset, leaf_map.renumbering, leaf_map.voids, not entry.is_set
+    )
     masks.check_some_masks(
         entry.zero_is_unclear and not getattr(dataset, 'reduce_zero_label', False)
     )
@@ -145,11 +158,16 @@ def _checked_masks(dataset: Any, one: LeafMap, class_map: ClassMap) -> MaskRenum
 
 
 def _with_keypoints_moved(dataset: Any, class_map: ClassMap) -> Any:
-    """Change the rows of a built dataset. After its flips it would be too late."""
+    """Reorder the keypoints in the rows of a built dataset.
+
+    After the pipeline's flips it would be too late.
+    """
     classes = class_map.classes
-    for one in class_map.labelled:
-        leaf = one.leaf.dataset
-        if not (one.naming.target and one.leaf.format.has_labelled_rows(leaf)):
+    for leaf_map in class_map.labelled:
+        leaf = leaf_map.leaf.dataset
+        if not (
+            leaf_map.naming.target and leaf_map.leaf.format.has_labelled_rows(leaf)
+        ):
             raise ConfigError(
                 f"its keypoints are not the model's, and those of a {type_name(leaf)} "
                 "cannot be mapped. Give it the model's keypoints, or make a source of "
@@ -157,7 +175,7 @@ def _with_keypoints_moved(dataset: Any, class_map: ClassMap) -> Any:
             )
         with editing_rows(leaf):
             # As for a set, so that all rows stay.
-            one.leaf.format.renumber(leaf, one.renumbering, scored=True)
+            leaf_map.leaf.format.renumber(leaf, leaf_map.renumbering, scored=True)
         replace_metainfo(leaf, classes.describe(leaf.metainfo))
     return dataset
 
@@ -178,7 +196,8 @@ def _with_samples_renumbered(dataset: Any, class_map: ClassMap) -> BuiltDataset:
     )
     if DROPPED in renumbering.table and _has_image_label(_first_sample(dataset)):
         dataset = _without_dropped_rows(dataset, renumbering, entry.is_ready)
-    if (sample := _first_sample(dataset)) is not None:
+    sample = _first_sample(dataset)
+    if sample is not None:
         for_model(sample)  # so that it is refused now, and not by a worker
     return BuiltDataset(dataset, for_model, class_map)
 
@@ -215,8 +234,10 @@ def _without_dropped_rows(
             'have them cannot be left out. Give it as a dataloader dict whose dataset '
             'has get_gt_labels(), or leave those rows out yourself.'
         )
-    gone = {old for old, new in enumerate(renumbering.table) if new == DROPPED}
-    lists = (one if isinstance(one, list) else [one] for one in map(to_builtin, labels))
-    return Subset(
-        dataset, [n for n, one in enumerate(lists) if not one or {*one} - gone]
-    )
+    dropped = {old for old, new in enumerate(renumbering.table) if new == DROPPED}
+    kept = []
+    for row, label in enumerate(map(to_builtin, labels)):
+        row_labels = label if isinstance(label, list) else [label]
+        if not row_labels or set(row_labels) - dropped:
+            kept.append(row)
+    return Subset(dataset, kept)

@@ -21,7 +21,7 @@ State = dict[str, Any]
 
 
 class _Change(NamedTuple):
-    """A task's classes in a checkpoint, and its others in this run."""
+    """A task's ``old`` classes in a checkpoint, and its different ones in this run."""
 
     old: Names
     classes: ClassList
@@ -32,16 +32,18 @@ def describe_tasks(run: RunClasses, datasets: Mapping[str, object]) -> dict[str,
     described = {}
     for source in run.training.sources:  # main's is the first
         if source.is_main_of_task:
-            own, classes = metainfo_of(datasets[source.name]), run.of_task(source.task)
-            named = classes.describe(own or classes.main.metainfo) if classes else own
-            described[source.task] = named or None
+            metainfo = metainfo_of(datasets[source.name])
+            if classes := run.of_task(source.task):
+                metainfo = classes.describe(metainfo or classes.main.metainfo)
+            described[source.task] = metainfo or None
     return described
 
 
 def store_names(meta: State, by_task: Settings, has_tasks: bool) -> None:
-    """Write ``describe_tasks`` into the ``meta`` of a checkpoint."""
-    main, stock = next(iter(by_task.values())), meta.get('dataset_meta')
-    # The Runner compares its own at a resume, so that stays if it is right.
+    """Write the result of ``describe_tasks`` into the ``meta`` of a checkpoint."""
+    main = next(iter(by_task.values()))
+    stock = meta.get('dataset_meta')
+    # The Runner compares its `dataset_meta` at a resume, so keep that if it is right.
     if main and not (isinstance(stock, Mapping) and names_in(stock) == names_in(main)):
         meta['dataset_meta'] = main
     if has_tasks:
@@ -53,10 +55,11 @@ class LoadedCheckpoint:
     """A checkpoint that names its classes, on its way into a model.
 
     Args:
-        checkpoint: It has a ``meta`` and a ``state_dict``, which may be changed.
+        checkpoint: A dict with ``meta`` and ``state_dict``. Its weights are edited.
         run: The run's classes.
         models: The model of each task.
-        trains: If ``False``, the weights are scored as they are, so all must fit.
+        trains: Whether the weights will be trained. If they are only scored, all must
+            fit.
     """
 
     def __init__(
@@ -72,21 +75,24 @@ class LoadedCheckpoint:
         self._root = 'module.' if is_wrapped else ''
 
     def check_resumes(self) -> None:
-        """Refuse other classes, which the optimizer's state would not follow."""
+        """Refuse a resume with changed classes.
+
+        The optimizer's state would not follow the change.
+        """
         training = self._run.training
         for task in training.groups:
             if change := self._change(task, task != training.main_task, resumes=True):
                 line = repr(list(change.old.names))
+                if len(training.models) > 1:
+                    line = f'{{{task!r}: {line}}}'
                 raise CheckpointError(
                     f'cannot resume: {_difference(change)}. To go on as before, give '
-                    'train_cfg classes='
-                    + (f'{{{task!r}: {line}}}' if len(training.models) > 1 else line)
-                    + '. To start a new run from its weights, use load_from without '
-                    'resume, which carries them over by name.'
+                    f'train_cfg classes={line}. To start a new run from its weights, '
+                    'use load_from without resume, which carries them over by name.'
                 )
 
     def check_fits(self, task: str) -> None:
-        """Refuse other classes in a task whose weights are taken as they are."""
+        """Refuse changed classes in a task whose weights are taken as they are."""
         if change := self._change(task, task != self._run.training.main_task):
             raise CheckpointError(
                 f'{_difference(change)}. Give train_cfg '
@@ -98,20 +104,20 @@ class LoadedCheckpoint:
         """Move the rows of each task's classifier to the places of their classes."""
         main, *others = self._run.training.groups
         self.carry_over_to(main)
-        mains = self._keys_of(main) if others else set()
+        main_keys = self._keys_of(main) if others else set()
         for task in others:
             prefix = self._root + self._run.training.models[task].key_prefix
             if any(key.startswith(prefix) for key in self._state):
                 self._move_rows(task, self._state, prefix, by_task=True)
                 continue
             # A plain checkpoint, whose keys go to this task unless main has them.
-            keys = (self._keys_of(task) - mains) & self._state.keys()
+            keys = (self._keys_of(task) - main_keys) & self._state.keys()
             if part := {key: self._state[key] for key in keys}:
                 self._move_rows(task, part, self._root, by_task=False)
                 self._state.update(part)
 
     def carry_over_to(self, task: str) -> None:
-        """Do so for one task, whose plain checkpoint this is."""
+        """Move the classifier's rows for ``task``, whose plain checkpoint this is."""
         self._move_rows(task, self._state, self._root, by_task=False)
 
     def _keys_of(self, task: str) -> set[str]:
@@ -123,8 +129,8 @@ class LoadedCheckpoint:
         classes = self._run.of_task(task) if self._run.follows_names(task) else None
         if classes is None:
             return None
-        own = task if by_task else None
-        metainfo = stored_metainfo(self._meta, own, classes.main, resumes)
+        stored_task = task if by_task else None
+        metainfo = stored_metainfo(self._meta, stored_task, classes.main, resumes)
         if metainfo is None or kind_of(metainfo) is not classes.kind:
             return None
         known, renames = set(classes.names), classes.main_renames
@@ -132,18 +138,20 @@ class LoadedCheckpoint:
             name if name in known else renames.get(name) or name
             for name in names_in(metainfo) or ()
         )
-        stuff = sum(one['stuff'] for one in CLASSES.traits(metainfo, {}).values())
+        stuff = sum(trait['stuff'] for trait in CLASSES.traits(metainfo, {}).values())
         return None if names == classes.names else _Change(Names(names, stuff), classes)
 
     def _move_rows(self, task: str, state: State, prefix: str, by_task: bool) -> None:
-        if (change := self._change(task, by_task)) is None:
+        change = self._change(task, by_task)
+        if change is None:
             return
-        (old, classes), model = change, self._models[task]
+        old, classes = change
+        model = self._models[task]
         before, now = set(old.names), set(classes.names)
-        fresh = [name for name in classes.names if name not in before]
-        gone = [name for name in old.names if name not in now]
+        added = [name for name in classes.names if name not in before]
+        removed = [name for name in old.names if name not in now]
         rows = ClassRows(model, state, prefix, old, Names(classes.names, classes.stuff))
-        if not self._trains and (not rows.is_complete or (fresh and gone)):
+        if not self._trains and (not rows.is_complete or (added and removed)):
             raise CheckpointError(
                 f'{_difference(change)}. To score it as it was trained, give train_cfg '
                 f'classes={list(old.names)}, and rename with labels where the data has '
@@ -154,18 +162,20 @@ class LoadedCheckpoint:
             message = 'No rows go by name, and whatever has the right shape is loaded'
             log(f'{message}: {_difference(change)}.', logging.INFO)
             return
-        if fresh and not self._trains:  # as training does, before it loads
+        if added and not self._trains:  # as training does, before it loads
             for name in dict.fromkeys(key.partition('.')[0] for key in rows.keys):
                 getattr(model.get_submodule(name), 'init_weights', lambda: None)()
         rows.carry_over()
         layers = list(dict.fromkeys(key.rpartition('.')[0] for key in rows.keys))
-        log(
+        message = (
             f'The rows of {len(before & now):,} {classes.kind.plural} are carried over '
             f'by name, in {quote_some(layers, 4)}.'
-            + (f' New: {quote_some(fresh)}.' if fresh else '')
-            + (f' Left behind: {quote_some(gone)}.' if gone else ''),
-            logging.INFO,
         )
+        if added:
+            message += f' New: {quote_some(added)}.'
+        if removed:
+            message += f' Left behind: {quote_some(removed)}.'
+        log(message, logging.INFO)
 
 
 def _difference(change: _Change) -> str:

@@ -33,31 +33,35 @@ def read_choices(
     """Return what ``train_cfg.classes`` says for each group of tasks that share a head.
 
     Args:
-        classes: As the user gave it.
+        classes: ``train_cfg.classes``, as the user gave it.
         groups: The tasks of each group, by its first task. The main task comes first.
     """
     tasks = [task for group in groups.values() for task in group]
     if isinstance(classes, Mapping):
+        by_task = without_directives(classes)
         with error_context('classes'):
-            check_keys('task', given := without_directives(classes), tasks)
+            check_keys('task', by_task, tasks)
     elif isinstance(classes, str):
-        given = dict.fromkeys(tasks, classes)
+        by_task = dict.fromkeys(tasks, classes)
     else:
-        given = {tasks[0]: classes}
+        by_task = {tasks[0]: classes}
     choices = {}
     for first, group in groups.items():
-        said = {t: _read_choice(given[t]) for t in group if given.get(t) is not None}
-        if len(set(said.values())) > 1:
+        stated = {
+            t: _read_choice(by_task[t]) for t in group if by_task.get(t) is not None
+        }
+        if len(set(stated.values())) > 1:
             raise ConfigError(
-                f'classes differs between the tasks {", ".join(map(repr, said))}, '
+                f'classes differs between the tasks {", ".join(map(repr, stated))}, '
                 'which share a head. Give it for one of them.'
             )
-        choices[first] = next(iter(said.values()), None)
+        choices[first] = next(iter(stated.values()), None)
     return choices
 
 
 def _read_choice(value: Any) -> Choice:
-    if isinstance(value := to_builtin(value), str) and value == UNION:
+    value = to_builtin(value)
+    if isinstance(value, str) and value == UNION:
         return UNION
     is_list = isinstance(value, (list, tuple)) and bool(value)
     if not is_list or not all(isinstance(name, str) and name.strip() for name in value):
@@ -77,11 +81,12 @@ def choose_classes(
     """Return a task's classes. The first of ``contributions`` is its main source's."""
     main, main_renames, keeps_numbers = contributions[0]
     kind = kind_of(main.metainfo)
-    alike = [one for one in contributions if kind_of(one.naming.metainfo) is kind]
+    alike = [c for c in contributions if kind_of(c.naming.metainfo) is kind]
     traits: dict[str, Any] = {}
-    for naming, renames, _ in reversed(alike):  # so that the first has the say
+    for naming, renames, _ in reversed(alike):  # so that the first source wins
         renamed = {old: new for old, new in renames.items() if new}
-        traits.update(kind.traits(naming.metainfo, {}) if naming is main else {})
+        if naming is main:
+            traits.update(kind.traits(naming.metainfo, {}))
         traits.update(kind.traits(naming.metainfo, renamed))
 
     if isinstance(choice, tuple):
@@ -93,23 +98,24 @@ def choose_classes(
         present = {*names, *(main.names or ())}
         names += [name for name in dict.fromkeys(main.listed) if name not in present]
         known = {*names, *main.aliases, None}
-        for naming, renames, _ in alike[1:] if choice == UNION else ():
-            own = (n for n in naming.names or () if n not in naming.placeholders)
-            new = dict.fromkeys(renames.get(name, name) for name in own)
+        to_unite = alike[1:] if choice == UNION else []
+        for naming, renames, _ in to_unite:
+            used = (n for n in naming.names or () if n not in naming.placeholders)
+            new = dict.fromkeys(renames.get(name, name) for name in used)
             added = [name for name in new if name and name not in known]
             _refuse_other_case(added, names)
             names += added
             known.update(new)
         names = kind.in_head_order(names, traits)
-    if tuple(names) != main.names:  # main's own are as good as in the stock loop
+    if tuple(names) != main.names:  # the stock loop would accept main's names
         kind.check_complete(names, traits)
     return ClassList(tuple(names), main, traits, main_renames, choice is not None, void)
 
 
 def _refuse_other_case(added: Sequence[str], names: Sequence[str]) -> None:
-    by_letters = {name.casefold(): name for name in names}
+    by_casefold = {name.casefold(): name for name in names}
     for name in added:
-        if known := by_letters.get(name.casefold()):
+        if known := by_casefold.get(name.casefold()):
             raise ConfigError(
                 f"classes='union' would make two classes of {known!r} and {name!r}. To "
                 f'merge them, give the source of the second labels='
@@ -123,13 +129,14 @@ def _renamed(main: LabelNames, renames: Renames) -> list[str]:
 
     A renamed class keeps its place. So does one that is dropped or merged.
     """
-    own, names = main.names or (), []
-    taken = {name for name in own if not renames.get(name)}
+    old_names = main.names or ()
+    names = []
+    taken = {name for name in old_names if not renames.get(name)}
     # A name that stands twice in the files is one class, unless it is listed twice.
-    unlisted = set(own) - main.placeholders - set(main.listed)
+    unlisted = set(old_names) - main.placeholders - set(main.listed)
     unlisted -= {name for name in renames if main.listed}  # loaded just to be renamed
     places = Counter(main.listed) + Counter(unlisted)
-    for name in own:
+    for name in old_names:
         if (new := renames.get(name)) and new not in taken:
             names.append(new)
             taken.add(new)

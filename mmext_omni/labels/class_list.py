@@ -26,12 +26,12 @@ class ClassList:
 
     Args:
         names: The classes, or the keypoints of a pose model.
-        main: The naming of the task's main source.
+        main: The label names of the task's main source.
         traits: What the datasets' metainfo says of each name.
         main_renames: The main source's ``labels``.
-        is_chosen: Whether the config has ``classes`` for it.
+        is_chosen: Whether ``train_cfg.classes`` chooses this task's classes.
         void: The label of the pixels that the model's loss ignores.
-        voids: Those that the metrics of its main sets ignore.
+        voids: The labels that the metrics of the task's main sets ignore.
         knows_main: If ``False``, ``main`` is only a checkpoint's naming, or a set's.
     """
 
@@ -46,7 +46,7 @@ class ClassList:
 
     @property
     def kind(self) -> ClassMetainfo:
-        """Reads and writes a metainfo of classes, or one of keypoints."""
+        """The reader and writer of this list's metainfo: of classes or of keypoints."""
         return kind_of(self.main.metainfo)
 
     @cached_property
@@ -61,20 +61,22 @@ class ClassList:
         return self.kind.with_names(metainfo, self.names, self.traits)
 
     def renumbering(self, naming: LabelNames, renames: Renames) -> Renumbering:
-        """Match a dataset's names with these, and refuse any that has no place."""
-        own, kind = naming.names or (), self.kind
-        if own and kind_of(naming.metainfo) is not kind:
+        """Map a dataset's labels to these classes, and refuse an unmatched name."""
+        dataset_names, kind = naming.names or (), self.kind
+        if dataset_names and kind_of(naming.metainfo) is not kind:
             raise ConfigError(
                 f'it labels {kind_of(naming.metainfo).plural}, but the model predicts '
                 f"{kind.plural}. Give it a task of its own, or say labels='own'."
             )
-        targets = [renames.get(name, name) for name in own]
-        if tuple(targets) == self.names[: len(own)]:  # ImageNet has two of one name
-            table = list(range(len(own)))
+        targets = [renames.get(name, name) for name in dataset_names]
+        if (
+            tuple(targets) == self.names[: len(dataset_names)]
+        ):  # ImageNet has two of one name
+            table = list(range(len(dataset_names)))
         else:
             table = self._match(naming, targets, renames)
         renamed = {old: new for old, new in renames.items() if new}
-        traits = kind.traits(naming.metainfo, renamed) if own else {}
+        traits = kind.traits(naming.metainfo, renamed) if dataset_names else {}
         for name in filter(None, targets):
             if name in traits and name in self.traits:
                 kind.check_same(name, traits[name], self.traits[name])
@@ -89,8 +91,9 @@ class ClassList:
             **{name: label for label, name in enumerate(self.names)},
             None: DROPPED,
         }
-        own = naming.names or ()
-        if missing := {a: b for a, b in zip(own, targets) if b and b not in labels}:
+        dataset_names = naming.names or ()
+        pairs = zip(dataset_names, targets)
+        if missing := {old: new for old, new in pairs if new and new not in labels}:
             raise ConfigError(self._explain_missing(missing, naming, renames))
         counts = Counter(self.names)
         if twice := [name for name in targets if name and counts[name] > 1]:
@@ -119,11 +122,11 @@ class ClassList:
         self, missing: Mapping[str, str], naming: LabelNames, renames: Renames
     ) -> str:
         near = {
-            own: self.main_renames.get(name) or self._nearest(name)
-            for own, name in list(missing.items())[:_MOST_TO_PASTE]
+            old: self.main_renames.get(name) or self._nearest(name)
+            for old, name in list(missing.items())[:_MOST_TO_PASTE]
         }
         guesses = [
-            f'{missing[own]!r} is like {name!r}' for own, name in near.items() if name
+            f'{missing[old]!r} is like {name!r}' for old, name in near.items() if name
         ]
         hint = f' ({"; ".join(guesses[:5])})' if guesses else ''
         rest = ', ...' if len(missing) > len(near) else ''
@@ -138,18 +141,19 @@ class ClassList:
         ]
         return (
             f'the model has no {self.kind.noun} '
-            f'{quote_some(list(missing.values()))}{hint}. It has {quote_some(self.names)}. You '
-            'can\n' + '\n'.join(f'- {x}' for x in ways)
+            f'{quote_some(list(missing.values()))}{hint}. '
+            f'It has {quote_some(self.names)}. '
+            'You can\n' + '\n'.join(f'- {way}' for way in ways)
         )
 
     def _nearest(self, name: str) -> str | None:
-        by_letters = {one.casefold(): one for one in self.names}
-        close = difflib.get_close_matches(name.casefold(), by_letters, n=1, cutoff=0.8)
-        return by_letters[close[0]] if close else None
+        by_casefold = {known.casefold(): known for known in self.names}
+        close = difflib.get_close_matches(name.casefold(), by_casefold, n=1, cutoff=0.8)
+        return by_casefold[close[0]] if close else None
 
 
 def check_renames(renames: Renames, namings: Sequence[LabelNames]) -> None:
     """Refuse ``labels`` for a name that none of an entry's datasets has."""
-    known = [n for one in namings for n in (*(one.names or ()), *one.left_out)]
+    known = [name for n in namings for name in (*(n.names or ()), *n.left_out)]
     with error_context('labels'):
         check_keys('class', renames, dict.fromkeys(known))

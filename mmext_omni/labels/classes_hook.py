@@ -42,8 +42,9 @@ class ClassesHook(RunnerHook):
     It runs first, before an EMA copies the weights that are being loaded.
 
     Attributes:
-        has_met_loops: Whether the Runner's stock loops have been looked at.
-        resized_sources: Those whose rows a resumed run may have counted otherwise.
+        has_met_loops: Whether the Runner's stock loops have been checked yet.
+        resized_sources: The sources whose row count may differ from that of the run
+            that is being resumed.
     """
 
     def __init__(self, runner: Runner) -> None:
@@ -54,7 +55,7 @@ class ClassesHook(RunnerHook):
 
     @property
     def classes(self) -> RunClasses:
-        """The run's. Without training, they are read from its config."""
+        """The run's classes. Without training, they are read from the config."""
         if self._classes is None:
             self._classes = self._read_config()
         return self._classes
@@ -71,27 +72,29 @@ class ClassesHook(RunnerHook):
         The arguments are those of ``RunConfig.open_classes``.
         """
         if get_setting(next(iter(entries.values())), 'labels') is not None:
-            for hook in filter(rebuilds_train_loader, self.runner.hooks):
+            hook = next(filter(rebuilds_train_loader, self.runner.hooks), None)
+            if hook is not None:
                 raise ConfigError(
                     f'{type_name(hook)} builds a stock loader from train_dataloader, '
                     "which would fail on its labels. Rename main's classes in its "
                     'files.'
                 )
-        config, access = RunConfig.of(self.runner), LoadPolicy(needed=list(entries))
-        self._classes = config.open_classes(entries, choice, access, ready)
+        config = RunConfig.of(self.runner)
+        policy = LoadPolicy(needed=list(entries))
+        self._classes = config.open_classes(entries, choice, policy, ready)
         return self._classes.build_source
 
     def _read_config(self) -> RunClasses:
         runner, config = self.runner, RunConfig.of(self.runner)
-        access = LoadPolicy(read_meta=cache(self._read_meta))
+        policy = LoadPolicy(read_meta=cache(self._read_meta))
         loop, main = given_loop(runner, 'train'), given_dataloader(runner, 'train')
         if not has_omni_training(runner):
             main = getattr(built_train_loop(runner), 'dataloader', main)
             sources = {} if main is None else dict(main=main)
-            return config.open_classes(sources, None, access, is_omni=False)
+            return config.open_classes(sources, None, policy, is_omni=False)
         spec = TrainSpec.parse(loop)
         return config.open_classes(
-            spec.entries(main, config.read_config), spec.classes, access
+            spec.entries(main, config.read_config), spec.classes, policy
         )
 
     def _read_meta(self) -> Settings:
@@ -101,7 +104,8 @@ class ClassesHook(RunnerHook):
     def report(self, runner: Runner) -> None:
         """Log the table of classes, and write all of it to a CSV file."""
         self._is_reported = True
-        if not (table := self.classes.table()):
+        table = self.classes.table()
+        if not table:
             return
         # A lone validation or test must not touch the file of the run that it scores.
         path = Path(
@@ -115,17 +119,14 @@ class ClassesHook(RunnerHook):
         )
 
     def before_train(self, runner: Runner) -> None:
-        if self._trains_by_name:
-            metainfo, *_ = describe_tasks(
-                self.classes, runner.train_loop.datasets
-            ).values()
-            shown = runner.visualizer.dataset_meta
-            if (
-                metainfo
-                and isinstance(shown, Mapping)
-                and names_in(shown) != names_in(metainfo)
-            ):
-                runner.visualizer.dataset_meta = metainfo
+        if not self._trains_by_name:
+            return
+        metainfo, *_ = describe_tasks(self.classes, runner.train_loop.datasets).values()
+        shown = runner.visualizer.dataset_meta
+        if not metainfo or not isinstance(shown, Mapping):
+            return
+        if names_in(shown) != names_in(metainfo):
+            runner.visualizer.dataset_meta = metainfo
 
     @property
     def _trains_by_name(self) -> bool:
@@ -146,14 +147,15 @@ class ClassesHook(RunnerHook):
             store_names(checkpoint['meta'], by_task, has_tasks)
 
     def after_load_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
-        if (loaded := self._open(checkpoint)) is None:
+        loaded = self._open(checkpoint)
+        if loaded is None:
             return
         if runner_calling(Runner.resume) is None:
             loaded.carry_over()
             return
         loaded.check_resumes()
         if not checkpoint['meta'].get(IN_TRUE_ORDER):
-            self._meet_unmapped_run(checkpoint)
+            self._note_unmapped_run(checkpoint)
 
     def fit_task_checkpoint(self, task: str, checkpoint: dict[str, Any]) -> None:
         """Fit the checkpoint that one task starts from to that task's classes."""
@@ -161,7 +163,10 @@ class ClassesHook(RunnerHook):
             loaded.carry_over_to(task)
 
     def _open(self, checkpoint: dict[str, Any]) -> LoadedCheckpoint | None:
-        """Return ``None`` if it has no names, or if a stock loop is to train on it."""
+        """Wrap a checkpoint so that it can be fitted to the run's classes.
+
+        Return ``None`` if it names no classes, or if a stock loop is to train on it.
+        """
         runner, meta = self.runner, checkpoint.get('meta')
         is_named = isinstance(meta, Mapping) and has_names(meta)
         is_for_stock = built_train_loop(runner) and not has_omni_training(runner)
@@ -178,16 +183,19 @@ class ClassesHook(RunnerHook):
         trains = self._trains_by_name or not scores
         return LoadedCheckpoint(checkpoint, self.classes, models, trains)
 
-    def _meet_unmapped_run(self, checkpoint: Settings) -> None:
-        """Say what changes for a run of a release that mapped labels only if asked."""
+    def _note_unmapped_run(self, checkpoint: Settings) -> None:
+        """Log what changes when a run of an earlier release is resumed.
+
+        Those releases mapped labels only if asked.
+        """
         trained = peek_state(checkpoint, 'train').get('sources', ())
-        for one in self.classes.class_maps:
-            entry = one.entry
+        for class_map in self.classes.class_maps:
+            entry = class_map.entry
             if entry.is_set or entry.name not in trained:
                 continue
-            if not one.is_as_stock:  # its filters may now see other labels
+            if not class_map.is_as_stock:  # its filters may now see other labels
                 self.resized_sources.append(entry.name)
-            if entry.labels is None and not one.keeps_numbers:
+            if entry.labels is None and not class_map.keeps_numbers:
                 line = (
                     f"train_cfg = dict(sources={{{entry.name!r}: dict(labels='own')}})"
                 )

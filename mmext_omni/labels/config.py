@@ -51,7 +51,7 @@ class Stage(NamedTuple):
 
     @property
     def main(self) -> dict[str, Any]:
-        """The entry of its stock set."""
+        """The entry of the stage's main set."""
         return dict(dataloader=self.dataloader, evaluator=self.evaluator)
 
 
@@ -60,10 +60,10 @@ class RunConfig:
     """The parts of a config, besides its training sources, that bear on its classes.
 
     Args:
-        routes, models: Those of its model's tasks.
-        stages: Those of ``'val'`` and ``'test'`` that it has.
+        routes, models: The routes to the model's tasks, and each task's model.
+        stages: The config's ``'val'`` and ``'test'`` stages, if it has them.
         read_config: Loads a config file by the name that ``like`` gives.
-        scope: Its ``default_scope``, if that is not in effect.
+        scope: The config's ``default_scope``, if that is not in effect.
     """
 
     routes: Routes
@@ -74,14 +74,14 @@ class RunConfig:
 
     @classmethod
     def of(cls, runner: Runner) -> RunConfig:
-        """Return that of a Runner."""
+        """Read the ``RunConfig`` of a Runner."""
         parts = given_loop, given_dataloader, given_evaluator
         stages = {s: Stage(*(part(runner, s) for part in parts)) for s in STAGES}
-        given = {
+        present = {
             name: stage for name, stage in stages.items() if stage.loop is not None
         }
         read = partial(read_for, runner)
-        return cls(routes_of(runner.model), task_models_of(runner), given, read)
+        return cls(routes_of(runner.model), task_models_of(runner), present, read)
 
     def open_classes(
         self,
@@ -91,16 +91,16 @@ class RunConfig:
         ready: Mapping[str, object] | None = None,
         is_omni: bool = True,
     ) -> RunClasses:
-        """Return the run's classes, and refuse any source, head or set that misfits.
+        """Return the run's classes, and refuse a source, head or set that does not fit.
 
         Args:
             sources: The training sources by name, with ``like`` resolved.
             classes: ``train_cfg.classes``.
-            access: What may be loaded for that.
+            access: Which datasets may be loaded to read their names.
             ready: The datasets of the sources that are ready loaders.
             is_omni: If ``False``, a stock loop trains, on main's numbers as they are.
         """
-        voids = _voids([stage.evaluator for stage in self.stages.values()])
+        voids = _ignore_indices([stage.evaluator for stage in self.stages.values()])
         entries = describe_sources(sources, self.routes, ready or {}, voids)
         if not is_omni:
             entries = [replace(entry, labels='own') for entry in entries]
@@ -109,9 +109,12 @@ class RunConfig:
         )
         run = RunClasses(training, access)
         run.check_sources()
-        for name, stage in self.stages.items() if is_omni else ():
-            for entry in self.sets_of(name) if isinstance(stage.loop, Mapping) else ():
-                run.check_set(entry)
+        if not is_omni:
+            return run
+        for name, stage in self.stages.items():
+            if isinstance(stage.loop, Mapping):
+                for entry in self.sets_of(name):
+                    run.check_set(entry)
         return run
 
     def sets_of(self, name: str) -> Iterator[DatasetEntry]:
@@ -121,34 +124,47 @@ class RunConfig:
         if not issubclass(loop_class(stage.loop), OmniEvalLoop):
             return
         others = set_entries(stage.loop)
-        user = self._user(name)
-        likes = SetLikeResolver(stage.main, others, self.read_config, user)
+        config_stage = self._config_stage(name)
+        likes = SetLikeResolver(stage.main, others, self.read_config, config_stage)
         for set_name, entry in others.items():
             with error_context(title_of(set_name)):
-                self.routes.check_entry(set_name, entry := likes.complete(entry))
-                described = self._describe(set_name, entry, user, stage, is_main=False)
+                entry = likes.complete(entry)
+                self.routes.check_entry(set_name, entry)
+                described = self._describe(
+                    set_name, entry, config_stage, stage, is_main=False
+                )
             yield described
 
     def main_set(self, name: str) -> DatasetEntry:
-        """Describe the stock set of a stage."""
-        stage, user = self.stages[name], self._user(name)
+        """Describe the main set of a stage."""
+        stage, config_stage = self.stages[name], self._config_stage(name)
         with error_context(title_of(None)):
-            return self._describe(None, with_label_keys(stage.main), user, stage, True)
+            return self._describe(
+                None, with_label_keys(stage.main), config_stage, stage, True
+            )
 
-    def _user(self, name: str) -> str:
-        """Return the stage whose sets a stage scores: ``omni-test --val`` borrows."""
+    def _config_stage(self, name: str) -> str:
+        """Return the stage of the config whose sets the stage ``name`` scores.
+
+        Under ``omni-test --val``, the test stage scores the validation sets.
+        """
         return getattr(loop_class(self.stages[name].loop), 'config_stage', name)
 
     def _describe(
-        self, name: str | None, entry: Settings, user: str, stage: Stage, is_main: bool
+        self,
+        name: str | None,
+        entry: Settings,
+        config_stage: str,
+        stage: Stage,
+        is_main: bool,
     ) -> DatasetEntry:
         loader = entry['dataloader']
         is_call = isinstance(loader, Mapping) and not is_dataloader_dict(loader)
         dataset = None if is_call else get_setting(loader, 'dataset')
         described = describe_set(
-            name, entry, user, self.routes, stage.main, dataset, is_main
+            name, entry, config_stage, self.routes, stage.main, dataset, is_main
         )
-        title = f'{described.title} of {user}_cfg'
+        title = f'{described.title} of {config_stage}_cfg'
         return replace(described, title=title, scope=described.scope or self.scope)
 
 
@@ -164,15 +180,16 @@ def describe_set(
     """Return what a set's entry says of its labels.
 
     Args:
-        name: ``None`` for the stock set, or for that of a hook without a name.
-        entry: In full.
-        user: ``'val'``, ``'test'`` or ``'hook'``.
-        routes: The model's.
-        main: The stock set's entry, whose evaluator serves a set that has none.
-        dataset: Its config, or the dataset of its ready loader.
-        is_main: Whether it is the stock set.
+        name: The set's name. ``None`` for the main set, or for a hook's unnamed set.
+        entry: The set's full entry.
+        user: What scores the set: ``'val'``, ``'test'`` or ``'hook'``.
+        routes: The model's routes.
+        main: The main set's entry, whose evaluator serves a set that has none.
+        dataset: The set's dataset config, or the dataset of its ready loader.
+        is_main: Whether this is the main set.
     """
-    evaluator, loader = entry.get('evaluator') or main['evaluator'], entry['dataloader']
+    evaluator = entry.get('evaluator') or main['evaluator']
+    loader = entry['dataloader']
     if keys_in(evaluator) & set(KEYPOINT_CONVERTERS) and entry.get('labels') is None:
         entry = {**entry, 'labels': 'own'}
     is_dict = is_dataloader_dict(loader)
@@ -186,11 +203,11 @@ def describe_set(
         is_main=is_main,
         is_set=True,
         is_ready=not is_dict,
-        voids=_voids(evaluator),
+        voids=_ignore_indices(evaluator),
     )
 
 
-def _voids(evaluators: object) -> tuple[int, ...]:
+def _ignore_indices(evaluators: object) -> tuple[int, ...]:
     """Return each ``ignore_index`` in the config of evaluators, or in built ones."""
     built = getattr(evaluators, 'metrics', [evaluators])
     values = values_of('ignore_index', evaluators)
@@ -204,9 +221,9 @@ def needs_omni_loop(
     """Return whether a loop that knows nothing of names would score main's set wrongly.
 
     Args:
-        runner: One that has this stage.
+        runner: A Runner that has this stage.
         stage: ``'val'`` or ``'test'``.
-        classes: The run's.
+        classes: The run's classes.
         runs: Whether the stage is going to run, so that its dataset may be loaded.
     """
     config = RunConfig.of(runner)
@@ -228,7 +245,7 @@ def needs_omni_loop(
 
 
 def check_stock_loop_is_right(runner: Runner, classes: RunClasses) -> None:
-    """Refuse to repeat the scores of a stock validation loop that numbers wrongly."""
+    """Refuse a stock validation loop whose labels are not numbered as in training."""
     loop = given_loop(runner, 'val')
     if loop is None or isinstance(loop, OmniEvalLoop) or classes.training.is_omni:
         return
@@ -263,15 +280,17 @@ def describe_sources(
 
     Args:
         entries: Dataloader dicts or ready loaders by name, main first.
-        routes: The model's.
+        routes: The model's routes.
         ready: The datasets of the ready loaders that have been made.
         voids: The ``ignore_index`` of main's metrics.
     """
     described: list[DatasetEntry] = []
     for name, entry in entries.items():
-        task, is_dict = routes.task_of(name), is_dataloader_dict(entry)
+        task = routes.task_of(name)
+        title = f'source {name!r}'
+        is_dict = is_dataloader_dict(entry)
         is_call = isinstance(entry, Mapping) and not is_dict
-        with error_context(title := f'source {name!r}'):
+        with error_context(title):
             described.append(
                 describe_labels(
                     entry if is_dict else {},
@@ -294,9 +313,9 @@ def task_models(
     """Return each task's model.
 
     Args:
-        routes: The model's.
-        plain_model: The config or the module, if it has no tasks.
-        preprocessor: The ``data_preprocessor`` that the config has beside that.
+        routes: The model's routes.
+        plain_model: The model's config or module, if it is not a multi-task model.
+        preprocessor: The config's top-level ``data_preprocessor``.
     """
     if isinstance(plain_model, Mapping) and preprocessor is not None:
         plain_model = {'data_preprocessor': preprocessor, **plain_model}
@@ -311,13 +330,14 @@ def task_models(
 
 
 def task_models_of(runner: Runner) -> dict[str, TaskModel]:
-    """Return the models of a Runner's tasks: their configs, where it has those."""
+    """Return the model of each of a Runner's tasks, as a config where there is one."""
     model, cfg = unwrapped(runner.model), runner.cfg.get('model')
     if isinstance(model, BaseTTAModel):
         model, cfg = model.module, get_setting(cfg, 'module')
     if cfg is not None and isinstance(model, MultiTaskModel):
         cfg = {}  # the routes have its tasks' configs; under TTA there are no routes
-    plain_model, routes = model if cfg is None else cfg, routes_of(runner.model)
+    plain_model = model if cfg is None else cfg
+    routes = routes_of(runner.model)
     return task_models(routes, plain_model, runner.cfg.get('data_preprocessor'))
 
 

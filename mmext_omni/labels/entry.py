@@ -19,22 +19,22 @@ class DatasetEntry:
     """A dataset of the run, with the keys that describe its labels.
 
     Args:
-        name: Its column in the table of classes.
-        title: How messages speak of it.
-        task: The task that it goes to.
-        dataset: A config, an object, or ``None`` for a loader that shows none.
-        labels, compete: As the user gave them.
-        scope: The toolbox among whose names its config is built.
-        is_main: Whether it is ``train_dataloader``, or the stock set of a loop.
-        is_main_of_task: Whether it is the main source of its task.
-        is_set: Whether it is scored.
-        is_ready: Whether it is in a loader that is built, so that its rows are fixed.
-        voids: The ``ignore_index`` of the metrics that score it.
-        chose_classes: Whether the ``classes`` in its config were written for it, and so
-            choose among the names in its files.
-        copied_names: Whether ``like`` copied its names from other ``'files'``, or even
-            from another ``'folder'``.
-        copied_type: Whether ``like`` copied its ``type`` from a dataset of other files.
+        name: The dataset's column in the table of classes.
+        title: What messages call the dataset.
+        task: The task that the dataset is routed to.
+        dataset: A config, an object, or ``None`` for a loader that shows no dataset.
+        labels, compete: The entry's keys of these names, as the user gave them.
+        scope: The toolbox in whose scope the dataset is built.
+        is_main: Whether this is ``train_dataloader``, or the main set of a loop.
+        is_main_of_task: Whether this is the main source of its task.
+        is_set: Whether the dataset is scored, and not trained on.
+        is_ready: Whether the dataset is in a built loader, so that its rows are fixed.
+        voids: The ``ignore_index`` of the metrics that score the dataset.
+        chose_classes: Whether the user wrote ``classes`` for this dataset, so that
+            they select among the names in its files.
+        copied_names: ``'files'`` if ``like`` copied the class names from a dataset of
+            other files, and ``'folder'`` if those are even in another folder.
+        copied_type: Whether ``like`` copied the ``type`` from a dataset of other files.
         zero_is_unclear: Whether ``like`` left out a ``reduce_zero_label=True``.
     """
 
@@ -61,12 +61,12 @@ class DatasetEntry:
 
     @property
     def keeps_numbers(self) -> bool:
-        """Whether its numbers are to be used as they are."""
+        """Whether the dataset's label numbers are used as they are."""
         return self.labels == 'own'
 
     @property
     def renames(self) -> Renames:
-        """The new name of each class that it renames, or ``None`` for one it drops."""
+        """The new name of each renamed class, or ``None`` for a dropped class."""
         return read_renames(self.labels)
 
 
@@ -81,18 +81,23 @@ def read_renames(labels: Any) -> Renames:
     if not isinstance(labels, Mapping):
         check_choice('labels, unless a dict,', labels, ('by_name', 'own', None))
         return {}
-    for old, new in (renames := without_directives(labels)).items():
+    renames: dict[str, str | None] = {}
+    for old, new in without_directives(labels).items():
         if not isinstance(new, (str, type(None))):
             raise ConfigError(f'labels has {new!r} for {old!r}. Give a name, or None.')
-    return {clean_name(old): new and clean_name(new) for old, new in renames.items()}
+        renames[clean_name(old)] = clean_name(new) if new else new
+    return renames
 
 
 def is_pairs(labels: object) -> bool:
-    """Whether ``labels`` is a list of ``(old, new)``, for names that cannot be keys."""
+    """Return whether ``labels`` is a list of ``(old, new)`` pairs.
+
+    That form is for names that cannot be keys of a config.
+    """
     items = labels if isinstance(labels, (list, tuple)) else ()
     return bool(items) and all(
-        isinstance(one, (list, tuple)) and len(one) == 2 and isinstance(one[0], str)
-        for one in items
+        isinstance(pair, (list, tuple)) and len(pair) == 2 and isinstance(pair[0], str)
+        for pair in items
     )
 
 

@@ -21,8 +21,10 @@ from ..utils.errors import ConfigError, describe_error, error_context
 from ..utils.seeding import preserve_generators
 from ..utils.settings import type_name
 
-#: The masks that are read before training, and the most if those leave a doubt.
-MASKS_CHECKED, MOST_MASKS_CHECKED = 32, 1000
+#: How many masks are read before training.
+MASKS_CHECKED = 32
+#: The most masks that are read, if the first ones leave a doubt.
+MOST_MASKS_CHECKED = 1000
 _MASK = 'gt_seg_map'
 Step = Callable[[Any], Any]
 
@@ -34,9 +36,9 @@ class MaskRenumbering:
     labels. A user's own transforms come first, since they may make the labels.
 
     Args:
-        dataset: One of mmseg's, or mmdet's copy.
-        renumbering: Its new labels.
-        voids: The values of its masks that count for nothing.
+        dataset: An mmseg dataset, or mmdet's copy of one.
+        renumbering: The map from the dataset's labels to the model's.
+        voids: The mask values that are ignored.
         trains: Whether each sample must have a mask.
     """
 
@@ -54,24 +56,25 @@ class MaskRenumbering:
             renumbering.void if label == DROPPED else label for label in labels
         ]
         self._table = np.array(table, np.result_type(*map(np.min_scalar_type, table)))
-        self.changes_masks = not renumbering.keeps_numbers or {*voids} != {
-            renumbering.void
-        }
+        has_same_void = set(voids) == {renumbering.void}
+        self.changes_masks = not (renumbering.keeps_numbers and has_same_void)
 
     def __call__(self, row: int) -> Any:
         results = self._dataset.get_data_info(row)
         path = results.get('seg_map_path')
-        steps, had_mask = self._steps(), False
-        ready = _last_of_users(steps)
+        steps = self._steps()
+        had_mask = False
+        last_custom = _last_custom_step(steps)
         for place, step in enumerate(steps):
-            if (results := step(results)) is None:
+            results = step(results)
+            if results is None:
                 return None
             has_mask = isinstance(results, dict) and _MASK in results
             had_mask |= has_mask
-            if has_mask and place >= ready:
+            if has_mask and place >= last_custom:
                 results[_MASK] = self._renumber(results[_MASK], path)
-                return _run(steps[place + 1 :], results)
-        # It was loaded and packed in one step, as under test-time augmentation.
+                return _apply_steps(steps[place + 1 :], results)
+        # The mask was loaded and packed in one step, as under test-time augmentation.
         is_needed = not self._renumbering.keeps_numbers and (self._trains or had_mask)
         required = 'gt_' if is_needed else ''
         renumber = SampleRenumbering(
@@ -95,12 +98,18 @@ class MaskRenumbering:
     def check_some_masks(self, zero_is_unclear: bool) -> None:
         """Read masks from all over the dataset, and refuse values that are wrong."""
         count = len(self._renumbering.table)
-        wanted = {0, count - 1} if zero_is_unclear else {1} if count == 2 else set()
+        # The values that must be seen in some mask to settle a doubt.
+        wanted: set[int] = set()
+        if zero_is_unclear:
+            wanted = {0, count - 1}
+        elif count == 2:
+            wanted = {1}
+        sought = {*wanted, DEFAULT_VOID} if wanted else set()
         found: dict[int, str] = {}
         with preserve_generators():
             for number, (path, mask) in enumerate(self._spread_masks(), start=1):
                 check_mask_values(mask, count, self._voids, path)
-                for value in {*wanted, DEFAULT_VOID} - found.keys() if wanted else ():
+                for value in sought - found.keys():
                     if (mask == value).any():
                         found[value] = path
                 if number >= MASKS_CHECKED and wanted <= found.keys():
@@ -123,16 +132,15 @@ class MaskRenumbering:
         """Return the fewest transforms that give a mask as it is before renumbering."""
         steps = self._steps()
         loaders = [n for n, step in enumerate(steps) if _loads_annotations(step)]
-        if loaders and (ready := _last_of_users(steps)) >= 0:
-            return steps[: max(ready, loaders[0]) + 1]
+        last_custom = _last_custom_step(steps)
+        if loaders and last_custom >= 0:
+            return steps[: max(last_custom, loaders[0]) + 1]
         # Test-time augmentation has a pipeline for each form of a sample.
         forms = (form for step in steps for form in getattr(step, 'subroutines', ()))
         steps += steps_of(next(forms, None))
-        return (
-            list(filter(_loads_annotations, steps))[:1]
-            if _last_of_users(steps) < 0
-            else []
-        )
+        if _last_custom_step(steps) >= 0:
+            return []
+        return list(filter(_loads_annotations, steps))[:1]
 
     def _spread_masks(self) -> Iterator[tuple[str, np.ndarray]]:
         """Yield masks as they are before renumbering: first a few, and then many."""
@@ -142,14 +150,13 @@ class MaskRenumbering:
         spreads = (
             np.linspace(0, rows - 1, n) for n in (MASKS_CHECKED, MOST_MASKS_CHECKED)
         )
+        to_try = dict.fromkeys(int(row) for spread in spreads for row in spread)
         failures = 0
-        for tried, row in enumerate(
-            dict.fromkeys(int(r) for one in spreads for r in one)
-        ):
+        for tried, row in enumerate(to_try):
             results = self._dataset.get_data_info(row)
             path = results.get('seg_map_path')
             try:
-                results = _run(steps, results)
+                results = _apply_steps(steps, results)
             except Exception as error:  # a single bad file is the loader's to report
                 failures += 1
                 if failures > tried and failures == min(rows, MASKS_CHECKED):
@@ -165,15 +172,16 @@ class MaskRenumbering:
             yield path, results[_MASK]
 
 
-def _run(steps: Sequence[Step], results: Any) -> Any:
+def _apply_steps(steps: Sequence[Step], results: Any) -> Any:
     for step in steps:
-        if (results := step(results)) is None:
+        results = step(results)
+        if results is None:
             break
     return results
 
 
-def _last_of_users(steps: Sequence[Step]) -> int:
-    """Return the place of the last transform that is no toolbox's, or else -1."""
+def _last_custom_step(steps: Sequence[Step]) -> int:
+    """Return the index of the last transform that is not a toolbox's, or else -1."""
     return max(
         (n for n, step in enumerate(steps) if not is_stock(type(step))), default=-1
     )

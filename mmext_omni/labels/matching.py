@@ -23,63 +23,63 @@ class LeafMap(NamedTuple):
     leaf: Leaf
     naming: LabelNames
     renumbering: Renumbering
-    #: The values of its masks that are no label, and count for nothing.
+    #: The mask values that are not labels, and are ignored.
     voids: frozenset[int]
 
 
 @dataclass(frozen=True)
 class ClassMap:
-    """From the labels of one source or set to the classes of its task."""
+    """The map from the labels of one source or set to the classes of its task."""
 
     entry: DatasetEntry
     classes: ClassList
     leaves: Sequence[LeafMap]
 
     def metainfo_of(self, dataset: object) -> dict[str, Any]:
-        """Return the metainfo of its dataset, with the model's classes."""
+        """Return the metainfo of ``dataset``, with the model's classes."""
         return self.classes.describe(metainfo_of(dataset) or self.classes.main.metainfo)
 
     @property
     def labelled(self) -> list[LeafMap]:
-        """Those of its leaves that have labels."""
-        return [one for one in self.leaves if one.naming.names]
+        """The leaves that have labels."""
+        return [leaf for leaf in self.leaves if leaf.naming.names]
 
     @property
     def label_of(self) -> dict[str, int]:
-        """The model's label, or ``DROPPED``, for each of its names, in their order."""
+        """The model's label, or ``DROPPED``, for each dataset name, in order."""
         return {
             name: label
-            for one in self.labelled
-            for name, label in zip(one.naming.names or (), one.renumbering.table)
+            for leaf in self.labelled
+            for name, label in zip(leaf.naming.names or (), leaf.renumbering.table)
         }
 
     @property
     def dropped(self) -> list[str]:
-        """The names in its files that are not trained on or scored."""
+        """The names in the dataset's files that are not trained on or scored."""
         names = [name for name, label in self.label_of.items() if label == DROPPED]
-        names += [name for one in self.leaves for name in one.naming.left_out]
-        unused = {name for one in self.leaves for name in one.naming.placeholders}
+        names += [name for leaf in self.leaves for name in leaf.naming.left_out]
+        unused = {name for leaf in self.leaves for name in leaf.naming.placeholders}
         return [name for name in dict.fromkeys(names) if name not in unused]
 
     @property
     def keeps_numbers(self) -> bool:
-        """Whether each of its labels stays what it is."""
-        return all(one.renumbering.keeps_numbers for one in self.labelled)
+        """Whether every label keeps its number."""
+        return all(leaf.renumbering.keeps_numbers for leaf in self.labelled)
 
     @property
     def is_as_stock(self) -> bool:
         """Whether a stock loop would give the same labels, under the same names."""
-        namings = [one.naming for one in self.labelled]
-        lists = {names for one in namings for names in (one.names, one.listed) if names}
-        is_respelt = any(one.is_respelt for one in namings)
+        namings = [leaf.naming for leaf in self.labelled]
+        lists = {names for n in namings for names in (n.names, n.listed) if names}
+        is_respelt = any(n.is_respelt for n in namings)
         is_alike = lists <= {self.classes.names} and not is_respelt
         return is_alike and self.keeps_numbers and not self.converts_void
 
     @property
     def converts_void(self) -> bool:
-        """Whether its masks, the model and its metrics may disagree on what is void."""
-        masks = [one for one in self.labelled if one.naming.target == 'pixels']
-        return any({*one.voids, self.classes.void} != {DEFAULT_VOID} for one in masks)
+        """Whether the masks, the model and the metrics may disagree on what is void."""
+        masks = [leaf for leaf in self.labelled if leaf.naming.target == 'pixels']
+        return any({*leaf.voids, self.classes.void} != {DEFAULT_VOID} for leaf in masks)
 
 
 def match(opened: OpenedDataset, classes: ClassList | None) -> ClassMap | None:
@@ -101,20 +101,23 @@ def match(opened: OpenedDataset, classes: ClassList | None) -> ClassMap | None:
     check_renames(entry.renames, named)
     if entry.is_main and entry.is_set:
         _check_hides_no_class(named, entry, classes)
-    maps = [_map(*pair, entry, classes) for pair in zip(opened.leaves, named)]
+    maps = [_map_leaf(*pair, entry, classes) for pair in zip(opened.leaves, named)]
     return ClassMap(entry, classes, maps)
 
 
 def _check_hides_no_class(
     named: list[LabelNames], entry: DatasetEntry, classes: ClassList
 ) -> None:
-    """Refuse a list that was written for main's classes, before the model had more."""
-    left_out = {name for one in named for name in one.left_out} - entry.renames.keys()
+    """Refuse a main set whose ``classes`` leave out a class of the model.
+
+    Such a list was written for main's classes, before the model had more.
+    """
+    left_out = {name for n in named for name in n.left_out} - entry.renames.keys()
     if hidden := [name for name in classes.names if name in left_out]:
         line = spell_renames({**entry.renames, **dict.fromkeys(hidden)})
         raise ConfigError(
-            f"its files label the model's {quote_some(hidden)}, which the classes of its "
-            'dataset leave out, so they would not be scored. Add them to its '
+            f"its files label the model's {quote_some(hidden)}, which the classes of "
+            'its dataset leave out, so they would not be scored. Add them to its '
             f'metainfo=dict(classes=...), or say labels={line}.'
         )
 
@@ -137,7 +140,7 @@ def _naming_of(
     return None
 
 
-def _map(
+def _map_leaf(
     leaf: Leaf, naming: LabelNames, entry: DatasetEntry, classes: ClassList
 ) -> LeafMap:
     renumbering = classes.renumbering(naming, entry.renames)
@@ -149,7 +152,7 @@ def _map(
         renumbering = replace(renumbering, void=None)
     elif entry.is_set and classes.void in range(len(classes.names)):
         renumbering = replace(renumbering, void=DEFAULT_VOID)  # or it would be scored
-    own_void = getattr(leaf.dataset, 'ignore_index', DEFAULT_VOID)
-    voids = {DEFAULT_VOID, own_void, classes.void, *classes.voids, *entry.voids}
+    dataset_void = getattr(leaf.dataset, 'ignore_index', DEFAULT_VOID)
+    voids = {DEFAULT_VOID, dataset_void, classes.void, *classes.voids, *entry.voids}
     nameless = frozenset(voids) - frozenset(range(len(naming.names or ())))
     return LeafMap(leaf, naming, renumbering, nameless)

@@ -37,9 +37,9 @@ class TaskModel:
     """One task's model.
 
     Args:
-        model: Its config or, where the Runner was given no config, its module.
-        place: The keys that lead from the config's ``model`` to it.
-        key_prefix: What the keys of its own weights begin with in a checkpoint.
+        model: The task's config or, if the Runner was given no config, its module.
+        place: The keys that lead from the config's ``model`` to this task.
+        key_prefix: The prefix of the task's unshared weights in a checkpoint.
     """
 
     model: Any
@@ -48,25 +48,25 @@ class TaskModel:
 
     @property
     def has_classes(self) -> bool:
-        """Whether its outputs are of its datasets' classes."""
+        """Whether the model predicts the classes of its datasets."""
         return type_name(self.model) not in all_rows('classless_models')
 
     @property
     def void(self) -> int:
-        """The label of the pixels that its loss ignores."""
+        """The label of the pixels that the model's loss ignores."""
         heads = (part for path, part in _parts(self.model) if _is_head(path))
         values = (get_setting(head, 'ignore_index') for head in heads)
         return next(filter(is_number, values), DEFAULT_VOID)
 
     @property
     def output_keypoints(self) -> Sequence[int] | None:
-        """Those that it gives of its own, if mmpose's ``test_cfg`` picks some."""
+        """The indices of the keypoints that mmpose's ``test_cfg`` picks, if any."""
         return get_setting(
             get_setting(self.model, 'test_cfg'), 'output_keypoint_indices'
         )
 
     def shares_head(self, shared: Sequence[str]) -> bool:
-        """Return whether any of these paths is, holds or lies in its classifier."""
+        """Return whether any ``shared`` path is, holds or lies in the classifier."""
         heads = ['.'.join(map(str, p)) for p, _ in _parts(self.model) if _is_head(p)]
         return any(
             get_setting(self.model, path.partition('.')[0]) is not None
@@ -78,19 +78,19 @@ class TaskModel:
         )
 
     def misfits(self, classes: ClassList) -> list[Mismatch]:
-        """List its counts and lists that do not follow ``classes``."""
+        """List the model's settings that do not fit ``classes``."""
         parts = list(_parts(self.model))
         takes_text = any(
             path[-1:] == (k,) for path, _ in parts for k in all_rows('text_encoders')
         )
         if takes_text or not self.has_classes:
             return []
-        rule = _keypoint_misfits if classes.kind is KEYPOINTS else _class_misfits
-        return [one for path, part in parts for one in rule(path, part, classes)]
+        rule = _keypoint_mismatches if classes.kind is KEYPOINTS else _class_mismatches
+        return [found for path, part in parts for found in rule(path, part, classes)]
 
     @property
     def most_classes(self) -> int:
-        """The highest ``num_classes`` in it."""
+        """The highest ``num_classes`` anywhere in the model."""
         counts = (get_setting(part, 'num_classes') for _, part in _parts(self.model))
         return max(filter(is_number, counts), default=0)
 
@@ -101,8 +101,8 @@ def check_heads(
     """Refuse models that do not fit their classes, with the lines to paste.
 
     Args:
-        models: Those of the tasks that have these classes.
-        classes: Their list.
+        models: The models of the tasks that have these classes.
+        classes: The tasks' class list.
         has_own_numbers: Whether a source has ``labels='own'``. It may then have more
             classes than anything names, or a head of its own.
     """
@@ -111,14 +111,17 @@ def check_heads(
         return
     found: list[str] = []
     changes: dict[Any, Any] = {}
-    for one in models:
-        misfits = one.misfits(classes)
-        found += [f'{_dotted((*one.place, *m.path))} {_is(m.value)}' for m in misfits]
-        if misfits and isinstance(one.model, Mapping):
-            holder = changes
-            for key in one.place:
-                holder = holder.setdefault(key, {})
-            holder.update(_changes(one.model, misfits))
+    for task_model in models:
+        mismatches = task_model.misfits(classes)
+        found += [
+            f'{_dotted((*task_model.place, *m.path))} {_describe_value(m.value)}'
+            for m in mismatches
+        ]
+        if mismatches and isinstance(task_model.model, Mapping):
+            parent = changes
+            for key in task_model.place:
+                parent = parent.setdefault(key, {})
+            parent.update(_changes(task_model.model, mismatches))
     if found:
         lines = [f'model = {_as_code(changes)}']
         if 'data_preprocessor' in changes:  # a test script's --tta takes this one
@@ -148,14 +151,14 @@ def _parts(part: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
 
 def _is_head(path: Path) -> bool:
     last = next((key for key in reversed(path) if not str(key).isdigit()), '')
-    return str(last).endswith(('head', 'heads')) and not set(path) & set(
-        all_rows('other_classes')
-    )
+    is_of_other_classes = bool(set(path) & set(all_rows('other_classes')))
+    return str(last).endswith(('head', 'heads')) and not is_of_other_classes
 
 
-def _class_misfits(path: Path, part: Any, classes: ClassList) -> Iterator[Mismatch]:
-    count, things = len(classes.names), len(classes.names) - classes.stuff
-    rights = dict(num_things_classes=things, num_stuff_classes=classes.stuff)
+def _class_mismatches(path: Path, part: Any, classes: ClassList) -> Iterator[Mismatch]:
+    count = len(classes.names)
+    things = count - classes.stuff
+    expected = dict(num_things_classes=things, num_stuff_classes=classes.stuff)
     in_head = any(_is_head(path[: depth + 1]) for depth in range(len(path)))
     is_other = {*path, type_name(part)} & set(all_rows('other_classes'))
     is_counted = (
@@ -165,51 +168,61 @@ def _class_misfits(path: Path, part: Any, classes: ClassList) -> Iterator[Mismat
     )
     if is_counted and not is_other:
         if not is_number(get_setting(part, 'num_things_classes')):
-            rights['num_classes'] = things
-        yield from _weight_misfits(path, part, classes)
+            expected['num_classes'] = things
+        yield from _weight_mismatches(path, part, classes)
         if classes.main.target != 'boxes':
-            yield from _void_misfits(path, part, classes)
-    for key, right in rights.items():
+            yield from _void_mismatches(path, part, classes)
+    for key, right in expected.items():
         value = get_setting(part, key)
         is_off = key == 'num_classes' and is_number(value) and value < 0
         if is_number(value) and value != right and not is_off:
             yield Mismatch((*path, key), value, right)
             # mmseg's heads have as many channels as classes, or one for two classes.
             is_seg = key == 'num_classes' and get_setting(part, 'channels') is not None
-            if is_seg and (channels := get_setting(part, 'out_channels')) in (1, value):
+            channels = get_setting(part, 'out_channels') if is_seg else None
+            if channels in (1, value):
                 yield Mismatch((*path, 'out_channels'), channels, count)
 
 
-def _weight_misfits(path: Path, part: Any, classes: ClassList) -> Iterator[Mismatch]:
-    """A list of weights has one for each class, and may end with a background's."""
-    count, before = len(classes.names), classes.main.names or ()
+def _weight_mismatches(path: Path, part: Any, classes: ClassList) -> Iterator[Mismatch]:
+    """Yield the lists of class weights that do not fit ``classes``.
+
+    Such a list has a weight for each class, and may end with the background's.
+    """
+    count = len(classes.names)
+    before = classes.main.names or ()
     for key in ('class_weight', 'pos_weight'):
-        if not isinstance(weights := get_setting(part, key), (list, tuple)):
+        weights = get_setting(part, key)
+        if not isinstance(weights, (list, tuple)):
             continue
-        is_mains = len(weights) in (len(before), len(before) + 1)
-        # Main's may be as many as are needed now, with or without a background's.
+        fits_main = len(weights) in (len(before), len(before) + 1)
+        # A list for main's classes may have the right length by chance, since the
+        # background's weight is optional.
         is_stale = 'loss_cls' in path and len(weights) == len(before) + 1 == count
         is_stale |= 'loss_cls' not in path and len(weights) == len(before) != count
         if is_stale or len(weights) not in (count, count + 1):
-            known = dict(zip(before, weights)) if is_mains else {}
-            background = list(weights[len(before) :]) if is_mains else []
+            known = dict(zip(before, weights)) if fits_main else {}
+            background = list(weights[len(before) :]) if fits_main else []
             right = [known.get(name, 1.0) for name in classes.names] + background
             yield Mismatch((*path, key), weights, right)
 
 
-def _void_misfits(path: Path, part: Any, classes: ClassList) -> Iterator[Mismatch]:
-    """A void that came after main's classes may now be the number of another."""
+def _void_mismatches(path: Path, part: Any, classes: ClassList) -> Iterator[Mismatch]:
+    """Yield the void labels that were past main's classes, and now number a class."""
+    main_count, count = len(classes.main.names or ()), len(classes.names)
     for key in ('ignore_index', 'seg_pad_val'):
         value = get_setting(part, key)
-        if is_number(value) and len(classes.main.names or ()) <= value < len(
-            classes.names
-        ):
-            yield Mismatch((*path, key), value, max(DEFAULT_VOID, len(classes.names)))
+        if is_number(value) and main_count <= value < count:
+            yield Mismatch((*path, key), value, max(DEFAULT_VOID, count))
 
 
-def _keypoint_misfits(path: Path, part: Any, classes: ClassList) -> Iterator[Mismatch]:
+def _keypoint_mismatches(
+    path: Path, part: Any, classes: ClassList
+) -> Iterator[Mismatch]:
+    if _dotted(path) not in KEYPOINTS_COUNTED_IN:
+        return
     count = len(classes.names)
-    for key in KEYPOINT_COUNTS if _dotted(path) in KEYPOINTS_COUNTED_IN else ():
+    for key in KEYPOINT_COUNTS:
         value = get_setting(part, key)
         fitting = (count, 3 * count) if key == 'out_channels' else (count,)  # UDP's
         if is_number(value) and value not in fitting:
@@ -217,21 +230,20 @@ def _keypoint_misfits(path: Path, part: Any, classes: ClassList) -> Iterator[Mis
             yield Mismatch((*path, key), value, fitting[-1] if is_triple else count)
 
 
-def _changes(cfg: Any, misfits: Sequence[Mismatch], whole: bool = False) -> Any:
+def _changes(cfg: Any, mismatches: Sequence[Mismatch], whole: bool = False) -> Any:
     """Return what to merge over ``cfg``. A list is not merged, and so is given whole.
 
     So is the data preprocessor, which may come from a key beside the model.
     """
-    if not misfits:
+    if not mismatches:
         return cfg
-    if not misfits[0].path:
-        return misfits[0].right
+    if not mismatches[0].path:
+        return mismatches[0].right
     is_list = isinstance(cfg, (list, tuple))
     result = {}
-    for key, value in enumerate(cfg) if is_list else without_directives(cfg).items():
-        below = [
-            one._replace(path=one.path[1:]) for one in misfits if one.path[0] == key
-        ]
+    items = enumerate(cfg) if is_list else without_directives(cfg).items()
+    for key, value in items:
+        below = [m._replace(path=m.path[1:]) for m in mismatches if m.path[0] == key]
         if below or whole or is_list:
             result[key] = _changes(
                 value, below, whole or is_list or key == 'data_preprocessor'
@@ -243,12 +255,10 @@ def _as_code(value: Any) -> str:
     if isinstance(value, Mapping):
         settings: Settings = {k: v for k, v in value.items() if k != '_scope_'}
         if all(str(key).isidentifier() for key in settings):
-            return (
-                f'dict({", ".join(f"{k}={_as_code(v)}" for k, v in settings.items())})'
-            )
-        return (
-            '{' + ', '.join(f'{k!r}: {_as_code(v)}' for k, v in settings.items()) + '}'
-        )
+            arguments = ', '.join(f'{k}={_as_code(v)}' for k, v in settings.items())
+            return f'dict({arguments})'
+        items = ', '.join(f'{k!r}: {_as_code(v)}' for k, v in settings.items())
+        return f'{{{items}}}'
     if isinstance(value, list):
         return f'[{", ".join(map(_as_code, value))}]'
     if isinstance(value, type):
@@ -260,9 +270,7 @@ def _dotted(path: Path) -> str:
     return '.'.join(map(str, path))
 
 
-def _is(value: Any) -> str:
-    return (
-        f'has {len(value)} values'
-        if isinstance(value, (list, tuple))
-        else f'is {value}'
-    )
+def _describe_value(value: Any) -> str:
+    if isinstance(value, (list, tuple)):
+        return f'has {len(value)} values'
+    return f'is {value}'

@@ -22,15 +22,15 @@ class LabelNames:
     """The names of a dataset's labels.
 
     Args:
-        metainfo: The dataset's, with its names in the order of its labels.
-        names: The name of each label. ``None`` if nothing tells them, and ``()`` if it
-            has no labels.
-        listed: The names in its config, if those decide what it loads.
-        left_out: The names in its files that it does not load.
+        metainfo: The dataset's metainfo, with the names in the order of the labels.
+        names: The name of each label. ``None`` if the names are unknown, and ``()`` if
+            the dataset has no labels.
+        listed: The names in the dataset's config, if they decide what is loaded.
+        left_out: The names in the dataset's files that are not loaded.
         placeholders: The names that a labelling tool added, and that label nothing.
-        aliases: What its files call each label, where the config has other words.
-        is_from_files: Whether its files hold names, and not only numbers.
-        target: What carries its labels, as in ``DatasetFormat``.
+        aliases: What the files call each label, where the config has other words.
+        is_from_files: Whether the files hold names, and not only numbers.
+        target: What carries the labels, as in ``DatasetFormat``.
     """
 
     metainfo: Settings
@@ -44,13 +44,13 @@ class LabelNames:
 
     @property
     def is_respelt(self) -> bool:
-        """Whether its files spell a name otherwise, as with a space at its end."""
+        """Whether the files spell a name differently, as with a space at its end."""
         spelt = self.metainfo.get('classes', self.names)
         return self.is_from_files and tuple(spelt or ()) != self.names
 
     @classmethod
     def of(cls, metainfo: Settings, target: str | None = None) -> LabelNames:
-        """Take a metainfo at its word."""
+        """Return the names that ``metainfo`` lists, without reading any file."""
         names = names_in(metainfo)
         return cls(metainfo, names, names or (), target=target)
 
@@ -76,63 +76,65 @@ def name_unloaded(dataset: Any, entry: DatasetEntry) -> LabelNames:
     as_listed = LabelNames.of(metainfo_of(dataset), format.target)
     if format.is_unlabelled(dataset):
         return replace(as_listed, names=())
-    if (found := format.read_names(dataset)) is None:
+    found = format.read_names(dataset)
+    if found is None:
         return as_listed
 
-    # A detector's config picks among the classes. Others have all that their files do.
+    # A detection dataset's config picks among the classes in its files. Any other
+    # dataset has them all.
     picks = format.target == 'boxes'
     in_files = tuple(map(clean_name, found.names))
     covers_files = entry.is_main_of_task and set(in_files) <= set(as_listed.listed)
     is_chosen = entry.is_main or entry.chose_classes or covers_files
     is_meant = is_chosen if picks else not entry.copied_names
-    own_list = as_listed.listed if is_meant or entry.keeps_numbers else ()
+    listed = as_listed.listed if is_meant or entry.keeps_numbers else ()
     to_load = list(found.names)
-    if own_list:
+    if listed:
         renamed = [name for name, new in entry.renames.items() if new and picks]
-        wanted = _with_spellings(own_list, renamed, found.names)
+        wanted = _with_spellings(listed, renamed, found.names)
         to_load = format.in_stock_order(found.names, wanted)
     format.load_only(dataset, to_load)
 
-    names = names_in(metainfo := metainfo_of(dataset)) or ()
+    metainfo = metainfo_of(dataset)
+    names = names_in(metainfo) or ()
     others = tuple(name for name in dict.fromkeys(in_files) if name not in set(names))
     if picks and not entry.keeps_numbers:
-        _check_left_out(others, in_files, own_list, entry)
+        _check_left_out(others, in_files, listed, entry)
     placeholders = map(clean_name, found.placeholders)
+    is_retitled = bool(others) and not picks and len(in_files) == len(names)
     return LabelNames(
         metainfo,
         names,
-        own_list if picks or set(own_list) & set(names) else (),
+        listed if picks or set(listed) & set(names) else (),
         left_out=others if picks else (),
         placeholders=frozenset(n for n in placeholders if in_files.count(n) == 1),
-        aliases=in_files
-        if others and not picks and len(in_files) == len(names)
-        else (),
+        aliases=in_files if is_retitled else (),
         is_from_files=True,
         target=format.target,
     )
 
 
 def _with_spellings(
-    own_list: Sequence[str], renamed: Sequence[str], in_files: Sequence[Any]
+    listed: Sequence[str], renamed: Sequence[str], in_files: Sequence[Any]
 ) -> list[Any]:
-    """Add to a config's list how the files spell its names, and ``renamed``."""
-    wanted, known = {*own_list, *renamed}, set(own_list)
+    """Extend a config's list with the files' spellings of it and of ``renamed``."""
+    wanted, known = {*listed, *renamed}, set(listed)
     more = [
         name for name in in_files if name not in known and clean_name(name) in wanted
     ]
-    return [*own_list, *more]
+    return [*listed, *more]
 
 
 def _check_left_out(
     left_out: Sequence[str],
     in_files: Sequence[str],
-    own_list: Sequence[str],
+    listed: Sequence[str],
     entry: DatasetEntry,
 ) -> None:
-    """Refuse a list that loses objects by a slip of the pen."""
-    by_letters = {name.casefold(): name for name in own_list}
+    """Refuse a list of classes that would lose objects through a misspelling."""
+    by_casefold = {name.casefold(): name for name in listed}
     for name in left_out:
-        if (meant := by_letters.get(name.casefold())) and name not in entry.renames:
+        if (meant := by_casefold.get(name.casefold())) and name not in entry.renames:
             raise ConfigError(
                 f'its files have the class {name!r}, where its config lists {meant!r}, '
                 f'so those objects would vanish. Write '
@@ -141,7 +143,7 @@ def _check_left_out(
             )
     if left_out and set(left_out) == set(in_files):
         raise ConfigError(
-            f'its config lists the classes {quote_some(own_list)}, but its files have only '
-            f'{quote_some(left_out)}. Give its dataset those, as '
+            f'its config lists the classes {quote_some(listed)}, but its files have '
+            f'only {quote_some(left_out)}. Give its dataset those, as '
             'metainfo=dict(classes=...).'
         )

@@ -36,7 +36,7 @@ class Leaf(NamedTuple):
 
     dataset: Any
     naming: LabelNames
-    #: Whether it came built, and so belongs to the user.
+    #: Whether the dataset was given already built, and so belongs to the user.
     is_given: bool = False
 
     @property
@@ -51,13 +51,13 @@ class OpenedDataset:
 
     Args:
         entry: A source or a set.
-        may_load: Load a dataset that tells its names no sooner. If ``False``, such a
-            one raises ``NotLoaded``.
+        may_load: Whether to load a dataset whose names cannot be read otherwise. If
+            ``False``, such a dataset raises ``NotLoaded``.
 
     Attributes:
-        leaves: The datasets that hold its data.
-        is_apart: Whether those are mmengine datasets that no wrapper holds yet.
-        whole: Otherwise, the dataset.
+        leaves: The datasets that hold the data.
+        is_apart: Whether the leaves are mmengine datasets that no wrapper holds yet.
+        whole: The built dataset, unless ``is_apart``.
     """
 
     def __init__(self, entry: DatasetEntry, may_load: bool = True) -> None:
@@ -70,21 +70,21 @@ class OpenedDataset:
             else:
                 self.whole = self._load(entry.dataset)
                 self.leaves = [
-                    Leaf(one, name_loaded(one)) for one in labelled_parts(self.whole)
+                    Leaf(part, name_loaded(part)) for part in labelled_parts(self.whole)
                 ]
                 for leaf in self.leaves:
-                    self._check_names_are_its_own(leaf, leaves(entry.dataset)[0])
+                    self._check_names_not_copied(leaf, leaves(entry.dataset)[0])
         may_convert = entry.keeps_numbers and not entry.is_set
         for leaf in self.leaves:
             leaf.format.check_pipeline(leaf.dataset, may_convert)
 
     @property
     def namings(self) -> list[LabelNames]:
-        """Those of its leaves."""
+        """The label names of each leaf."""
         return [leaf.naming for leaf in self.leaves]
 
     def wrap(self, datasets: Sequence[object]) -> Any:
-        """Build the wrappers of its config around these stand-ins for its leaves."""
+        """Build the config's wrappers around ``datasets``, which replace its leaves."""
         remaining = iter(datasets)
 
         def stand_in(_: object) -> Settings:
@@ -95,10 +95,9 @@ class OpenedDataset:
             return build_dataset(with_leaves(self.entry.dataset, stand_in))
 
     def _in_scope(self) -> AbstractContextManager[None]:
-        own = isinstance(self.entry.dataset, Mapping) and self.entry.dataset.get(
-            '_scope_'
-        )
-        return DefaultScope.overwrite_default_scope(own or self.entry.scope)
+        dataset = self.entry.dataset
+        scope = dataset.get('_scope_') if isinstance(dataset, Mapping) else None
+        return DefaultScope.overwrite_default_scope(scope or self.entry.scope)
 
     def _load(self, dataset: object) -> Any:
         if isinstance(dataset, Mapping) and not self._may_load:
@@ -111,44 +110,38 @@ class OpenedDataset:
             return Leaf(cfg, name_loaded(cfg), is_given=True)
         kind, entry = dataset_class(cfg), self.entry
         format = format_of(kind)
-        if (
-            _type_has_names(kind)
-            and format.target != 'boxes'
-            and not entry.keeps_numbers
-        ):
+        is_named_by_type = _type_has_names(kind) and format.target != 'boxes'
+        if is_named_by_type and not entry.keeps_numbers:
+            is_masks = format.target == 'pixels'
             if entry.copied_names and not entry.copied_type:  # then its type names them
                 cfg = {k: v for k, v in cfg.items() if k not in ('metainfo', 'classes')}
                 entry = replace(entry, copied_names=None)
-            elif (
-                entry.copied_type
-                and not entry.copied_names
-                and format.target == 'pixels'
-            ):
+            elif entry.copied_type and not entry.copied_names and is_masks:
                 _check_type_fits_masks(cfg, kind)
-        if not format.loaders or not _takes_lazy_init(kind):
-            leaf = Leaf(dataset := self._load(cfg), name_loaded(dataset))
-        elif is_loaded(dataset := DATASETS.build({**cfg, 'lazy_init': True})):
+        is_lazy = bool(format.loaders) and _takes_lazy_init(kind)
+        if is_lazy:
+            dataset = DATASETS.build({**cfg, 'lazy_init': True})
+        else:
+            dataset = self._load(cfg)
+        if not is_lazy or is_loaded(dataset):
             leaf = Leaf(dataset, name_loaded(dataset))
         else:
-            leaf = Leaf(dataset, name_unloaded(dataset, entry))
-            if owner_of(kind, 'load_data_list') not in format.loaders:  # its own order?
+            naming = name_unloaded(dataset, entry)
+            if owner_of(kind, 'load_data_list') not in format.loaders:
+                # A custom `load_data_list` may number the classes in another order.
                 loaded = name_loaded(self._load(dict(cfg, type=lambda **_: dataset)))
-                naming = replace(
-                    leaf.naming, metainfo=loaded.metainfo, names=loaded.names
-                )
-                leaf = Leaf(dataset, naming)
+                naming = replace(naming, metainfo=loaded.metainfo, names=loaded.names)
+            leaf = Leaf(dataset, naming)
         if entry.copied_names:
-            self._check_names_are_its_own(leaf, cfg)
+            self._check_names_not_copied(leaf, cfg)
         return leaf
 
-    def _check_names_are_its_own(self, leaf: Leaf, cfg: object) -> None:
+    def _check_names_not_copied(self, leaf: Leaf, cfg: object) -> None:
         """Refuse numbers whose names were only copied from another dataset."""
         entry, target = self.entry, leaf.format.target
-        if (
-            entry.keeps_numbers
-            or entry.copied_names != 'folder'
-            or target == 'keypoints'
-        ):
+        if entry.keeps_numbers or entry.copied_names != 'folder':
+            return
+        if target == 'keypoints':
             return
         is_copied = _lists_classes(cfg) or (
             target and _type_has_names(type(leaf.dataset))
@@ -164,7 +157,7 @@ class OpenedDataset:
 
 
 def _can_be_taken_apart(cfg: object) -> bool:
-    """Return whether it holds mmengine datasets, in wrappers yet to be built."""
+    """Return whether ``cfg`` holds only mmengine datasets, in unbuilt wrappers."""
     if isinstance(cfg, BaseDataset):
         return not wrapped_datasets(cfg)
     kind = dataset_class(cfg)
@@ -193,7 +186,7 @@ def _lists_classes(cfg: object) -> bool:
 
 
 def _check_type_fits_masks(cfg: Settings, kind: Any) -> None:
-    """Refuse a copied type of mmseg, which would renumber masks that have own names."""
+    """Refuse a copied mmseg type that would renumber masks with other class names."""
     names = get_setting(cfg.get('metainfo'), 'classes')
     if names and list(names) != list(kind.METAINFO['classes']):
         raise ConfigError(

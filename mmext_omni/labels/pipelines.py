@@ -22,19 +22,22 @@ _ROWS_TRIED = 8
 
 
 def check_labels_come_from_rows(dataset: Any) -> None:
-    """Try the user's own transforms on a few rows, which have been renumbered."""
-    users = [type_name(x) for x in transforms_of(dataset) if not is_stock(type(x))]
-    given: set[int] = set()  # of all rows so far, since a transform may mix them
-    for row in (
-        np.linspace(0, len(dataset) - 1, _ROWS_TRIED, dtype=int) if users else ()
-    ):
-        given.update(labels_in(dataset.get_data_info(int(row))))
-        if set(_labels_of_sample(dataset, int(row))) - given:
+    """Refuse custom transforms that make labels which the renumbered rows lack.
+
+    The pipeline is tried on a few rows.
+    """
+    custom = [type_name(t) for t in transforms_of(dataset) if not is_stock(type(t))]
+    if not custom:
+        return
+    row_labels: set[int] = set()  # of all rows so far, since a transform may mix them
+    for row in np.linspace(0, len(dataset) - 1, _ROWS_TRIED, dtype=int):
+        row_labels.update(labels_in(dataset.get_data_info(int(row))))
+        if set(_labels_of_sample(dataset, int(row))) - row_labels:
             raise ConfigError(
                 'its pipeline makes labels that its rows do not have, in '
-                f'{" or ".join(users)}, and those cannot be mapped. Let load_data_list '
-                'give the labels, or number them as the model does and say '
-                "labels='own'."
+                f'{" or ".join(custom)}, and those cannot be mapped. Let '
+                'load_data_list give the labels, or number them as the model does and '
+                "say labels='own'."
             )
 
 
@@ -46,30 +49,29 @@ def _labels_of_sample(dataset: Any, row: int) -> list[int]:
         return []
     found: list[Any] = []
 
-    def note(one: BaseDataElement) -> None:
-        found.extend(
-            [one.get('gt_label'), get_setting(one.get('gt_instances'), 'labels')]
-        )
+    def note(element: BaseDataElement) -> None:
+        found.append(element.get('gt_label'))
+        found.append(get_setting(element.get('gt_instances'), 'labels'))
 
     apply_to(sample, lambda item: isinstance(item, BaseDataElement), note)
     labels = (
-        n
-        for one in found
-        if one is not None
-        for n in np.ravel(to_builtin(one)).tolist()
+        label
+        for values in found
+        if values is not None
+        for label in np.ravel(to_builtin(values)).tolist()
     )
     return [label for label in labels if isinstance(label, int) and label >= 0]
 
 
-def check_fill_values(dataset: object, one: LeafMap, classes: ClassList) -> None:
+def check_fill_values(dataset: object, leaf_map: LeafMap, classes: ClassList) -> None:
     """Refuse a value for padding masks that has become another class of the model."""
-    mains = classes.renumbering(classes.main, classes.main_renames).table
-    tables = one.renumbering.table, mains
+    main_table = classes.renumbering(classes.main, classes.main_renames).table
+    tables = leaf_map.renumbering.table, main_table
     for step, key, value in _fill_values(dataset):
         if value == classes.void or value not in range(len(classes.names)):
             continue
         stays = any(table[value : value + 1] == (value,) for table in tables)
-        if value in one.voids or not stays:
+        if value in leaf_map.voids or not stays:
             raise ConfigError(
                 f'{type_name(step)} in its pipeline has {key}={value}, which is the '
                 f"model's class {classes.names[value]!r}. For void, give it "

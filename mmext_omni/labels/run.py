@@ -20,14 +20,14 @@ class RunClasses:
 
     Args:
         training: What the config says about training.
-        access: What this program may load.
+        access: Which datasets this program may load.
     """
 
     def __init__(self, training: TrainingSetup, access: LoadPolicy) -> None:
-        self.training, self._access = training, access
+        self.training, self._policy = training, access
         self._opener = DatasetOpener(access)
         self._lists = TaskLists(training, self._opener)
-        #: By whether it is a set, and by name: its task, and its labels.
+        #: The task and the column of each dataset, by ``(is_set, name)``.
         self._columns: dict[tuple[bool, str], tuple[str, Column]] = {}
 
     @property
@@ -37,8 +37,9 @@ class RunClasses:
 
     @property
     def class_maps(self) -> list[ClassMap]:
-        """Those of the datasets that have been met."""
-        return [one.class_map for _, one in self._columns.values() if one.class_map]
+        """The maps of the datasets that have been matched so far."""
+        columns = (column for _, column in self._columns.values())
+        return [column.class_map for column in columns if column.class_map]
 
     def of_task(
         self, task: str, stand_in: SourceNames | None = None
@@ -46,12 +47,13 @@ class RunClasses:
         """Return a task's classes; ``None`` if nothing names them.
 
         Args:
-            task: Its name.
-            stand_in: The names of a set, for want of training data and a checkpoint.
+            task: The task's name.
+            stand_in: A set's names, used if neither training data nor a checkpoint
+                gives any.
         """
-        self._lists.settle_from_sources(task, self._access.may_load)
-        if not self._lists.is_settled(task) and self._access.read_meta is not None:
-            self._lists.settle_without_sources(task, self._access.read_meta(), stand_in)
+        self._lists.settle_from_sources(task, self._policy.may_load)
+        if not self._lists.is_settled(task) and self._policy.read_meta is not None:
+            self._lists.settle_without_sources(task, self._policy.read_meta(), stand_in)
         return self._lists.get(task)
 
     def follows_names(self, task: str) -> bool:
@@ -63,21 +65,24 @@ class RunClasses:
 
     def check_sources(self) -> None:
         """Refuse sources and heads that do not fit, before any annotations load."""
-        opened = [self._opener.open_source(e, False) for e in self.training.sources]
+        sources = [self._opener.open_source(e, False) for e in self.training.sources]
         for task in self.training.groups:
             self._lists.settle_from_sources(task, may_load=False)
-        for one in filter(None, opened):
-            self._check(one, reads_masks=one.entry.name not in self._access.needed)
+        for opened in filter(None, sources):
+            self._check(
+                opened, reads_masks=opened.entry.name not in self._policy.needed
+            )
 
     def check_set(self, entry: DatasetEntry, runs: bool = False) -> ClassMap | None:
         """Refuse a set that does not fit, if its names can be read, and return its map.
 
         Args:
             entry: The set.
-            runs: Whether it is going to be scored, so that datasets may be loaded.
+            runs: Whether the set is going to be scored, so that datasets may be loaded.
         """
         may_load = runs and self._lists.get(entry.task) is not None
-        if (opened := self._opener.try_to_open(entry, may_load)) is None:
+        opened = self._opener.try_to_open(entry, may_load)
+        if opened is None:
             return None
         if not runs:
             return self._check(opened, reads_masks=True)
@@ -99,10 +104,12 @@ class RunClasses:
         return build(opened, self._match(opened))
 
     def table(self) -> ClassTable:
-        """Return each task's classes against the datasets that have been met."""
+        """Return the table of each task's classes and the datasets matched so far."""
         tasks = {}
         for owner, group in self.training.groups.items():
-            columns = [one for task, one in self._columns.values() if task in group]
+            columns = [
+                column for task, column in self._columns.values() if task in group
+            ]
             if classes := self._lists.get(owner):
                 tasks[owner] = classes, columns
         return ClassTable(tasks)
@@ -111,17 +118,20 @@ class RunClasses:
         if not self._lists.is_settled(opened.entry.task):
             return None
         with error_context(opened.entry.title):
-            if (class_map := self._match(opened)) and reads_masks:
+            class_map = self._match(opened)
+            if class_map and reads_masks:
                 check_masks(class_map)
         return class_map
 
     def _match(self, opened: OpenedDataset) -> ClassMap | None:
-        entry, own = opened.entry, source_names_of([opened])
-        model, classes = self.training.models[entry.task], self._classes_for(opened)
-        if not self._lists.is_settled(entry.task) and self._access.read_meta is None:
+        entry = opened.entry
+        named = source_names_of([opened])
+        model = self.training.models[entry.task]
+        classes = self._classes_for(opened)
+        if not self._lists.is_settled(entry.task) and self._policy.read_meta is None:
             # A preview may know no list, and must still know which rows are dropped.
-            if own and not entry.is_set and None in entry.renames.values():
-                return match(opened, choose_classes(UNION, own, model.void))
+            if named and not entry.is_set and None in entry.renames.values():
+                return match(opened, choose_classes(UNION, named, model.void))
             return None
         if self._lists.has_only_numbers(entry.task):
             _refuse_names_beside_numbers(opened)
@@ -133,13 +143,13 @@ class RunClasses:
         return class_map
 
     def _classes_for(self, opened: OpenedDataset) -> ClassList | None:
-        entry, own = opened.entry, source_names_of([opened])
+        entry, named = opened.entry, source_names_of([opened])
         is_asked = entry.labels is not None or self._lists.is_chosen(entry.task)
-        if not (own or is_asked or any(naming.target for naming in opened.namings)):
+        if not (named or is_asked or any(naming.target for naming in opened.namings)):
             return self._lists.get(entry.task)  # no reason to load the training data
-        is_mains = self.training.owner(entry.task) == self.training.main_task
-        may_stand_in = entry.is_main if is_mains else entry.labels is None
-        return self.of_task(entry.task, own[0] if own and may_stand_in else None)
+        is_main_task = self.training.owner(entry.task) == self.training.main_task
+        may_stand_in = entry.is_main if is_main_task else entry.labels is None
+        return self.of_task(entry.task, named[0] if named and may_stand_in else None)
 
 
 def _refuse_names_beside_numbers(opened: OpenedDataset) -> None:
@@ -162,8 +172,8 @@ def _picks_own_keypoints(
     picked = tuple(classes.names[place] for place in places)
     if any(naming.names != picked for naming in opened.namings):
         raise ConfigError(
-            f"the model's output_keypoint_indices pick {quote_some(picked)}, which are not "
-            'its keypoints. Remove them from test_cfg: each set then gets its own, by '
-            'name.'
+            f"the model's output_keypoint_indices pick {quote_some(picked)}, which "
+            'are not its keypoints. Remove them from test_cfg: each set then gets its '
+            'own, by name.'
         )
     return True

@@ -29,14 +29,15 @@ class Scoring:
 
     Args:
         built: The set's dataset.
-        class_map: Its labels.
-        metrics: Those of its evaluator. With none, its dataset scores itself.
-        has_own_evaluator: Whether their settings speak of this set's numbers, and were
-            not copied from main's.
+        class_map: The map from the set's labels to the model's.
+        metrics: The metrics of the set's evaluator. With none, the dataset scores
+            itself.
+        has_own_evaluator: Whether the metrics' settings are in this set's numbers, and
+            were not copied from the main set's.
 
     Attributes:
         metainfo: The ``dataset_meta`` for the metrics.
-        for_metric: Turns the model's outputs into theirs, if they differ.
+        for_metric: Turns the model's outputs into the set's classes, if they differ.
     """
 
     def __init__(
@@ -46,9 +47,12 @@ class Scoring:
         metrics: Sequence[Any],
         has_own_evaluator: bool,
     ) -> None:
-        self._map, self._first = class_map, class_map.labelled[0]
+        self._map, self._first_leaf = class_map, class_map.labelled[0]
         self._metrics = [(metric, rules_of(metric)) for metric in metrics]
-        targets = [self._first.naming.target, *(r.target for _, r in self._metrics)]
+        targets = [
+            self._first_leaf.naming.target,
+            *(r.target for _, r in self._metrics),
+        ]
         self._target = next(filter(None, targets), None)
         if class_map.entry.compete and self._target not in ('images', None):
             raise ConfigError(
@@ -58,18 +62,19 @@ class Scoring:
         needs = (rules.needs_own_classes(metric) for metric, rules in self._metrics)
         self._in_own_classes = not metrics or any(needs)
 
-        slots, own = self._choose_slots(), class_map.label_of
+        slots = self._choose_slots()
+        label_of = class_map.label_of
         slot_of = {label: slot for slot, label in enumerate(slots) if label is not None}
         self._classes = ScoredClasses(
-            names=self._name(slots),
-            label_of={name: slot_of[n] for name, n in own.items() if n != DROPPED},
-            own=tuple(own),
+            names=self._slot_names(slots),
+            label_of={name: slot_of[n] for name, n in label_of.items() if n != DROPPED},
+            own=tuple(label_of),
             void=self._void(slot_of, len(slots), has_own_evaluator),
         )
         if not metrics:
             self._check_can_score_itself(built)
         self.metainfo = self._describe(built.dataset, slots)
-        self.for_metric = self._way_back(slots, slot_of)
+        self.for_metric = self._output_mapping(slots, slot_of)
         self._overrides: list[tuple[Any, dict[str, Any]]] = []
 
     def fit_metrics(self) -> None:
@@ -80,7 +85,7 @@ class Scoring:
 
     @contextmanager
     def applied(self) -> Iterator[None]:
-        """Fit the metrics to the set, but only inside, since they may be shared."""
+        """Fit the metrics to the set within the context. Other sets may share them."""
         with ExitStack() as stack:
             for metric, overrides in self._overrides:
                 stack.enter_context(overriding(metric, **overrides))
@@ -88,10 +93,11 @@ class Scoring:
 
     @property
     def _all_compete(self) -> bool:
-        leaf = self._first.leaf
+        leaf = self._first_leaf.leaf
         by_metrics = [rules.is_multi_label for _, rules in self._metrics]
-        is_multi_label = leaf.format.is_multi_label(leaf.dataset) or all(
-            by_metrics or [False]
+        metrics_are_multi_label = bool(by_metrics) and all(by_metrics)
+        is_multi_label = (
+            leaf.format.is_multi_label(leaf.dataset) or metrics_are_multi_label
         )
         may_classify = self._target in ('images', None)
         return may_classify and not is_multi_label and self._map.entry.compete != 'own'
@@ -105,7 +111,7 @@ class Scoring:
             getattr(m, 'nan_to_num', None) is not None for m, _ in self._metrics
         )
         if self._in_own_classes or (self._target == 'pixels' and not counts_unused):
-            table = self._first.renumbering.table
+            table = self._first_leaf.renumbering.table
             places: dict[int, int] = {}
             for place, label in enumerate(table):
                 places.setdefault(label, place)
@@ -117,34 +123,36 @@ class Scoring:
         return self._in_metrics_order([label for label in labels if label != DROPPED])
 
     def _in_metrics_order(self, labels: list[int]) -> Slots:
-        own, things = self._map.label_of, len(self._first.renumbering.things)
+        label_of = self._map.label_of
+        things = len(self._first_leaf.renumbering.things)
         orders = (rules.order(metric) for metric, rules in self._metrics)
         places: dict[int | None, int] = {}
         for name in next(filter(None, orders), ()):
-            places.setdefault(own.get(name), len(places))
+            places.setdefault(label_of.get(name), len(places))
         return list(
             sorted(labels, key=lambda n: (n >= things, places.get(n, len(places))))
         )
 
-    def _name(self, slots: Slots) -> tuple[str, ...]:
+    def _slot_names(self, slots: Slots) -> tuple[str, ...]:
         """Name each slot as the model does, unless a metric looks the names up."""
-        own, names = self._first.naming.names or (), self._map.classes.names
-        if self._in_own_classes and len(slots) == len(own):
-            return own
+        set_names, names = self._first_leaf.naming.names or (), self._map.classes.names
+        if self._in_own_classes and len(slots) == len(set_names):
+            return set_names
         return tuple(
-            own[n] if label is None else names[label] for n, label in enumerate(slots)
+            set_names[n] if label is None else names[label]
+            for n, label in enumerate(slots)
         )
 
     def _void(
         self, slot_of: dict[int, int], count: int, has_own_evaluator: bool
     ) -> int:
-        """Return the label that the metrics ignore: a class's, if they were told so."""
+        """Return the label that the metrics ignore, which may be that of a class."""
         classes = self._map.classes
         for metric, _ in self._metrics:
             ignored: Any = getattr(metric, 'ignore_index', None)
             if not is_number(ignored):
                 continue
-            table = self._first.renumbering.table
+            table = self._first_leaf.renumbering.table
             if not has_own_evaluator:
                 table = classes.renumbering(classes.main, classes.main_renames).table
             if ignored in range(len(table)) and table[ignored] in slot_of:
@@ -161,33 +169,37 @@ class Scoring:
             )
 
     def _describe(self, dataset: object, slots: Slots) -> dict[str, Any]:
-        """Return the set's own metainfo, for the names that are scored."""
-        own, classes, names = self._first.naming, self._map.classes, self._classes.names
-        metainfo = {**metainfo_of(dataset), **own.metainfo}
+        """Return the set's metainfo, for the names that are scored."""
+        naming = self._first_leaf.naming
+        classes = self._map.classes
+        names = self._classes.names
+        metainfo = {**metainfo_of(dataset), **naming.metainfo}
         renames = {name: names[slot] for name, slot in self._classes.label_of.items()}
-        own_traits = classes.kind.traits(own.metainfo, renames)
-        if names == own.names and own_traits.keys() >= set(names):
+        set_traits = classes.kind.traits(naming.metainfo, renames)
+        if names == naming.names and set_traits.keys() >= set(names):
             return metainfo
         # A keypoint is scored with the set's own sigma.
-        models = {
+        model_traits = {
             name: classes.traits.get(classes.names[n], {})
             for name, n in zip(names, slots)
             if n is not None
         }
-        return classes.kind.with_names(metainfo, names, {**models, **own_traits})
+        return classes.kind.with_names(metainfo, names, {**model_traits, **set_traits})
 
-    def _way_back(
+    def _output_mapping(
         self, slots: Slots, slot_of: dict[int, int]
     ) -> Callable[[Any], Any] | None:
-        count, forth = len(self._map.classes.names), self._first.renumbering
-        void = None if forth.void is None else self._classes.void
+        count = len(self._map.classes.names)
+        to_model = self._first_leaf.renumbering
+        void = None if to_model.void is None else self._classes.void
         has_masks = self._target == 'pixels'
-        if slots == list(range(count)) and (void == forth.void or not has_masks):
+        if slots == list(range(count)) and (void == to_model.void or not has_masks):
             return None
         if self._map.classes.kind is KEYPOINTS:
             return KeypointSelection(list(slot_of), count)
         table = tuple(slot_of.get(label, DROPPED) for label in range(count))
-        # If it only lacks the last classes, outputs that we do not know are right.
+        # If the set only lacks the last classes, unknown kinds of output are right as
+        # they are.
         is_strict = not (self._map.keeps_numbers and self._all_compete)
         return SampleRenumbering(
             Renumbering(table, self._classes.names, void),

@@ -18,19 +18,20 @@ from .naming import LabelNames
 
 #: Under this key a checkpoint's ``meta`` has the metainfo of each task.
 BY_TASK = 'dataset_meta_by_task'
-#: If this is set there, the names in a metainfo are in the order of the outputs.
+#: If this key of ``meta`` is set, a metainfo's names are in the order of the outputs.
 IN_TRUE_ORDER = 'omni_classes_in_order'
 
 
 def has_names(meta: Settings) -> bool:
     """Return whether a checkpoint's ``meta`` names the outputs of any task."""
     all_tasks = [_of_main_task(meta), *(meta.get(BY_TASK) or {}).values()]
-    return any(isinstance(one, Mapping) and names_in(one) for one in all_tasks)
+    return any(isinstance(task, Mapping) and names_in(task) for task in all_tasks)
 
 
 def _of_main_task(meta: Settings) -> object:
-    of_mmcv_1 = meta.get('CLASSES') and dict(classes=meta['CLASSES'])
-    return meta.get('dataset_meta') or of_mmcv_1
+    if meta.get('dataset_meta'):
+        return meta['dataset_meta']
+    return dict(classes=meta['CLASSES']) if meta.get('CLASSES') else None  # mmcv 1
 
 
 def stored_metainfo(
@@ -42,14 +43,15 @@ def stored_metainfo(
     while a COCO file or a folder numbers them in its own. That is put right here.
 
     Args:
-        meta: The checkpoint's.
-        task: ``None`` for its main task, or its only one.
-        main: The naming of the dataset that it may have been trained on.
-        resumes: Whether its run goes on, which it does on the same files.
+        meta: The checkpoint's ``meta``.
+        task: ``None`` for the checkpoint's main task, or its only task.
+        main: The label names of the dataset that it may have been trained on.
+        resumes: Whether the run is being resumed, and so has the same files.
     """
     by_task = meta.get(BY_TASK) or {}
     metainfo = _of_main_task(meta) if task is None else by_task.get(task)
-    if not isinstance(metainfo, Mapping) or not (names := names_in(metainfo)):
+    names = names_in(metainfo) if isinstance(metainfo, Mapping) else None
+    if not isinstance(metainfo, Mapping) or not names:
         return None
     if meta.get(IN_TRUE_ORDER):
         return metainfo
@@ -68,7 +70,7 @@ def stored_metainfo(
 def _loaded_by_its_run(
     meta: Settings, names: tuple[str, ...], resumes: bool
 ) -> tuple[str, ...] | None:
-    """Return the stock numbering of its config's files, if they are here."""
+    """Return the names as the checkpoint's run numbered them, if its files are here."""
     dataset = get_setting(read_dump(meta.get('cfg')).get('train_dataloader'), 'dataset')
     if not isinstance(dataset, Mapping):
         return None
@@ -76,19 +78,16 @@ def _loaded_by_its_run(
     keys = 'type', '_scope_', 'data_root', 'data_prefix', 'ann_file'
     leaf: dict[str, Any] = {key: get_setting(leaves(dataset)[0], key) for key in keys}
     paths = annotation_paths(leaf).values()
-    if (
-        not str(leaf['type']).isidentifier()
-        or not paths
-        or not all(map(os.path.exists, paths))
-    ):
+    has_files = bool(paths) and all(map(os.path.exists, paths))
+    if not str(leaf['type']).isidentifier() or not has_files:
         return None
     format = format_of(dataset_class(dict(type=leaf['type'])))
-    if (
-        not format.has_own_order
-        or kind_of(meta.get('dataset_meta') or {}) is not CLASSES
-    ):
+    if not format.has_own_order:
         return None
-    if (found := format.read_names(leaf)) is None:
+    if kind_of(meta.get('dataset_meta') or {}) is not CLASSES:
+        return None
+    found = format.read_names(leaf)
+    if found is None:
         return None
     in_files = list(map(clean_name, found.names))
     loaded = tuple(format.in_stock_order(in_files, names))
@@ -97,11 +96,11 @@ def _loaded_by_its_run(
     if resumes or not newer or is_same_list or loaded == names[: len(loaded)]:
         return loaded
     raise CheckpointError(
-        f'the checkpoint lists the classes {quote_some(names)}, but its rows are in the '
-        f'order of {newer[0]}, which has been written since and now has '
-        f'{quote_some(loaded)}. If that was only copied, give it an earlier date: touch -t '
-        '200001010000 FILE. If it has changed, put the old one back, and the new one '
-        'under another name.'
+        f'the checkpoint lists the classes {quote_some(names)}, but its rows are in '
+        f'the order of {newer[0]}, which has been written since and now has '
+        f'{quote_some(loaded)}. If that was only copied, give it an earlier date: '
+        'touch -t 200001010000 FILE. If it has changed, put the old one back, and the '
+        'new one under another name.'
     )
 
 

@@ -17,7 +17,9 @@ from .class_list import ClassList
 from .matching import ClassMap
 
 CLASSES_FILE = 'classes.csv'
-_MOST_ROWS, _MOST_COLUMNS, _MOST_IN_A_CELL = 20, 8, 3
+_MOST_ROWS = 20
+_MOST_COLUMNS = 8
+_MOST_IN_A_CELL = 3
 
 
 class Column(NamedTuple):
@@ -27,7 +29,7 @@ class Column(NamedTuple):
     class_map: ClassMap | None
 
     def own_names(self) -> dict[int, list[str]]:
-        """Return what its files call each label of the model, and ``DROPPED``."""
+        """Return the dataset's names for each model label, and for ``DROPPED``."""
         if self.class_map is None:
             return {}
         names: dict[int, list[str]] = {DROPPED: self.class_map.dropped}
@@ -51,7 +53,7 @@ class ClassTable:
         return bool(self._tasks)
 
     def as_text(self) -> str:
-        """Return it for a log. Of many classes it shows the renamed ones first."""
+        """Return the table for a log. If it is cut, renamed classes are kept."""
         return '\n\n'.join(self._task_as_text(task) for task in self._tasks)
 
     def _task_as_text(self, task: str) -> str:
@@ -65,48 +67,54 @@ class ClassTable:
             table.add_column(Text(heading))
         for label in labels:
             row = [
-                _cell(c, own.get(label), names[label]) for c, own in zip(shown, cells)
+                _cell(c, by_label.get(label), names[label])
+                for c, by_label in zip(shown, cells)
             ]
             table.add_row(str(label), Text(names[label]), *map(Text, row))
         if len(labels) < len(names):
-            counts = (f'{len(own) - 1:,}' if own else 'own' for own in cells)
-            table.add_row('', f'of all {len(names):,}', *counts)
-        if any(own.get(DROPPED) for own in cells):
-            table.add_row(
-                '', 'dropped', *(Text(_few(own.get(DROPPED, []))) for own in cells)
+            counts = (
+                f'{len(by_label) - 1:,}' if by_label else 'own' for by_label in cells
             )
+            table.add_row('', f'of all {len(names):,}', *counts)
+        if any(by_label.get(DROPPED) for by_label in cells):
+            table.add_row(
+                '',
+                'dropped',
+                *(Text(_first_few(by_label.get(DROPPED, []))) for by_label in cells),
+            )
+        text = table_as_text(table)
         more = len(columns) - len(shown)
-        return table_as_text(table) + (
-            f'\nand {more} more sources and sets' if more else ''
-        )
+        return f'{text}\nand {more} more sources and sets' if more else text
 
     def write(self, path: Path) -> None:
-        """Write all of it as CSV: a row for each class, and for each dropped name."""
-        columns = [column for _, own in self._tasks.values() for column in own]
+        """Write the whole table as CSV: a row for each class and each dropped name."""
+        columns = [column for _, of_task in self._tasks.values() for column in of_task]
         with (
             replacing(path) as draft,
             draft.open('w', newline='', encoding='utf-8') as file,
         ):
             writer = csv.writer(file, lineterminator='\n')
-            for row in [
-                ['task', 'label', 'class', *(c.name for c in columns)],
-                *self._rows(),
-            ]:
+            header = ['task', 'label', 'class', *(column.name for column in columns)]
+            for row in [header, *self._rows()]:
                 writer.writerow(map(as_csv_text, row))
 
     def _rows(self) -> Iterator[list[str]]:
-        total, before = sum(len(own) for _, own in self._tasks.values()), 0
+        total = sum(len(columns) for _, columns in self._tasks.values())
+        before = 0
         for task, (classes, columns) in self._tasks.items():
             left, right = [''] * before, [''] * (total - before - len(columns))
             cells = [column.own_names() for column in columns]
             for label, name in enumerate(classes.names):
                 row = [
-                    ' | '.join(own.get(label, ())) if own else '(own)' for own in cells
+                    ' | '.join(by_label.get(label, ())) if by_label else '(own)'
+                    for by_label in cells
                 ]
                 yield [task, str(label), name, *left, *row, *right]
-            dropped = [set(own.get(DROPPED, ())) for own in cells]
-            for name in dict.fromkeys(n for own in cells for n in own.get(DROPPED, ())):
-                row = [name if name in own else '' for own in dropped]
+            dropped = [set(by_label.get(DROPPED, ())) for by_label in cells]
+            for name in dict.fromkeys(
+                n for by_label in cells for n in by_label.get(DROPPED, ())
+            ):
+                row = [name if name in names else '' for names in dropped]
                 yield [task, '', '(dropped)', *left, *row, *right]
             before += len(columns)
 
@@ -114,25 +122,26 @@ class ClassTable:
 def _most_telling(
     names: Sequence[str], cells: Sequence[Mapping[int, list[str]]]
 ) -> list[int]:
-    """Sort labels: those that some dataset renames, then those that main lacks."""
+    """Sort the labels: first any that a dataset renames, then any that main lacks."""
 
     def rank(label: int) -> tuple[bool, bool]:
         is_renamed = any(
-            own.get(label, [names[label]]) != [names[label]] for own in cells
+            by_label.get(label, [names[label]]) != [names[label]] for by_label in cells
         )
         return not is_renamed, bool(cells) and label in cells[0]
 
     return sorted(range(len(names)), key=rank)
 
 
-def _cell(column: Column, own: list[str] | None, name: str) -> str:
+def _cell(column: Column, dataset_names: list[str] | None, name: str) -> str:
     if column.class_map is None:
         return 'own'
-    return '-' if not own else 'yes' if own == [name] else _few(own)
+    if not dataset_names:
+        return '-'
+    return 'yes' if dataset_names == [name] else _first_few(dataset_names)
 
 
-def _few(names: Sequence[str]) -> str:
+def _first_few(names: Sequence[str]) -> str:
     more = len(names) - _MOST_IN_A_CELL
-    return ', '.join(names[:_MOST_IN_A_CELL]) + (
-        f' and {more:,} more' if more > 0 else ''
-    )
+    listed = ', '.join(names[:_MOST_IN_A_CELL])
+    return f'{listed} and {more:,} more' if more > 0 else listed

@@ -18,11 +18,11 @@ from .training import DatasetOpener, TrainingSetup
 
 
 def source_names_of(opened: Sequence[OpenedDataset]) -> list[SourceNames]:
-    """List the names of those datasets, under their wrappers, that have any."""
+    """List the names of each leaf of the ``opened`` datasets that has any."""
     return [
-        SourceNames(naming, one.entry.renames, one.entry.keeps_numbers)
-        for one in opened
-        for naming in one.namings
+        SourceNames(naming, dataset.entry.renames, dataset.entry.keeps_numbers)
+        for dataset in opened
+        for naming in dataset.namings
         if naming.names
     ]
 
@@ -38,7 +38,8 @@ class TaskLists:
         self._training, self._opener = training, opener
         with error_context('train_cfg'):
             self._choices = read_choices(training.classes, training.groups)
-        #: By owner. ``None`` says that nothing names its classes.
+        #: The class lists, by the task that owns each. ``None`` if nothing names its
+        #: classes.
         self._lists: dict[str, ClassList | None] = {}
         self._numbers_only: set[str] = set()
 
@@ -51,7 +52,7 @@ class TaskLists:
         return self._lists.get(self._training.owner(task))
 
     def is_chosen(self, task: str) -> bool:
-        """Return whether ``train_cfg.classes`` speaks of a task."""
+        """Return whether ``train_cfg.classes`` chooses the classes of ``task``."""
         return self._choices[self._training.owner(task)] is not None
 
     def has_only_numbers(self, task: str) -> bool:
@@ -59,7 +60,7 @@ class TaskLists:
         return self._training.owner(task) in self._numbers_only
 
     def settle_from_sources(self, task: str, may_load: bool) -> None:
-        """Make a task's list from its sources, if those that it needs can be read."""
+        """Make a task's list from its sources, if their names can be read."""
         owner, sources = self._training.owner(task), self._training.sources_of(task)
         if owner in self._lists or not sources:
             return
@@ -68,7 +69,8 @@ class TaskLists:
         needed = named if choice == UNION else [main]
         if not all(self._opener.open_source(entry, may_load) for entry in needed):
             return
-        opened = [one for e in named if (one := self._opener.sources.get(e.name))]
+        by_name = self._opener.sources
+        opened = [by_name[entry.name] for entry in named if entry.name in by_name]
         if source_names_of(opened[:1]):
             self._choose(owner, source_names_of(opened), knows_main=True)
             return
@@ -107,7 +109,8 @@ class TaskLists:
                 f'checkpoint that has them, and neither can be read ({reasons}). List '
                 'the classes in train_cfg, as classes=[...].'
             )
-        if known := known or stand_in:
+        known = known or stand_in
+        if known:
             self._choose(owner, [known], knows_main=False)
 
     def _choose(
@@ -115,11 +118,8 @@ class TaskLists:
     ) -> None:
         training, sources = self._training, self._training.sources_of(owner)
         models = [training.models[task] for task in training.groups[owner]]
-        with (
-            error_context(f'task {owner!r}')
-            if len(training.models) > 1
-            else nullcontext()
-        ):
+        has_tasks = len(training.models) > 1
+        with error_context(f'task {owner!r}') if has_tasks else nullcontext():
             classes = replace(
                 choose_classes(self._choices[owner], contributions, models[0].void),
                 voids=sources[0].voids if sources else (),

@@ -23,11 +23,11 @@ class TrainingSetup:
     Tasks that share a head share a list of classes, which their first task *owns*.
 
     Args:
-        models: By task, the main one first.
+        models: The model of each task, with the main task first.
         shared: The paths at which the other tasks use the main task's modules.
-        sources: In their order.
+        sources: The training sources, in their order.
         classes: ``train_cfg.classes``.
-        is_omni: Whether an Omni loop trains it, which maps its labels.
+        is_omni: Whether an Omni loop trains, and so maps the sources' labels.
     """
 
     models: Mapping[str, TaskModel]
@@ -43,20 +43,22 @@ class TrainingSetup:
 
     @cached_property
     def groups(self) -> dict[str, list[str]]:
-        """The tasks of each list, by its owner."""
+        """The tasks that share each class list, by the list's owner."""
         main, *others = self.models
         sharing = [t for t in others if self.models[t].shares_head(self.shared)]
         return {main: [main, *sharing], **{t: [t] for t in others if t not in sharing}}
 
     def owner(self, task: str) -> str:
-        """Return the task whose list a task has."""
+        """Return the task that owns the class list of ``task``."""
         return task if task in self.groups else self.main_task
 
     def sources_of(self, task: str) -> list[DatasetEntry]:
         """Return the sources that train a task's list, with its main source first."""
         owner = self.owner(task)
-        own = [entry for entry in self.sources if self.owner(entry.task) == owner]
-        return sorted(own, key=lambda e: not (e.is_main_of_task and e.task == owner))
+        entries = [entry for entry in self.sources if self.owner(entry.task) == owner]
+        return sorted(
+            entries, key=lambda e: not (e.is_main_of_task and e.task == owner)
+        )
 
 
 @dataclass(frozen=True)
@@ -64,11 +66,11 @@ class LoadPolicy:
     """How far a program may go to learn the names of the training sources.
 
     Args:
-        needed: The sources that it will build. They must be there.
-        wanted: The sources that it will load if they are there.
-        may_load: Whether it may load the others, if a list needs their names.
-        read_meta: Gives the ``meta`` of the checkpoint that it scores, or ``{}``.
-            ``None`` if it scores nothing, and so can do without a list.
+        needed: The sources that the program will build. Their data must be there.
+        wanted: The sources to load if their data is there.
+        may_load: Whether other sources may be loaded, if a list needs their names.
+        read_meta: Returns the ``meta`` of the checkpoint that is scored, or ``{}``.
+            ``None`` if nothing is scored, so that no class list is needed.
     """
 
     needed: Collection[str] = ()
@@ -81,12 +83,12 @@ class DatasetOpener:
     """Opens a run's datasets as far as ``access`` allows, and each source only once.
 
     Attributes:
-        sources: Those that are open, by name.
+        sources: The training sources that are open, by name.
         unread: Why a dataset's names could not be read, by its title.
     """
 
     def __init__(self, access: LoadPolicy) -> None:
-        self._access = access
+        self._policy = access
         self.sources: dict[str, OpenedDataset] = {}
         self.unread: dict[str, str] = {}
 
@@ -94,21 +96,23 @@ class DatasetOpener:
         """Open a training source; ``None`` if it is not needed, and cannot be read."""
         if entry.name in self.sources:
             return self.sources[entry.name]
-        if entry.name in self._access.needed:
-            # Main draws as in the stock loop. The others leave the weights alone.
+        if entry.name in self._policy.needed:
+            # Main draws random numbers as in the stock loop. The other sources must
+            # not, or the initial weights would change.
             generators = nullcontext() if entry.is_main else preserve_generators()
             with error_context(entry.title), generators:
                 self.sources[entry.name] = OpenedDataset(entry)
-        elif opened := self.try_to_open(
-            entry, may_load or entry.name in self._access.wanted
-        ):
-            self.sources[entry.name] = opened
+        else:
+            may_load = may_load or entry.name in self._policy.wanted
+            if opened := self.try_to_open(entry, may_load):
+                self.sources[entry.name] = opened
         return self.sources.get(entry.name)
 
     def try_to_open(self, entry: DatasetEntry, may_load: bool) -> OpenedDataset | None:
         """Open a dataset that the program can do without, and that may be missing."""
-        is_optional = not (may_load or self._access.may_load)
-        if is_optional and (path := missing_path(entry.dataset)):
+        is_optional = not (may_load or self._policy.may_load)
+        path = missing_path(entry.dataset) if is_optional else None
+        if path:
             self.unread[entry.title] = f'there is no {path}'  # spares a slow import
             return None
         try:
@@ -117,9 +121,9 @@ class DatasetOpener:
         except ConfigError as error:
             raise ConfigError(f'{entry.title}: {error}') from error
         except Exception as error:
-            is_ours = isinstance(error, NotLoaded)
+            is_explained = isinstance(error, NotLoaded)
             self.unread[entry.title] = (
-                str(error) if is_ours else describe_error_briefly(error)
+                str(error) if is_explained else describe_error_briefly(error)
             )
             return None
         self.unread.pop(entry.title, None)

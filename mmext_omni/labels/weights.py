@@ -21,17 +21,16 @@ class Names(NamedTuple):
     def among(self, part: str) -> Sequence[str]:
         """Return the ``'things'``, the ``'stuff'``, or ``'all'``."""
         things = len(self.names) - self.stuff
-        return dict(things=self.names[:things], stuff=self.names[things:]).get(
-            part, self.names
-        )
+        parts = dict(things=self.names[:things], stuff=self.names[things:])
+        return parts.get(part, self.names)
 
 
 class _Rows(NamedTuple):
     """The numbers of a layer's rows."""
 
-    #: By anchor, class, and place within the class.
+    #: The classes' rows, by anchor, class, and place within the class.
     of_classes: Tensor
-    #: By anchor: those of the box, the objectness or the background.
+    #: The rows of the box, the objectness or the background, by anchor.
     others: Tensor
 
 
@@ -39,9 +38,9 @@ class ClassRows:
     """The tensors of a model that have rows for its classes, beside a checkpoint's.
 
     Args:
-        model: One task's.
+        model: One task's model.
         state: The checkpoint's weights, which ``carry_over`` changes.
-        prefix: What the model's keys begin with there.
+        prefix: The prefix of the model's keys in ``state``.
         old, new: The classes of the checkpoint, and of the model.
     """
 
@@ -59,14 +58,14 @@ class ClassRows:
 
     @property
     def keys(self) -> list[str]:
-        """Those of the tensors, in the model."""
+        """The model's keys of the tensors that have rows for classes."""
         return list(self._found)
 
     @property
     def is_complete(self) -> bool:
-        """Whether these are, as far as is known, all that depends on the classes."""
+        """Whether the tensors found are, as far as is known, all that has classes."""
         is_entangled = any(
-            is_listed('entangled_heads', one) for one in self._model.modules()
+            is_listed('entangled_heads', module) for module in self._model.modules()
         )
         stored = (
             (self._state.get(self._prefix + k), v)
@@ -80,7 +79,10 @@ class ClassRows:
         return bool(self._found) and all_fit and not is_entangled
 
     def carry_over(self) -> None:
-        """Put each stored row at its class's place. The others are the model's own."""
+        """Put each stored row at its class's place.
+
+        A new class keeps the model's row.
+        """
         tensors = self._model.state_dict()
         for key, (layer, old_rows, new_rows) in self._found.items():
             stored = self._state[self._prefix + key]
@@ -94,39 +96,38 @@ class ClassRows:
 
     def _find(self) -> Iterator[tuple[str, tuple[ClassLayer, _Rows, _Rows]]]:
         for key, tensor in self._model.state_dict().items():
-            path, stored = key.rpartition('.')[0], self._state.get(self._prefix + key)
+            path = key.rpartition('.')[0]
+            stored = self._state.get(self._prefix + key)
             if not isinstance(stored, Tensor) or not stored.ndim:
                 continue
             if stored.shape[1:] != tensor.shape[1:]:
                 continue
             is_other = set(path.split('.')[:-1]) & set(all_rows('other_classes'))
             for layer in all_rows('class_layers'):
-                is_of_classes = layer.matches(path) and (
-                    layer.among == 'stuff' or not is_other
-                )
-                if is_of_classes and (
-                    pair := self._fit(layer, path, len(stored), len(tensor))
-                ):
+                if not layer.matches(path) or (is_other and layer.among != 'stuff'):
+                    continue
+                if pair := self._fit(layer, path, len(stored), len(tensor)):
                     yield key, (layer, *pair)
                     break
 
     def _fit(
         self, layer: ClassLayer, path: str, old_rows: int, new_rows: int
     ) -> tuple[_Rows, _Rows] | None:
-        """Find the layout that explains the number of rows of both."""
+        """Find the layout that explains both the old and the new number of rows."""
         old, new = len(self._old.among(layer.among)), len(self._new.among(layer.among))
         block = self._rows_of_an_anchor(layer, path) or new_rows
         anchors = new_rows // block
-        for width in layer.widths if old and new else ():
+        if not old or not new:
+            return None
+        for width in layer.widths:
             after = block - layer.before - new * width
             most_after = 2 if layer.widths == (1,) else 0  # Seesaw has two
             old_block = layer.before + old * width + after
-            if 0 <= after <= most_after and (old_rows, new_rows) == (
-                anchors * old_block,
-                anchors * block,
-            ):
-                return _layout(anchors, layer.before, old, width, after), _layout(
-                    anchors, layer.before, new, width, after
+            fits = old_rows == anchors * old_block and new_rows == anchors * block
+            if fits and 0 <= after <= most_after:
+                return (
+                    _layout(anchors, layer.before, old, width, after),
+                    _layout(anchors, layer.before, new, width, after),
                 )
         return None
 

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from .common.heads import ClassLayer
     from .common.metrics import MetricRules
 
-#: A class, or its package and name as in ``'mmdet.CocoDataset'``, which imports nothing.
+#: A class, or its name as in ``'mmdet.CocoDataset'``, which needs no import.
 #: It stands for its subclasses too.
 ClassName = Union[type, str]
 
@@ -23,8 +23,8 @@ class Drawing(NamedTuple):
     """The types of a toolbox's visualizer and visualization hook.
 
     Args:
-        visualizer: The visualizer's.
-        hook: The hook's.
+        visualizer: The visualizer's registered name.
+        hook: The hook's registered name.
         switch: The hook's argument, and attribute, that switches it on.
     """
 
@@ -90,9 +90,9 @@ class Toolbox:
     bare_model_calls: Mapping[Any, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        for one in fields(self):
-            if one.default == () and not isinstance(getattr(self, one.name), list):
-                _check_is_tuple(self.name, one.name, getattr(self, one.name))
+        for table in fields(self):
+            if table.default == () and not isinstance(getattr(self, table.name), list):
+                _check_is_tuple(self.name, table.name, getattr(self, table.name))
 
 
 def _check_is_tuple(toolbox: str, table: str, value: object) -> None:
@@ -103,17 +103,17 @@ def _check_is_tuple(toolbox: str, table: str, value: object) -> None:
         )
 
 
-#: By name, with the one that was registered last first.
+#: The registered toolboxes by name, newest first.
 TOOLBOXES: dict[str, Toolbox] = {}
 
 
 def register_toolbox(toolbox: Toolbox) -> None:
-    """Add a toolbox's tables. They replace those of its name, and outrank all others.
+    """Register a toolbox, in place of any of its name and ahead of all others.
 
     Args:
-        toolbox: The tables.
+        toolbox: The toolbox's tables.
     """
-    others = {name: one for name, one in TOOLBOXES.items() if name != toolbox.name}
+    others = {name: known for name, known in TOOLBOXES.items() if name != toolbox.name}
     TOOLBOXES.clear()
     TOOLBOXES.update({toolbox.name: toolbox, **others})
     if toolbox.is_stock:
@@ -122,23 +122,23 @@ def register_toolbox(toolbox: Toolbox) -> None:
 
 def all_rows(table: str) -> list[Any]:
     """List the rows that any toolbox has in a table of ``Toolbox``."""
-    return [row for one in TOOLBOXES.values() for row in getattr(one, table)]
+    return [row for toolbox in TOOLBOXES.values() for row in getattr(toolbox, table)]
 
 
 def is_listed(table: str, thing: object) -> bool:
     """Return whether a table lists the class of ``thing``, or one of its bases."""
-    return is_a(thing, *map(_spelled, all_rows(table)))
+    return is_a(thing, *map(_qualified_name, all_rows(table)))
 
 
 def row_for(table: str, thing: object) -> Any:
     """Return a table's row for the nearest class of ``thing``, or else ``None``."""
     rows = {
-        _spelled(name): row
-        for one in reversed(TOOLBOXES.values())
-        for name, row in getattr(one, table).items()
+        _qualified_name(name): row
+        for toolbox in reversed(TOOLBOXES.values())
+        for name, row in getattr(toolbox, table).items()
     }
     return next((rows[name] for name in ancestors(thing) if name in rows), None)
 
 
-def _spelled(name: ClassName) -> str:
+def _qualified_name(name: ClassName) -> str:
     return name if isinstance(name, str) else ancestors(name)[0]

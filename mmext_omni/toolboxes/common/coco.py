@@ -1,4 +1,7 @@
-"""Reads the categories of a COCO file without parsing it, which takes ten seconds."""
+"""Reads the categories of a COCO file, and copies a ``COCO`` object with changes.
+
+The file is searched and not parsed, since parsing takes ten seconds.
+"""
 
 from __future__ import annotations
 
@@ -36,14 +39,15 @@ class CocoFile:
 
         Roboflow adds a parent of all the others, and labelme a background.
         """
-        parents = {one.get('supercategory') for one in self.categories}
-        return [
-            one
-            for one in self.categories
-            if (one['name'] in parents and one.get('supercategory') != one['name'])
-            or str(one['name']).strip('_').lower() in _NO_CLASS
-            if not self._is_used(one['id'])
-        ]
+        parents = {category.get('supercategory') for category in self.categories}
+        found = []
+        for category in self.categories:
+            name = category['name']
+            is_parent = name in parents and category.get('supercategory') != name
+            is_background = str(name).strip('_').lower() in _NO_CLASS
+            if (is_parent or is_background) and not self._is_used(category['id']):
+                found.append(category)
+        return found
 
     def _is_used(self, category_id: object) -> bool:
         number = re.escape(json.dumps(category_id).encode())

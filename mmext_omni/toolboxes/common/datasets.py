@@ -1,4 +1,7 @@
-"""How datasets nest, and where their files are. Each takes a config or an object."""
+"""Builds datasets, walks their wrappers, and finds their files.
+
+Most functions take either a dataset's config or the built dataset.
+"""
 
 from __future__ import annotations
 
@@ -14,9 +17,9 @@ from ...compat.ancestry import is_a
 from ...utils.errors import ConfigError
 from ...utils.settings import get_setting, to_builtin
 
-#: Files that hold something about one dataset's images.
+#: The keys of files that describe the images of only one dataset.
 OF_ONE_DATASET = ('bbox_file', 'proposal_file')
-#: Of the roles in ``paths_of``, those that lead to labels.
+#: The keys of ``paths_of`` whose paths lead to labels.
 _ANNOTATIONS = ('ann_file', 'seg_map_path', 'sub_data_root')
 
 
@@ -36,27 +39,30 @@ def build_dataset(dataset: object) -> Any:
 
 
 def unsliced(dataset: Any) -> Any:
-    """What is behind the stand-in that ``num_batch_per_epoch`` makes."""
+    """Return the dataset behind the stand-in that ``num_batch_per_epoch`` makes."""
     return dataset._dataset if is_a(dataset, 'mmengine._SlicedDataset') else dataset
 
 
 def wrapped_datasets(dataset: object) -> list[Any]:
-    """The datasets that a wrapper holds; none for any other."""
-    if isinstance(several := get_setting(dataset, 'datasets'), (list, tuple)):
+    """Return the datasets that a wrapper holds, or ``[]`` for any other dataset."""
+    several = get_setting(dataset, 'datasets')
+    if isinstance(several, (list, tuple)):
         return list(several)
-    one = get_setting(dataset, 'dataset')
-    return [one] if hasattr(one, '__getitem__') and not isinstance(one, str) else []
+    inner = get_setting(dataset, 'dataset')
+    is_dataset = hasattr(inner, '__getitem__') and not isinstance(inner, str)
+    return [inner] if is_dataset else []
 
 
 def leaves(dataset: object) -> list[Any]:
-    """The datasets that hold the data, under any wrappers."""
-    return [leaf for part in wrapped_datasets(dataset) for leaf in leaves(part)] or [
-        dataset
-    ]
+    """Return the datasets that hold the data, under any wrappers."""
+    parts = wrapped_datasets(dataset)
+    if not parts:
+        return [dataset]
+    return [leaf for part in parts for leaf in leaves(part)]
 
 
 def with_leaves(dataset: Any, change: Callable[[Any], Any]) -> Any:
-    """A config with ``change`` applied to its ``leaves``. An object counts as one."""
+    """Return a config with ``change`` applied to each leaf. An object is one leaf."""
     if not isinstance(dataset, Mapping) or not wrapped_datasets(dataset):
         return change(dataset)
     return with_wrapped_datasets(
@@ -67,17 +73,17 @@ def with_leaves(dataset: Any, change: Callable[[Any], Any]) -> Any:
 def with_wrapped_datasets(
     wrapper: Mapping[str, Any], parts: list[Any]
 ) -> dict[str, Any]:
-    """The config of a wrapper, holding ``parts``."""
+    """Return the config of ``wrapper``, with ``parts`` as its datasets."""
     held = dict(datasets=parts) if 'datasets' in wrapper else dict(dataset=parts[0])
     return {**wrapper, **held}
 
 
 def paths_of(leaf: object) -> dict[str, str]:
-    """The ``ann_file``, each ``data_prefix`` and the ``data_root`` that it reads."""
+    """Return a dataset's ``ann_file``, each ``data_prefix`` and its ``data_root``."""
     root, prefix = get_setting(leaf, 'data_root'), get_setting(leaf, 'data_prefix')
     prefixes = prefix if isinstance(prefix, Mapping) else dict(img_path=prefix)
-    given = dict(ann_file=get_setting(leaf, 'ann_file'), **prefixes)
-    paths = {key: os.fspath(path) for key, path in given.items() if _is_path(path)}
+    settings = dict(ann_file=get_setting(leaf, 'ann_file'), **prefixes)
+    paths = {key: os.fspath(path) for key, path in settings.items() if _is_path(path)}
     if not _is_path(root):
         return paths
     if isinstance(leaf, Mapping):  # a built dataset has joined them already
@@ -86,15 +92,15 @@ def paths_of(leaf: object) -> dict[str, str]:
 
 
 def annotation_paths(leaf: object) -> dict[str, str]:
-    """Return the real paths that its labels are read from, by role."""
+    """Return the real paths that a dataset's labels are read from, by role."""
     paths = {role: os.path.realpath(path) for role, path in paths_of(leaf).items()}
     return {role: paths[role] for role in _ANNOTATIONS if role in paths} or paths
 
 
 def annotation_folders(leaf: object) -> set[str]:
-    """Return what must stay the same for its numbers to be taken to mean the same.
+    """Return what two datasets must share for their labels to mean the same.
 
-    That is the folder and the suffix of its masks, or else the folders that it reads.
+    That is the folder and the suffix of the masks, or else the folders that are read.
     """
     paths = {role: os.path.realpath(path) for role, path in paths_of(leaf).items()}
     if 'seg_map_path' in paths:
@@ -106,17 +112,16 @@ def annotation_folders(leaf: object) -> set[str]:
 
 
 def missing_path(dataset: object) -> str | None:
-    """Return a local path that it reads and that does not exist, if there is one."""
+    """Return a local path that ``dataset`` reads and that does not exist, if any."""
     paths = (path for leaf in leaves(dataset) for path in paths_of(leaf).values())
     return next((p for p in paths if '://' not in p and not os.path.exists(p)), None)
 
 
 def why_empty(dataset: object) -> str:
-    """Say what may have left a dataset without rows, and the way on."""
+    """Say what may have left a dataset without rows, and what to do about it."""
     for leaf in leaves(dataset):
-        if (filters := get_setting(leaf, 'filter_cfg')) and filters.get(
-            'filter_empty_gt'
-        ):
+        filters = get_setting(leaf, 'filter_cfg')
+        if filters and filters.get('filter_empty_gt'):
             return (
                 f'Its filter_cfg={dict(filters)} removes images with no object of its '
                 'classes. To train on such images, give its dataset '
@@ -126,7 +131,7 @@ def why_empty(dataset: object) -> str:
 
 
 def chosen_rows(dataset: object) -> list[object]:
-    """The ``indices`` of each of its leaves that has any."""
+    """Return the ``indices`` of each leaf of ``dataset`` that has any."""
     key = 'indices' if isinstance(dataset, Mapping) else '_indices'
     chosen = (to_builtin(get_setting(leaf, key)) for leaf in leaves(dataset))
     return [rows for rows in chosen if rows is not None]

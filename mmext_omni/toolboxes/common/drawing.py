@@ -16,8 +16,9 @@ from ..registry import TOOLBOXES, Drawing
 
 
 def drawing_config(scope: str | None) -> dict[str, Any]:
-    """What the default runtime of a toolbox's configs says about drawing."""
-    if (drawing := _drawing_of(scope)) is None:
+    """Return the drawing settings of a toolbox's default runtime config."""
+    drawing = _drawing_of(scope)
+    if drawing is None:
         return {}
     backends = [dict(type='LocalVisBackend')]
     return dict(
@@ -29,7 +30,7 @@ def drawing_config(scope: str | None) -> dict[str, Any]:
 
 
 def is_drawing(hook: Hook) -> bool:
-    """Whether it is a toolbox's visualization hook, and is switched on."""
+    """Return whether ``hook`` is a toolbox's visualization hook, and switched on."""
     return any(
         is_a(hook, f'{scope}.{drawing.hook}') and getattr(hook, drawing.switch)
         for scope in TOOLBOXES
@@ -40,7 +41,10 @@ def is_drawing(hook: Hook) -> bool:
 def build_visualizer(
     cfg: Config | Settings, scope: str | None, main: Visualizer
 ) -> Any:
-    """A config's, which writes to the backends of ``main`` and is never the current."""
+    """Build the visualizer of ``cfg``, on the backends of the visualizer ``main``.
+
+    The new visualizer never becomes mmengine's current one.
+    """
     settings = without_directives(cfg.get('visualizer') or dict(type=Visualizer))
     with VISUALIZERS.switch_scope_and_registry(scope) as registry:
         kind = settings.pop('type')
@@ -58,9 +62,13 @@ def build_visualizer(
 def build_drawing_hook(
     cfg: Config | Settings, scope: str | None, visualizer: Visualizer, main: Any
 ) -> Hook:
-    """A config's, on ``visualizer``. It draws, and shows, if the hook ``main`` does."""
+    """Build the visualization hook of ``cfg``, on ``visualizer``.
+
+    It draws, and shows, if the hook ``main`` does.
+    """
     settings = (cfg.get('default_hooks') or {}).get('visualization')
-    if not settings or (drawing := _drawing_of(scope)) is None:
+    drawing = _drawing_of(scope)
+    if not settings or drawing is None:
         return Hook()
     settings = dict(settings)
     if main is not None:

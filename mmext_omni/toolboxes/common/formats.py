@@ -1,4 +1,4 @@
-"""The base of the toolboxes' tables of datasets."""
+"""``DatasetFormat``, the base of the toolboxes' tables of datasets, and its lookup."""
 
 from __future__ import annotations
 
@@ -39,14 +39,14 @@ class DatasetFormat:
     #: The classes whose ``load_data_list`` numbers labels as this format expects. The
     #: names of a dataset that uses one of them are known before it is loaded.
     loaders: tuple[str, ...] = ()
-    #: Whether its files decide the order of its classes. ``read_names`` then also takes
+    #: Whether the files decide the order of the classes. ``read_names`` then also takes
     #: the dataset's config.
     has_own_order = False
-    #: Whether it wraps other datasets, and gives their samples labels of its own.
+    #: Whether the dataset wraps others, and gives their samples new labels.
     relabels_parts = False
 
     def is_unlabelled(self, dataset: Any) -> bool:
-        """Return whether it holds images only."""
+        """Return whether ``dataset`` holds only images, without labels."""
         return False
 
     def is_multi_label(self, dataset: Any) -> bool:
@@ -54,19 +54,19 @@ class DatasetFormat:
         return False
 
     def has_names_in_files(self, dataset: Any) -> bool:
-        """Return whether its annotations name their classes."""
+        """Return whether the dataset's annotations name their classes."""
         return False
 
     def has_unsorted_ids(self, dataset: Any) -> bool:
-        """Return whether its files list their classes in another order than by id."""
+        """Return whether the dataset's files list their classes out of id order."""
         return False
 
     def read_names(self, dataset: Any) -> NamesInFiles | None:
-        """Read the names in its files; ``None`` if they hold only numbers."""
+        """Read the names in the dataset's files; ``None`` if they hold only numbers."""
         return None
 
     def load_only(self, dataset: Any, names: Sequence[Any]) -> None:
-        """Make a dataset that is not loaded yet load these of ``read_names``."""
+        """Make an unloaded dataset load only ``names``, a part of ``read_names``."""
         classes, metainfo = ClassMetainfo(), stored_metainfo(dataset)
         if tuple(names) != tuple(metainfo.get('classes') or ()):
             metainfo.update(
@@ -84,13 +84,16 @@ class DatasetFormat:
         return metainfo_of(dataset)
 
     def has_labelled_rows(self, dataset: Any) -> bool:
-        """Return whether ``renumber`` reaches all of its labels."""
+        """Return whether ``renumber`` reaches all of the dataset's labels."""
         if not keeps_stock(dataset, 'get_data_info', 'prepare_data', '__getitem__'):
-            return False  # which may make labels
+            return False  # an overridden method may make labels
         return self.target is not None or has_label_fields(stored_row(dataset))
 
     def check_pipeline(self, dataset: Any, may_convert: bool) -> None:
-        """Refuse a transform that renumbers labels, unless it may and is right."""
+        """Refuse a transform that renumbers labels.
+
+        If ``may_convert``, refuse it only where its result would be wrong.
+        """
 
     def check_can_train(self, dataset: Any, renumbering: Renumbering) -> None:
         """Refuse a pipeline whose targets would be wrong under these labels."""
@@ -99,7 +102,7 @@ class DatasetFormat:
         """Refuse a validation pipeline that gives a loss no true targets.
 
         Returns:
-            What mends the targets of one data sample in place, if they need it.
+            A function that corrects one data sample's targets in place, if needed.
         """
         return None
 

@@ -9,11 +9,11 @@ from typing import NamedTuple
 class ClassLayer(NamedTuple):
     """A layer whose first dimension goes through the classes.
 
-    Its rows are ``anchors x (before + classes x width + after)``. ``after`` is a
+    The layer has ``anchors x (before + classes x width + after)`` rows. ``after`` is a
     background, where the head has one.
 
     Args:
-        pattern: Matches the end of the layer's dotted path.
+        pattern: A regular expression for the end of the layer's dotted path.
         block: The head's attribute that has the rows of one anchor, if it has anchors.
         before: The rows of an anchor that precede the classes.
         widths: The possible rows of one class. A box takes 4.

@@ -13,23 +13,26 @@ from ..registry import is_listed, row_for
 
 
 def follows_training(hook: object) -> bool:
-    """Whether a hook moves the optimizer or averaged weights on, as training does."""
+    """Return whether ``hook`` steps a scheduler, or updates averaged weights."""
     stock = isinstance(hook, (ParamSchedulerHook, EMAHook))
     return stock or is_listed('averaging_hooks', hook)
 
 
 def rebuilds_train_loader(hook: object) -> bool:
-    """Whether a hook makes a new loader from the config's ``train_dataloader``."""
+    """Return whether ``hook`` builds a new loader from ``train_dataloader``."""
     return is_listed('loader_rebuilding_hooks', hook)
 
 
 def check_classes_only_of(model: nn.Module, hook: Any) -> None:
-    """Keep a class-number check, if ``hook`` is one, from the other tasks' heads."""
+    """Make ``hook``, if it checks the number of classes, see only ``model``.
+
+    It would otherwise check the other tasks' heads too.
+    """
 
     def check_head(runner: Runner, *args: object) -> None:
-        twin = copy.copy(runner)
-        twin.model = model
-        type(hook)._check_head(hook, twin, *args)
+        runner_copy = copy.copy(runner)
+        runner_copy.model = model
+        type(hook)._check_head(hook, runner_copy, *args)
 
     if is_listed('class_check_hooks', hook):
         hook._check_head = check_head

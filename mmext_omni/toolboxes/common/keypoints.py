@@ -17,12 +17,13 @@ from ...utils.settings import Settings
 from .metainfo import CLASSES, ClassMetainfo, Traits, clean_name
 from .samples import change_samples
 
-#: Lists the keypoints of which only a name is known, from an annotation file.
+#: The metainfo's key for the keypoints of which only the name is known, from an
+#: annotation file.
 UNDESCRIBED = 'undescribed_keypoints'
 #: The keys that count keypoints, and the parts of a model in which they do.
 KEYPOINT_COUNTS = ('out_channels', 'num_joints', 'num_keypoints')
 KEYPOINTS_COUNTED_IN = ('head', 'head.pose_cfg', 'head.decoder', 'head.head_module_cfg')
-#: With one of these, a metric's config says itself which keypoint is which.
+#: The keys with which a metric's config itself says which keypoint is which.
 KEYPOINT_CONVERTERS = ('gt_converter', 'pred_converter')
 
 
@@ -36,8 +37,8 @@ class KeypointMetainfo(ClassMetainfo):
         return tuple(clean_name(by_id[number]) for number in sorted(by_id))
 
     def traits(self, metainfo: Settings, renames: Mapping[str, str]) -> Traits:
-        own = self.names(metainfo)
-        names = [renames.get(name, name) for name in own]
+        old_names = self.names(metainfo)
+        names = [renames.get(name, name) for name in old_names]
         links = list(zip(metainfo['skeleton_links'], metainfo['skeleton_link_colors']))
         return {
             name: dict(
@@ -45,20 +46,20 @@ class KeypointMetainfo(ClassMetainfo):
                 upper=number in metainfo['upper_body_ids'],
                 lower=number in metainfo['lower_body_ids'],
                 colour=metainfo['keypoint_colors'][number],
-                weight=_at(metainfo['dataset_keypoint_weights'], number, 1.0),
-                sigma=_at(metainfo['sigmas'], number, None),
+                weight=_item_or(metainfo['dataset_keypoint_weights'], number, 1.0),
+                sigma=_item_or(metainfo['sigmas'], number, None),
                 links=[
-                    (names[one + other - number], colour)
-                    for (one, other), colour in links
-                    if number in (one, other)
+                    (names[end if start == number else start], colour)
+                    for (start, end), colour in links
+                    if number in (start, end)
                 ],
             )
             for number, name in enumerate(names)
-            if own[number] not in metainfo.get(UNDESCRIBED, ())
+            if old_names[number] not in metainfo.get(UNDESCRIBED, ())
         }
 
     def check_same(self, name: str, traits: Settings, models: Settings) -> None:
-        """Accept any: it is the model's pairs that a flip swaps."""
+        """Accept any keypoint, since a flip swaps the model's pairs."""
 
     def check_complete(self, names: Sequence[str], traits: Traits) -> None:
         for name in names:
@@ -67,7 +68,8 @@ class KeypointMetainfo(ClassMetainfo):
                     f'no metainfo describes the keypoint {name!r}, so a flip cannot '
                     'tell its mirror image. Give a source that has it its metainfo.'
                 )
-            if (swap := traits[name]['swap']) not in names:
+            swap = traits[name]['swap']
+            if swap not in names:
                 raise ConfigError(
                     f'a flip swaps {name!r} with {swap!r}, which the model would lack. '
                     'Give it both keypoints, or neither.'
@@ -83,26 +85,26 @@ class KeypointMetainfo(ClassMetainfo):
     ) -> dict[str, Any]:
         numbers = {name: number for number, name in enumerate(names)}
         known = [traits[name] for name in names]
-        swaps = [numbers.get(one['swap'], n) for n, one in enumerate(known)]
+        swaps = [numbers.get(trait['swap'], n) for n, trait in enumerate(known)]
         links = {
             tuple(sorted((number, numbers[other]))): colour
-            for number, one in enumerate(known)
-            for other, colour in one['links']
+            for number, trait in enumerate(known)
+            for other, colour in trait['links']
             if other in numbers
         }
-        sigmas = [one['sigma'] for one in known if one['sigma'] is not None]
+        sigmas = [trait['sigma'] for trait in known if trait['sigma'] is not None]
         if sigmas:  # where a dataset gives none, as MPII, the most lenient of the rest
-            sigmas = [one['sigma'] or max(sigmas) for one in known]
+            sigmas = [trait['sigma'] or max(sigmas) for trait in known]
         return dict(
             {key: value for key, value in metainfo.items() if key != UNDESCRIBED},
             num_keypoints=len(names),
             keypoint_id2name=dict(enumerate(names)),
             keypoint_name2id=numbers,
-            upper_body_ids=[n for n, one in enumerate(known) if one['upper']],
-            lower_body_ids=[n for n, one in enumerate(known) if one['lower']],
+            upper_body_ids=[n for n, trait in enumerate(known) if trait['upper']],
+            lower_body_ids=[n for n, trait in enumerate(known) if trait['lower']],
             flip_indices=swaps,
             flip_pairs=[(swap, n) for n, swap in enumerate(swaps) if swap != n],
-            keypoint_colors=np.array([one['colour'] for one in known], np.uint8),
+            keypoint_colors=np.array([trait['colour'] for trait in known], np.uint8),
             num_skeleton_links=len(links),
             skeleton_links=list(links),
             skeleton_link_colors=np.array(list(links.values()), np.uint8),
@@ -111,7 +113,7 @@ class KeypointMetainfo(ClassMetainfo):
         )
 
 
-def _at(values: Sequence[Any], number: int, default: object) -> Any:
+def _item_or(values: Sequence[Any], number: int, default: object) -> Any:
     return values[number] if number < len(values) else default
 
 

@@ -31,12 +31,12 @@ def metainfo_of(dataset: object) -> dict[str, Any]:
 
 
 class ClassMetainfo:
-    """``classes``, with ``palette``, ``thing_classes`` and ``stuff_classes``."""
+    """Reads and writes ``classes``, ``palette``, and the thing and stuff classes."""
 
     noun, plural = 'class', 'classes'
 
     def names(self, metainfo: Settings) -> tuple[str, ...] | None:
-        """Return the name of each label, or ``None`` if it gives none."""
+        """Return the name of each label, or ``None`` if ``metainfo`` has none."""
         names = metainfo.get('classes')
         if isinstance(names, str):  # ('car') without its comma
             names = [names]
@@ -44,9 +44,10 @@ class ClassMetainfo:
 
     def traits(self, metainfo: Settings, renames: Mapping[str, str]) -> Traits:
         """Return each name's traits, under its new name if ``renames`` has one."""
-        names, palette = self.names(metainfo) or (), metainfo.get('palette')
-        colours = dict(
-            zip(names, palette if isinstance(palette, (list, tuple)) else ())
+        names = self.names(metainfo) or ()
+        palette = metainfo.get('palette')
+        colours = (
+            dict(zip(names, palette)) if isinstance(palette, (list, tuple)) else {}
         )
         stuff = set(map(clean_name, metainfo.get('stuff_classes') or ()))
         return {
@@ -57,9 +58,8 @@ class ClassMetainfo:
     def check_same(self, name: str, traits: Settings, models: Settings) -> None:
         """Refuse a class that means something else in the model."""
         if traits['stuff'] != models['stuff']:
-            here, there = (
-                'stuff' if x['stuff'] else 'a thing' for x in (traits, models)
-            )
+            here = 'stuff' if traits['stuff'] else 'a thing'
+            there = 'stuff' if models['stuff'] else 'a thing'
             raise ConfigError(
                 f'{name!r} is {here} here, and {there} in the model. Rename it or drop '
                 f'it, as in labels={{{name!r}: None}}.'
@@ -67,7 +67,8 @@ class ClassMetainfo:
 
     def check_complete(self, names: Sequence[str], traits: Traits) -> None:
         """Refuse a list of names that no model could be trained in."""
-        if (ordered := self.in_head_order(names, traits)) != list(names):
+        ordered = self.in_head_order(names, traits)
+        if ordered != list(names):
             raise ConfigError(
                 f'a panoptic head numbers things before stuff. Write classes={ordered}.'
             )
@@ -83,12 +84,12 @@ class ClassMetainfo:
         result = dict(metainfo, classes=tuple(names))
         known = [traits.get(name, {}) for name in names]
         if metainfo.get('palette') is not None:
-            colours = (one.get('colour') for one in known)
+            colours = (trait.get('colour') for trait in known)
             result['palette'] = [
                 _colour(label) if colour is None else colour
                 for label, colour in enumerate(colours)
             ]
-        stuff = tuple(name for name, one in zip(names, known) if one.get('stuff'))
+        stuff = tuple(name for name, trait in zip(names, known) if trait.get('stuff'))
         if stuff or 'stuff_classes' in metainfo:
             things = tuple(name for name in names if name not in stuff)
             result.update(thing_classes=things, stuff_classes=stuff)

@@ -1,4 +1,4 @@
-"""What is known of metrics: where they read the truth, what they write, and their rules."""
+"""Where metrics read the truth and write files, and the rules that fit them to sets."""
 
 from __future__ import annotations
 
@@ -15,35 +15,35 @@ from ..registry import row_for
 #: The attributes in which a metric has the folder, or the file, that it writes.
 OUTPUT_FOLDERS = ('output_dir', 'csv_dir', 'save_dir')
 OUTPUT_FILES = ('outfile_prefix', 'out_file_path', 'outfile_path', 'file_path')
-#: The one that mmseg's test script sets for ``--out``.
+#: The attribute that mmseg's test script sets for ``--out``.
 SET_BY_SCRIPT = 'output_dir'
 _HELD_TRUTH = ('ann_file', '_coco_api', '_lvis_api', 'coco')
 
 
 def names_annotations(key: str) -> bool:
-    """Whether a metric's setting of this name says where the truth is."""
+    """Return whether a metric's setting named ``key`` says where the truth is."""
     return bool(re.search(r'(^|_)(ann\w*|gt|seg_prefix)(_|$)', key))
 
 
 def holds_annotations(metric: object) -> bool:
-    """Whether a built metric has been given the truth."""
+    """Return whether a built metric has been given the truth."""
     return any(getattr(metric, key, None) for key in _HELD_TRUTH)
 
 
 def scores_detections(key: str) -> bool:
-    """Whether it is an average precision or recall."""
+    """Return whether ``key`` names an average precision or recall."""
     return bool(re.search(r'(?<![A-Za-z])m?A[PR]', key))
 
 
 def is_no_score(key: str, value: float) -> bool:
-    """Return whether COCO says by it that a set has no objects of a size or a class."""
+    """Return whether ``value`` is COCO's mark for no objects of a size or a class."""
     if is_per_class(key):
         return math.isnan(value)
     return value == -1 and scores_detections(key)
 
 
 def is_per_class(key: str) -> bool:
-    """Return whether it is the average precision of one class."""
+    """Return whether ``key`` names the average precision of one class."""
     return key.endswith('_precision')
 
 
@@ -52,8 +52,8 @@ class ScoredClasses:
     """The classes in which a set's metrics are given predictions.
 
     Args:
-        names: The name of each label that they are given.
-        label_of: By the name in the set's files, its label. Dropped ones are missing.
+        names: The name of each label that the metrics are given.
+        label_of: The label of each name in the set's files, unless that is dropped.
         own: The name of each label in the set's files.
         void: The value of the pixels that are not scored.
     """
@@ -83,32 +83,32 @@ class ScoredClasses:
 class MetricRules:
     """Fits a metric to a set's classes. This base serves a metric that is not known."""
 
-    #: What it scores, as in ``DatasetFormat``, for a dataset whose type does not tell.
+    #: What the metric scores, as in ``DatasetFormat``, if the dataset does not tell.
     target: str | None = None
-    #: Whether it scores each class by itself, so that classes do not compete.
+    #: Whether the metric scores each class by itself, so that classes do not compete.
     is_multi_label = False
 
     def needs_own_classes(self, metric: Any) -> bool:
-        """Return whether it reads the set's own numbers and names from some file."""
+        """Return whether ``metric`` reads the set's numbers and names from a file."""
         return holds_annotations(metric)
 
     def known_keys(self, metric: Any) -> list[str]:
-        """List its keys, if it would not report them all for an untrained model."""
+        """List the keys of ``metric``, if it may omit some for an untrained model."""
         return []
 
     def order(self, metric: Any) -> Sequence[str] | None:
-        """Return the names in the set's files, if it needs them in a certain order."""
+        """Return the set's names in the order that ``metric`` needs, if any."""
         return None
 
     def overrides(self, metric: Any, classes: ScoredClasses) -> dict[str, Any]:
-        """Return the attributes that it must have while it scores the set."""
+        """Return the attributes that ``metric`` must have while it scores the set."""
         if self.needs_own_classes(metric):
             classes.refuse_changes(metric)
         return {}
 
 
 class ScoresOwnFiles(MetricRules):
-    """For a metric that finds the truth by itself, or counts on fixed numbers."""
+    """Rules for a metric that finds the truth by itself, or relies on fixed numbers."""
 
     def needs_own_classes(self, metric: Any) -> bool:
         return True
@@ -129,5 +129,5 @@ def rescaled(
 
 
 def rules_of(metric: object) -> MetricRules:
-    """Return the way to fit a metric to a set's classes."""
+    """Return the rules that fit ``metric`` to a set's classes."""
     return row_for('metrics', metric) or MetricRules()

@@ -22,7 +22,9 @@ class InputSizes:
     def __init__(self, runner: Runner) -> None:
         modules = unwrapped(runner.model).named_modules()
         self._resizers = {
-            name: one for name, one in modules if is_listed('random_resizers', one)
+            name: module
+            for name, module in modules
+            if is_listed('random_resizers', module)
         }
 
     def state_dict(self) -> dict[str, Any]:
@@ -34,20 +36,21 @@ class InputSizes:
 
 
 def branches_of(model: nn.Module) -> tuple[str, ...]:
-    """Those that mmdet's ``TeacherStudentValLoop`` scores; none for most models."""
+    """Return the branches that mmdet's ``TeacherStudentValLoop`` scores, or ``()``."""
     is_semi = is_listed('teacher_student_models', unwrapped(model))
     return ('teacher', 'student') if is_semi else ()
 
 
 def default_branch(model: nn.Module) -> str:
-    """The branch that predicts when nobody chooses."""
+    """Return the branch that a teacher-student model predicts with by default."""
     return unwrapped(model).semi_test_cfg.get('predict_on') or 'teacher'
 
 
 @contextmanager
 def predicting_on(model: nn.Module, branch: str) -> Iterator[None]:
-    """Let one of the model's ``branches_of`` predict, inside."""
-    settings, former = unwrapped(model).semi_test_cfg, default_branch(model)
+    """Make a teacher-student model predict with ``branch``, within the context."""
+    settings = unwrapped(model).semi_test_cfg
+    former = default_branch(model)
     settings['predict_on'] = branch
     try:
         yield
@@ -56,7 +59,7 @@ def predicting_on(model: nn.Module, branch: str) -> Iterator[None]:
 
 
 def normalisation_of(preprocessor: nn.Module) -> dict[str, object]:
-    """What a data preprocessor does to the values of an image."""
+    """Return a data preprocessor's ``mean``, ``std`` and ``bgr_to_rgb``."""
     facts: dict[str, object] = {}
     for key in ('mean', 'std'):
         values = dict(preprocessor.named_buffers()).get(key)

@@ -1,4 +1,4 @@
-"""What the toolboxes' pipelines remember, and what they leave out for a loss."""
+"""Walks the toolboxes' pipelines, and finds their caches and their target steps."""
 
 from __future__ import annotations
 
@@ -10,18 +10,19 @@ from ...compat.ancestry import is_stock
 from ...utils.errors import ConfigError
 from .datasets import wrapped_datasets
 
-#: Besides ``pipeline``, what says how a ``MultiImageMixDataset`` transforms a sample.
+#: The attributes, besides ``pipeline``, that say how a ``MultiImageMixDataset``
+#: transforms a sample.
 SWITCHES = ('_skip_type_keys', 'pipeline_types')
 
 
 def steps_of(pipeline: object) -> list[Any]:
-    """The transforms of a ``Compose``, or of a plain list of them."""
+    """Return the transforms of a ``Compose``, or of a plain list."""
     steps = getattr(pipeline, 'transforms', pipeline)
     return list(steps) if isinstance(steps, (list, tuple)) else []
 
 
 def transforms_of(dataset: object) -> Iterator[Any]:
-    """Every transform that a sample goes through, nested ones too, in order."""
+    """Yield every transform that a sample goes through, nested ones too, in order."""
 
     def walk(pipeline: object) -> Iterator[Any]:
         for step in steps_of(pipeline):
@@ -34,18 +35,21 @@ def transforms_of(dataset: object) -> Iterator[Any]:
 
 
 def caches_samples(transform: object) -> bool:
-    """Whether it keeps earlier samples, as ``CachedMosaic`` and ``CachedMixUp`` do."""
+    """Return whether a transform keeps earlier samples, as ``CachedMosaic`` does."""
     return hasattr(transform, 'results_cache')
 
 
 def augments_at_test_time(pipeline: object) -> bool:
-    """Whether a pipeline's config gives each sample in several forms."""
+    """Return whether a pipeline's config gives each sample in several forms."""
     steps = (step for step in steps_of(pipeline) if isinstance(step, Mapping))
     return any('TestTimeAug' in str(step.get('type')) for step in steps)
 
 
 def find_target_step(name: str, steps: Sequence[Any], last: str) -> int | None:
-    """Where the targets are made; ``None`` if a user's own transform may make them."""
+    """Return the index of the step that makes the targets, or refuse the pipeline.
+
+    Return ``None`` if there is no such step, but a user's transform may make them.
+    """
     for place, step in enumerate(steps):
         kinds = (kind.__name__ for kind in type(step).__mro__)
         if any(re.fullmatch(rf'{name}|Load\w*Annotations?', kind) for kind in kinds):

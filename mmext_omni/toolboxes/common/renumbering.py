@@ -1,4 +1,4 @@
-"""A table of new labels, and the test for fields that it would miss."""
+"""``Renumbering``, a table of new labels, and checks for what it would miss."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from ...utils.errors import ConfigError
 DROPPED = -1
 #: The value of pixels that count for nothing, unless a config says otherwise.
 DEFAULT_VOID = 255
-_NAMES_LABELS = re.compile('label|class|categor|cat_id|sem_seg|panoptic')
+_LABEL_KEY = re.compile('label|class|categor|cat_id|sem_seg|panoptic')
 
 
 @dataclass(frozen=True)
@@ -24,8 +24,8 @@ class Renumbering:
     """New labels for old ones.
 
     Args:
-        table: The new label of each old one, or ``DROPPED``.
-        names: Those of the new labels.
+        table: The new label of each old label, or ``DROPPED``.
+        names: The name of each new label.
         void: What a dropped or void pixel becomes. ``None`` leaves masks alone.
         stuff: How many of ``names``, at their end, are panoptic stuff.
     """
@@ -37,7 +37,7 @@ class Renumbering:
 
     @property
     def keeps_numbers(self) -> bool:
-        """Whether each old label stays what it is."""
+        """Whether every label keeps its number."""
         return self.table == tuple(range(len(self.table)))
 
     @property
@@ -46,7 +46,7 @@ class Renumbering:
         return self.names[: len(self.names) - self.stuff]
 
     def of(self, label: Any) -> int:
-        """Return the new label of one old one."""
+        """Return the new label for an old ``label``."""
         if not 0 <= label < len(self.table):
             raise ConfigError(
                 f'it has the label {label}, but names only {len(self.table)} classes. '
@@ -65,15 +65,17 @@ def check_mask_values(
         is_stray &= mask != void
     if is_stray.any():
         value = int(mask[is_stray].max())
-        shifted = (
-            ' If 0 is void and the classes start at 1, give it reduce_zero_label=True.'
-        )
-        raise ConfigError(
+        message = (
             f'{path} has pixels that load as {value}, but its {count} classes are '
             f'numbered 0 to {count - 1}. Give its dataset a name for each value in '
             f'metainfo=dict(classes=...), or ignore_index={value} if that is void.'
-            + (shifted if value == count else '')
         )
+        if value == count:
+            message += (
+                ' If 0 is void and the classes start at 1, give it '
+                'reduce_zero_label=True.'
+            )
+        raise ConfigError(message)
 
 
 def refuse_unknown_fields(
@@ -81,7 +83,7 @@ def refuse_unknown_fields(
 ) -> None:
     """Refuse a field that may hold class numbers, and that nothing would renumber."""
     for key, value in fields:
-        if key not in known and _NAMES_LABELS.search(str(key)) and _has_numbers(value):
+        if key not in known and _LABEL_KEY.search(str(key)) and _has_numbers(value):
             raise ConfigError(
                 f"its classes are not numbered as the model's, and its field {key!r} "
                 'may hold class numbers in a form that is not known here. Number its '

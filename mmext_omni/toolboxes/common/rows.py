@@ -12,15 +12,15 @@ from ...utils.settings import Settings, to_builtin
 from .renumbering import DROPPED, Renumbering, refuse_unknown_fields
 
 Row = dict[str, Any]
-#: A row's own label or labels: mmpretrain's key, and mmaction2's.
+#: The keys of a whole image's label or labels: mmpretrain's, and mmaction2's.
 _IMAGE_LABELS = ('gt_label', 'label')
-#: Lists of dicts, and the key of the label in each dict.
+#: The keys of a row's lists of dicts, and the key of the label in each dict.
 PARTS = dict(instances='bbox_label', segments_info='category')
 _KNOWN = (*_IMAGE_LABELS, *PARTS, 'gt_label_difficult', 'image_level_labels')
 
 
 def has_label_fields(row: Settings) -> bool:
-    """Return whether a row of a dataset of unknown type has labels that we know."""
+    """Return whether a row of a dataset of unknown type has labels in a known form."""
     if row.get('seg_map_path') and 'segments_info' not in row:
         return False  # its mask has labels too
     labels = (to_builtin(row.get(key)) for key in _IMAGE_LABELS)
@@ -34,18 +34,18 @@ def _is_labels(value: object) -> bool:
 
 def labels_in(row: Settings) -> list[int]:
     """List the labels of a row and of its parts."""
-    own = (np.ravel(row[key]).tolist() for key in _IMAGE_LABELS if key in row)
+    of_image = (np.ravel(row[key]).tolist() for key in _IMAGE_LABELS if key in row)
     parts = (part[name] for key, name in PARTS.items() for part in row.get(key, ()))
-    return [*(label for labels in own for label in labels), *parts]
+    return [*(label for labels in of_image for label in labels), *parts]
 
 
 def renumber_rows(
     rows: Sequence[Row], renumbering: Renumbering, keeps_negatives: bool
 ) -> list[Row]:
-    """Return the rows with new labels, without those whose own labels are all dropped.
+    """Return the rows with new labels, less those whose image labels are all dropped.
 
     Args:
-        rows: They are not changed.
+        rows: The dataset's rows, which are not changed.
         renumbering: The new labels.
         keeps_negatives: Keep such rows after all, with an empty list of labels.
     """
@@ -56,7 +56,8 @@ def renumber_rows(
         new = {**row, **changed_annotations(row, renumbering)}
         lost_all = False
         for key in _IMAGE_LABELS:
-            if (labels := to_builtin(row.get(key))) is not None:
+            labels = to_builtin(row.get(key))
+            if labels is not None:
                 new[key] = _image_labels(labels, renumbering)
                 lost_all = new[key] is None or (bool(labels) and new[key] == [])
         if keeps_negatives or not lost_all:
@@ -103,7 +104,7 @@ def _image_labels(labels: Any, renumbering: Renumbering) -> int | list[int] | No
 
 
 def _refuse_unknown_fields(rows: Sequence[Row]) -> None:
-    """Look at one value of each key, in the rows and in their instances."""
+    """Check one value of each key, in the rows and in their instances."""
     fields: Row = {}
     for row in rows:
         fields.update(row)

@@ -1,4 +1,4 @@
-"""The toolboxes' samplers that never end."""
+"""Recognises the toolboxes' endless samplers and fixed-size batch samplers."""
 
 from __future__ import annotations
 
@@ -8,15 +8,12 @@ from ..registry import all_rows, is_listed
 
 
 def is_infinite_sampler(sampler: object) -> bool:
-    """Whether ``sampler`` keeps one running generator, and ignores ``set_epoch``."""
-    return is_a(sampler, 'mmengine.InfiniteSampler') or is_listed(
-        'infinite_samplers', sampler
-    )
+    """Return whether ``sampler`` never ends, and ignores ``set_epoch``."""
+    is_mmengines = is_a(sampler, 'mmengine.InfiniteSampler')
+    return is_mmengines or is_listed('infinite_samplers', sampler)
 
 
 def has_fixed_size(batch_sampler: object) -> bool:
-    """Whether its config names one whose batches are short only as a pass ends."""
-    return type_name(batch_sampler) in (
-        'BatchSampler',
-        *all_rows('fixed_size_batch_samplers'),
-    )
+    """Return whether a batch sampler's batches are short only as a pass ends."""
+    kinds = ('BatchSampler', *all_rows('fixed_size_batch_samplers'))
+    return type_name(batch_sampler) in kinds

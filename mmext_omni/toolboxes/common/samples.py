@@ -23,7 +23,7 @@ from .rows import changed_annotations
 
 #: A pixel of mmdet's panoptic result is its label, plus this times its instance.
 _INSTANCE_OFFSET = 1000
-#: Fields whose names speak of classes, and which hold no label.
+#: Fields whose names mention classes, but which hold no label.
 _HARMLESS = ('num_classes', 'label_map', 'reduce_zero_label')
 
 
@@ -32,12 +32,12 @@ def change_samples(
     change: Callable[[BaseDataElement], dict[str, Any]],
     required: str = '',
 ) -> Any:
-    """Return a copy of ``data`` in which each data sample has the fields of ``change``.
+    """Return a copy of ``data``, with ``change`` applied to each data sample.
 
     Args:
         data: A sample, a batch, or a model's outputs.
-        change: Gives new values by key, for the data and for the metainfo alike.
-        required: ``'gt_'`` or ``'pred_'``, if some such field must have changed.
+        change: Returns a sample's new values by key, for its data and its metainfo.
+        required: ``'gt_'`` or ``'pred_'``, if a field with that prefix must change.
     """
     changed: set[str] = set()
 
@@ -51,7 +51,9 @@ def change_samples(
 
     data = apply_to(data, lambda item: isinstance(item, BaseDataElement), copy)
     if required and not any(key.startswith(required) for key in changed):
-        fields = ', '.join(required + x for x in ('label', 'instances', 'sem_seg'))
+        fields = ', '.join(
+            required + name for name in ('label', 'instances', 'sem_seg')
+        )
         raise ConfigError(
             f"its classes are not numbered as the model's, and there is no data sample "
             f'with one of {fields} to renumber. Number its annotations as the model '
@@ -66,9 +68,10 @@ class SampleRenumbering:
 
     Args:
         labels: The new labels.
-        required: ``'gt_'`` or ``'pred_'``: refuse data with no such field that we know.
-        voids: Refuse a mask with a value that is no label, and not one of these.
-        is_strict: Refuse a field that may hold labels, and that we do not know.
+        required: ``'gt_'`` or ``'pred_'``: refuse data with no known field of that
+            prefix.
+        voids: Refuse a mask with a value that is neither a label nor one of these.
+        is_strict: Refuse an unknown field that may hold labels.
         keeps_rivals: Keep a classifier's scores for dropped labels, after the others,
             so that they still compete.
     """
@@ -102,11 +105,8 @@ class SampleRenumbering:
             'seg_logits': self._logits,
         }
         fields = dict(sample.all_items())
-        if (
-            isinstance(fields.get('text'), str)
-            and 'gt_instances' in sample
-            and self.is_strict
-        ):
+        has_caption = isinstance(fields.get('text'), str) and 'gt_instances' in sample
+        if has_caption and self.is_strict:
             raise ConfigError(
                 'its labels point into a caption, which cannot be mapped. Say '
                 "labels='own'."
@@ -140,7 +140,8 @@ class SampleRenumbering:
         self._refuse_unknown(instances, ('labels',))
         if 'labels' not in instances:
             return None
-        kept = (labels := _look_up(instances.labels, self.labels.table)) != DROPPED
+        labels = _look_up(instances.labels, self.labels.table)
+        kept = labels != DROPPED
         instances = instances.new() if kept.all() else instances[kept]
         instances.labels = labels[kept]
         return instances
@@ -159,7 +160,7 @@ class SampleRenumbering:
     def _pixels(self, pixels: PixelData, filler: int | None) -> PixelData | None:
         if filler is None:
             return None
-        new = {key: _look_up(one, self.labels.table) for key, one in pixels.items()}
+        new = {key: _look_up(mask, self.labels.table) for key, mask in pixels.items()}
         return pixels.new(
             **{k: v.masked_fill(v == DROPPED, filler) for k, v in new.items()}
         )
@@ -193,7 +194,7 @@ class SampleRenumbering:
         return max(len(self.labels.names), max(self._image_table) + 1)
 
     def _second_choice(self, sample: BaseDataElement, new: dict[str, Any]) -> Tensor:
-        """Pick again for a classifier whose one label is dropped."""
+        """Predict again for a classifier whose only predicted label is dropped."""
         if len(sample.pred_label) != 1:
             return new['pred_label']
         if not isinstance(new.get('pred_score'), Tensor):
@@ -203,7 +204,9 @@ class SampleRenumbering:
 
 
 def _lost_its_label(sample: BaseDataElement, new: dict[str, Any]) -> bool:
-    return 'gt_label' in new and len(new['gt_label']) == 0 < sample.gt_label.numel()
+    if 'gt_label' not in new:
+        return False
+    return len(new['gt_label']) == 0 and sample.gt_label.numel() > 0
 
 
 def _look_up(labels: Tensor, table: Any) -> Tensor:

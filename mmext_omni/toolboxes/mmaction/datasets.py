@@ -9,7 +9,7 @@ from ..common.renumbering import Renumbering
 
 
 class Videos(LabelList):
-    """Rows hold numbers. Under ``multi_class`` they are read as a one-hot."""
+    """Videos, labelled by number. Under ``multi_class`` labels become a one-hot."""
 
     key = 'label'
     loaders = ('mmaction.VideoDataset', 'mmaction.RawframeDataset')

@@ -8,7 +8,10 @@ from ..common.metrics import MetricRules, ScoredClasses, rescaled
 
 
 class Accuracy(MetricRules):
-    """Its ``mean1`` would count each predicted class that the set lacks as a zero."""
+    """Rules for ``AccMetric``.
+
+    Its ``mean1`` would count each predicted class that the set lacks as a zero.
+    """
 
     target = 'images'
 
@@ -16,7 +19,7 @@ class Accuracy(MetricRules):
         def factor_of(key: str, results: list[Any]) -> float | None:
             if key != 'mean1':
                 return None
-            seen = {n for one in results for n in (one['label'], one['pred'].argmax())}
+            seen = {n for r in results for n in (r['label'], r['pred'].argmax())}
             return len(seen) / len(seen & classes.labelled)
 
         lacks_some = len(classes.labelled) < len(classes.names)

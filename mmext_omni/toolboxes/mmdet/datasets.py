@@ -39,7 +39,8 @@ class Boxes(DatasetFormat):
         others = [step for step in steps[:place] if step not in resizes]
         moving = [step for step in others if _MOVES.search(type_name(step))]
         has_map = getattr(steps[place], 'with_seg', False)
-        if blocking := moving or (resizes if has_map else resizes[1:]):
+        blocking = moving or (resizes if has_map else resizes[1:])
+        if blocking:
             raise ConfigError(
                 'compute_loss needs annotations that fit the image, but its pipeline '
                 f'loads them after {type_name(blocking[0])}. Move LoadAnnotations '
@@ -50,7 +51,7 @@ class Boxes(DatasetFormat):
 
 
 class Coco(Boxes):
-    """Numbered in the order of the file's categories, whatever that of ``metainfo``."""
+    """A COCO file. Labels follow the order of its categories, not of ``metainfo``."""
 
     loaders: tuple[str, ...] = ('mmdet.CocoDataset',)
     has_own_order = True
@@ -60,14 +61,16 @@ class Coco(Boxes):
 
     def read_names(self, dataset: Any) -> NamesInFiles | None:
         file = CocoFile(dataset)
-        names = [one['name'] for one in self._in_order(file.categories)]
-        return NamesInFiles(names, [one['name'] for one in file.placeholders()])
+        names = [category['name'] for category in self._in_order(file.categories)]
+        return NamesInFiles(
+            names, [category['name'] for category in file.placeholders()]
+        )
 
     def _in_order(self, categories: list[Category]) -> list[Category]:
         return categories
 
     def has_unsorted_ids(self, dataset: Any) -> bool:
-        ids = [one['id'] for one in CocoFile(dataset).categories]
+        ids = [category['id'] for category in CocoFile(dataset).categories]
         return ids != sorted(ids)
 
     def load_only(self, dataset: Any, names: Sequence[Any]) -> None:
@@ -77,19 +80,25 @@ class Coco(Boxes):
 
     def true_metainfo(self, dataset: Any) -> Settings:
         metainfo = metainfo_of(dataset)
-        by_id = {one['id']: one['name'] for one in CocoFile(dataset).categories}
+        by_id = {
+            category['id']: category['name']
+            for category in CocoFile(dataset).categories
+        }
         ids = getattr(dataset, 'cat_ids', None)
-        if ids is None or not by_id.keys() >= set(ids):  # a subclass with its own ways
+        if ids is None or not by_id.keys() >= set(ids):  # a subclass with other ids
             return metainfo
-        classes, names = ClassMetainfo(), [by_id[one] for one in ids]
+        classes = ClassMetainfo()
+        names = [by_id[cat_id] for cat_id in ids]
         if tuple(names) == classes.names(metainfo):
             return metainfo
         return classes.with_names(metainfo, names, classes.traits(metainfo, {}))
 
     def renumber(self, dataset: Any, renumbering: Renumbering, scored: bool) -> None:
-        if hasattr(dataset, 'cat_ids'):  # by which filter_empty_gt goes
+        if hasattr(dataset, 'cat_ids'):  # `filter_empty_gt` reads them
             labels = zip(dataset.cat_ids, renumbering.table)
-            dataset.cat2label = {one: new for one, new in labels if new != DROPPED}
+            dataset.cat2label = {
+                cat_id: new for cat_id, new in labels if new != DROPPED
+            }
             dataset.cat_ids = list(dataset.cat2label)
         super().renumber(dataset, renumbering, scored)
 
@@ -101,16 +110,16 @@ def _read_without_categories(read: Any, path: str) -> Any:
 
 
 class Objects365(Coco):
-    """Sorted by id."""
+    """An Objects365 file, whose categories are numbered in the order of their ids."""
 
     loaders = ('mmdet.Objects365V1Dataset', 'mmdet.Objects365V2Dataset')
 
     def _in_order(self, categories: list[Category]) -> list[Category]:
-        return sorted(categories, key=lambda one: one['id'])
+        return sorted(categories, key=lambda category: category['id'])
 
 
 class Lvis(Coco):
-    """Loads every category, whatever ``metainfo`` lists."""
+    """An LVIS file, of which every category is loaded, whatever ``metainfo`` lists."""
 
     loaders = ('mmdet.LVISV05Dataset', 'mmdet.LVISV1Dataset')
 
@@ -121,12 +130,14 @@ class Lvis(Coco):
 
 
 class Panoptic(Coco):
-    """The file says which classes are things, and which are stuff."""
+    """A COCO panoptic file, which says which classes are things and which stuff."""
 
     def load_only(self, dataset: Any, names: Sequence[Any]) -> None:
         super().load_only(dataset, names)
         categories = CocoFile(dataset).categories
-        stuff = {one['name'] for one in categories if not one.get('isthing')}
+        stuff = {
+            category['name'] for category in categories if not category.get('isthing')
+        }
         stored_metainfo(dataset).update(
             thing_classes=tuple(name for name in names if name not in stuff),
             stuff_classes=tuple(name for name in names if name in stuff),
@@ -134,7 +145,7 @@ class Panoptic(Coco):
 
 
 class Xml(Boxes):
-    """Each image's file names its objects. The stock dataset skips unlisted names."""
+    """XML files, one an image, that name objects. mmdet skips any unlisted name."""
 
     loaders = ('mmdet.XMLDataset',)
 
@@ -149,7 +160,7 @@ class Xml(Boxes):
             dataset.ann_file, backend_args=dataset.backend_args
         ):
             root = ElementTree.fromstring(backend.get(f'{folder}/{image}.xml'))
-            names |= {one.findtext('name') for one in root.findall('object')}
+            names |= {element.findtext('name') for element in root.findall('object')}
         return NamesInFiles(sorted(filter(None, names)))
 
     def in_stock_order(
@@ -178,7 +189,7 @@ FORMATS = {
 
 
 def _scale_targets(sample: BaseDataElement) -> None:
-    """Resize boxes and masks that were loaded after ``Resize``, as that would have."""
+    """Resize boxes and masks that were loaded after ``Resize``, to fit the image."""
     scale = sample.scale_factor
     height, width = (round(n * s) for n, s in zip(sample.ori_shape, scale[::-1]))
     for instances in (sample.gt_instances, sample.get('ignored_instances', ())):

@@ -18,20 +18,25 @@ _RECALLS = ('AR@100', 'AR@300', 'AR@1000', 'AR_s@1000', 'AR_m@1000', 'AR_l@1000'
 
 
 class Coco(MetricRules):
-    """Is given its annotations with the model's names, and merged classes as one."""
+    """Rules for ``CocoMetric``.
+
+    The metric gets a copy of its annotations with the model's names, in which merged
+    classes are one category.
+    """
 
     def needs_own_classes(self, metric: Any) -> bool:
         return False
 
     def order(self, metric: Any) -> Sequence[str] | None:
         # pycocotools sorts by id, and mmdet takes its results in the order of labels.
-        if (api := self._api(metric)) is None:
+        api = self._api(metric)
+        if api is None:
             return None
         names = _main_ids(api)
         return sorted(names, key=names.__getitem__)
 
     def known_keys(self, metric: Any) -> list[str]:
-        # It reports nothing for a model that detects nothing.
+        # The metric reports nothing for a model that detects nothing.
         if owner_of(type(metric), 'compute_metrics') != 'mmdet.CocoMetric':
             return []
         keys = []
@@ -51,14 +56,15 @@ class Coco(MetricRules):
         return metric._coco_api
 
     def overrides(self, metric: Any, classes: ScoredClasses) -> dict[str, Any]:
-        if (api := self._api(metric)) is None:  # it takes the truth from the samples
+        api = self._api(metric)
+        if api is None:  # the metric takes the truth from the samples
             return {}
         categories = self._scored_categories(metric, classes)
         if categories == list(api.cats.values()):
             return {}
         labels = {
-            number: classes.label_of.get(clean_name(one['name']))
-            for number, one in api.cats.items()
+            number: classes.label_of.get(clean_name(category['name']))
+            for number, category in api.cats.items()
         }
         ids = {old: categories[n]['id'] for old, n in labels.items() if n is not None}
         return self._with_categories(api, categories, ids)
@@ -85,23 +91,26 @@ class Coco(MetricRules):
         annotations = _renumbered(api.dataset.get('annotations', ()), ids)
         api = changed_api(api, categories=categories, annotations=annotations)
         api.img_ann_map, api.cat_img_map = api.imgToAnns, api.catToImgs
-        return dict(_coco_api=api, cat_ids=[one['id'] for one in categories])
+        return dict(_coco_api=api, cat_ids=[c['id'] for c in categories])
 
 
 def _main_ids(api: Any) -> dict[str, Any]:
-    """Return each name's id. Of two under one name, that with more annotations."""
+    """Return each name's category id. Of two ids, take that with more annotations."""
     used = getattr(api, 'cat_img_map', {})
-    by_use = sorted(api.cats.values(), key=lambda one: len(used.get(one['id'], ())))
-    return {clean_name(one['name']): one['id'] for one in by_use}
+    by_use = sorted(api.cats.values(), key=lambda c: len(used.get(c['id'], ())))
+    return {clean_name(c['name']): c['id'] for c in by_use}
 
 
 def _renumbered(annotations: Any, ids: dict[Any, Any]) -> list[dict[str, Any]]:
-    kept = (one for one in annotations if one['category_id'] in ids)
-    return [dict(one, category_id=ids[one['category_id']]) for one in kept]
+    kept = (ann for ann in annotations if ann['category_id'] in ids)
+    return [dict(ann, category_id=ids[ann['category_id']]) for ann in kept]
 
 
 class Lvis(Coco):
-    """Its lists of absent classes and its frequency groups need every category."""
+    """Rules for ``LVISMetric``, which allow no class to be dropped or merged.
+
+    Its lists of absent classes and its frequency groups need every category.
+    """
 
     def _api(self, metric: Any) -> Any:
         return metric._lvis_api
@@ -114,12 +123,15 @@ class Lvis(Coco):
         self, api: Any, categories: list[Category], ids: dict[Any, Any]
     ) -> dict[str, Any]:
         renamed = copy.copy(api)
-        renamed.cats = {one['id']: one for one in categories}
+        renamed.cats = {category['id']: category for category in categories}
         return dict(_lvis_api=renamed, cat_ids=list(renamed.cats))
 
 
 class Panoptic(Coco):
-    """Reads the segments from image files, so two kinds of stuff cannot become one."""
+    """Rules for ``CocoPanopticMetric``.
+
+    It reads the segments from image files, so two kinds of stuff cannot be merged.
+    """
 
     def order(self, metric: Any) -> Sequence[str] | None:
         return None

@@ -29,13 +29,14 @@ _WEIGHS_EVERY_KEYPOINT = (
     'mmpose.DecoupledHeatmap',
     'mmpose.SPR',
 )
-_STRANGER = dict(
+#: The traits of a keypoint that only an annotation file names.
+_DEFAULT_TRAITS = dict(
     upper=False, lower=False, colour=(255, 128, 0), weight=1.0, sigma=None, links=()
 )
 
 
 class Keypoints(DatasetFormat):
-    """In the order of its COCO file's names, or else in that of its metainfo."""
+    """Keypoints, in the order of the COCO file's names, or else of the metainfo's."""
 
     target = 'keypoints'
     loaders = ('mmpose.BaseCocoStyleDataset',)
@@ -43,27 +44,27 @@ class Keypoints(DatasetFormat):
     def read_names(self, dataset: Any) -> NamesInFiles | None:
         if not str(dataset.ann_file).endswith('.json'):
             return None
-        lists = [one.get('keypoints') or () for one in CocoFile(dataset).categories]
+        lists = [c.get('keypoints') or () for c in CocoFile(dataset).categories]
         distinct = {tuple(map(clean_name, names)) for names in lists if names}
         if len(distinct) != 1:
             return None
         (names,) = distinct
         # Some name only a part, as COCO-WholeBody does, or give numbers for names.
-        is_part = len(names) < metainfo_of(dataset)['num_keypoints'] and is_a(
-            dataset, 'mmpose.CocoWholeBodyDataset'
-        )
+        is_whole_body = is_a(dataset, 'mmpose.CocoWholeBodyDataset')
+        is_part = is_whole_body and len(names) < metainfo_of(dataset)['num_keypoints']
         return None if is_part or all(map(str.isdigit, names)) else NamesInFiles(names)
 
     def in_stock_order(
         self, in_files: Sequence[Any], in_config: Sequence[Any]
     ) -> list[Any]:
-        spelling = {_letters(name): name for name in in_config}
-        own = [spelling.get(_letters(name), name) for name in in_files]
+        spelling = {_normalised(name): name for name in in_config}
+        respelt = [spelling.get(_normalised(name), name) for name in in_files]
         is_moved = any(
-            name in in_config and name != at for name, at in zip(own, in_config)
+            name in in_config and name != listed
+            for name, listed in zip(respelt, in_config)
         )
-        if is_moved and len(own) == len(in_config):
-            return own
+        if is_moved and len(respelt) == len(in_config):
+            return respelt
         return list(in_config)  # any other names are synonyms, as CrowdPose's are
 
     def has_labelled_rows(self, dataset: Any) -> bool:
@@ -71,13 +72,16 @@ class Keypoints(DatasetFormat):
 
     def check_can_train(self, dataset: Any, renumbering: Renumbering) -> None:
         lacks = [
-            x for n, x in enumerate(renumbering.names) if n not in renumbering.table
+            name
+            for n, name in enumerate(renumbering.names)
+            if n not in renumbering.table
         ]
-        for step in transforms_of(dataset) if lacks else ():
+        if not lacks:
+            return
+        for step in transforms_of(dataset):
             encoder = getattr(step, 'encoder', None)
-            if is_a(encoder, *_WEIGHS_EVERY_KEYPOINT) and getattr(
-                encoder, 'generate_keypoint_heatmaps', True
-            ):
+            has_heatmaps = getattr(encoder, 'generate_keypoint_heatmaps', True)
+            if is_a(encoder, *_WEIGHS_EVERY_KEYPOINT) and has_heatmaps:
                 raise ConfigError(
                     f'it lacks the keypoints {quote_some(lacks)}, and the heatmaps of '
                     f'{type_name(encoder)} would teach the model that they are never '
@@ -97,7 +101,7 @@ class Keypoints(DatasetFormat):
         keypoints, metainfo = KeypointMetainfo(), stored_metainfo(dataset)
         if tuple(names) != keypoints.names(metainfo):
             traits: dict[str, Any] = {
-                name: dict(_STRANGER, swap=None) for name in names
+                name: dict(_DEFAULT_TRAITS, swap=None) for name in names
             }
             traits.update(keypoints.traits(metainfo, {}))
             metainfo.update(keypoints.with_names(metainfo, names, traits))
@@ -106,10 +110,9 @@ class Keypoints(DatasetFormat):
     def check_pipeline(self, dataset: Any, may_convert: bool) -> None:
         steps = list(transforms_of(dataset))
         for place, step in enumerate(steps):
-            later = steps[place + 1 :]
-            if is_a(step, 'mmpose.KeypointConverter') and (
-                not may_convert or any(map(_reads_metainfo, later))
-            ):
+            if not is_a(step, 'mmpose.KeypointConverter'):
+                continue
+            if not may_convert or any(map(_reads_metainfo, steps[place + 1 :])):
                 raise ConfigError(
                     'its pipeline has a KeypointConverter, after which a flip would '
                     "swap the wrong keypoints. Remove it, and labels='own': keypoints "
@@ -130,8 +133,8 @@ class Keypoints(DatasetFormat):
             )
 
     def renumber(self, dataset: Any, renumbering: Renumbering, scored: bool) -> None:
-        own = [old for old, new in enumerate(renumbering.table) if new != DROPPED]
-        new = [renumbering.table[old] for old in own]
+        kept = [old for old, new in enumerate(renumbering.table) if new != DROPPED]
+        new = [renumbering.table[old] for old in kept]
         for key in {key for row in dataset.data_list for key in row} - set(_KNOWN):
             if 'keypoint' in key or 'joint' in key:
                 raise ConfigError(
@@ -145,7 +148,8 @@ class Keypoints(DatasetFormat):
                 'them. Let load_data_list give them.'
             )
         rows = [
-            _moved(row, own, new, len(renumbering.names)) for row in dataset.data_list
+            _with_keypoints_moved(row, kept, new, len(renumbering.names))
+            for row in dataset.data_list
         ]
         is_topdown = dataset.data_mode == 'topdown'
         dataset.data_list = [
@@ -153,7 +157,7 @@ class Keypoints(DatasetFormat):
         ]
 
 
-def _letters(name: str) -> str:
+def _normalised(name: str) -> str:
     return re.sub(r'[\W_]', '', name.casefold())
 
 
@@ -162,16 +166,19 @@ def _reads_metainfo(step: object) -> bool:
     return weighs or bool(_READS_METAINFO.search(type_name(step)))
 
 
-def _moved(row: dict[str, Any], own: list[int], new: list[int], count: int) -> Any:
-    """Return a row with its keypoints ``own`` at the places ``new``, of ``count``."""
+def _with_keypoints_moved(
+    row: dict[str, Any], kept: list[int], new: list[int], count: int
+) -> Any:
+    """Return a row of ``count`` keypoints, with those at ``kept`` moved to ``new``."""
     if 'keypoints' not in row:  # an image with no object
         return row
     old, seen = row['keypoints'], row['keypoints_visible']
     points = np.zeros((len(old), count, old.shape[2]), old.dtype)
-    points[:, new] = old[:, own]
+    points[:, new] = old[:, kept]
     # The second value tells a head that predicts visibility which ones are labelled.
     visible = np.zeros((len(old), count, 2), seen.dtype)
-    visible[:, new, 0], visible[:, new, 1] = seen[:, own], 1
+    visible[:, new, 0] = seen[:, kept]
+    visible[:, new, 1] = 1
     counts = np.count_nonzero(visible[..., 0], axis=1).tolist()
     is_list = isinstance(row.get('num_keypoints'), list)
     return dict(

@@ -11,7 +11,7 @@ from ..common.metrics import MetricRules, ScoredClasses, ScoresOwnFiles
 
 
 class Coco(MetricRules):
-    """Is given its annotations without the keypoints that are dropped."""
+    """Rules for ``CocoMetric``, which gets its annotations less dropped keypoints."""
 
     def needs_own_classes(self, metric: Any) -> bool:
         return False
@@ -21,17 +21,17 @@ class Coco(MetricRules):
         if len(kept) == len(classes.own):
             return {}
         annotations = []
-        for one in metric.coco.dataset.get('annotations', ()):
-            points = np.reshape(one['keypoints'], (-1, 3))[kept]
+        for annotation in metric.coco.dataset.get('annotations', ()):
+            points = np.reshape(annotation['keypoints'], (-1, 3))[kept]
             count = int(np.count_nonzero(points[:, 2]))
             annotations.append(
-                dict(one, keypoints=points.ravel().tolist(), num_keypoints=count)
+                dict(annotation, keypoints=points.ravel().tolist(), num_keypoints=count)
             )
         return dict(coco=changed_api(metric.coco, annotations=annotations))
 
 
 class Distance(MetricRules):
-    """Some ways to normalise a distance count on the numbers of two keypoints."""
+    """Rules for distance metrics, which may normalise by two keypoints' numbers."""
 
     def needs_own_classes(self, metric: Any) -> bool:
         by_torso = 'torso' in (getattr(metric, 'norm_item', None) or ())

@@ -15,7 +15,7 @@ from ..common.metainfo import metainfo_of
 
 
 class Images(LabelList):
-    """Numbered as the metainfo says, which the type or the annotation file may fill."""
+    """Images numbered by the metainfo, which the type or the annotations may fill."""
 
     loaders: tuple[str, ...] = ('mmpretrain.CIFAR10', 'mmpretrain.MNIST')
 

@@ -9,20 +9,21 @@ from ..common.metrics import MetricRules, ScoredClasses, rescaled
 
 
 class MultiLabel(MetricRules):
-    """Would count a class that the set does not label as absent from every image."""
+    """Rules for multi-label metrics, which get only the classes that the set labels.
+
+    They would count any other class as absent from every image.
+    """
 
     target = 'images'
     is_multi_label = True
 
     def overrides(self, metric: Any, classes: ScoredClasses) -> dict[str, Any]:
-        own, compute = (
-            [*dict.fromkeys(classes.label_of.values())],
-            metric.compute_metrics,
-        )
+        labels = list(dict.fromkeys(classes.label_of.values()))
+        compute = metric.compute_metrics
 
-        # Beside a metric in which all classes compete, it is given all scores.
+        # If another metric lets all classes compete, this metric gets all scores too.
         def compute_metrics(results: list[Any]) -> Any:
-            return compute([{k: v[own] for k, v in one.items()} for one in results])
+            return compute([{k: v[labels] for k, v in r.items()} for r in results])
 
         return {
             **super().overrides(metric, classes),
@@ -31,7 +32,7 @@ class MultiLabel(MetricRules):
 
 
 class Accuracy(MetricRules):
-    """Fails on more guesses than there are classes."""
+    """Rules for ``Accuracy``, which fails if ``topk`` exceeds the number of classes."""
 
     target = 'images'
 
@@ -45,7 +46,7 @@ class Accuracy(MetricRules):
 
 
 class Confusion(MetricRules):
-    """Has a count of classes, which was written for the model."""
+    """Rules for a metric whose ``num_classes`` was written for the model."""
 
     target = 'images'
 
@@ -54,7 +55,10 @@ class Confusion(MetricRules):
 
 
 class SingleLabel(Confusion):
-    """Its macro averages would count each class that the set lacks as a zero."""
+    """Rules for ``SingleLabelMetric``.
+
+    Its macro averages would count each class that the set lacks as a zero.
+    """
 
     def overrides(self, metric: Any, classes: ScoredClasses) -> dict[str, Any]:
         overrides = super().overrides(metric, classes)

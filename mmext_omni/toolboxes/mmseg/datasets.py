@@ -10,7 +10,7 @@ from ..common.pipelines import find_target_step
 
 
 class SegMasks(Masks):
-    """Only the config, or the dataset's type, says what the numbers stand for."""
+    """mmseg's masks. Only the config, or the dataset's type, names their values."""
 
     loaders = ('mmseg.BaseSegDataset', 'mmseg.BaseCDDataset')
 

@@ -8,7 +8,10 @@ from ..common.metrics import MetricRules, ScoredClasses, ScoresOwnFiles
 
 
 class IoU(MetricRules):
-    """Leaves a class out of its means if neither the truth nor a prediction has it."""
+    """Rules for ``IoUMetric``.
+
+    It leaves a class out of its means if neither the truth nor a prediction has it.
+    """
 
     target = 'pixels'
 
@@ -16,7 +19,7 @@ class IoU(MetricRules):
         overrides: dict[str, Any] = dict(ignore_index=classes.void)
         count = metric.intersect_and_union
 
-        # Its histogram from 0 to 0 would take any value for the one class.
+        # With one class, the metric's histogram from 0 to 0 would count any value.
         def count_one(prediction: Any, truth: Any, _: int, void: int) -> Any:
             return tuple(areas[:1] for areas in count(prediction, truth, 2, void))
 

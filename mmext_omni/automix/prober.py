@@ -146,8 +146,8 @@ class Prober(LoopExtension):
     def _check_shares_parameters(
         self, name: str, direction: GradientSigns, reference: GradientSigns
     ) -> None:
-        is_apart = direction.signs.keys().isdisjoint(reference.signs)
-        if is_apart and name not in {*self._mix.fixed, *self._measured}:
+        has_unwrapped_leaves = direction.signs.keys().isdisjoint(reference.signs)
+        if has_unwrapped_leaves and name not in {*self._mix.fixed, *self._measured}:
             raise ConfigError(
                 f'AutoMix cannot weigh source {name!r}: it trains no parameter that '
                 f'the target, {self._mix.target!r}, trains. Let them share a module '

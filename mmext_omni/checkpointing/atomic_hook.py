@@ -93,7 +93,7 @@ class AtomicCheckpointHook(CheckpointHook):
             super()._save_best_checkpoint(self._saver(self.resumable_best), metrics)
         finally:
             self.file_backend = backend
-        self._background.add(self._files.carry_out)
+        self._background.add(self._files.flush)
 
     def _save(self, filename: str, meta: dict[str, int], interim: bool) -> None:
         self._background.wait()
@@ -116,7 +116,7 @@ class AtomicCheckpointHook(CheckpointHook):
             backend_args=self.backend_args,
             **self.args,
         )
-        self._background.add(self._files.carry_out)
+        self._background.add(self._files.flush)
         if scheduled:
             self.last_ckpt = path
 
@@ -185,7 +185,7 @@ class AtomicSaver:
         self._background.add(
             partial(self._write, write, path, draft, is_latest, is_main_process())
         )
-        self._backend.spare(path)
+        self._backend.cancel(path)
 
     def _write(
         self, write: Write, path: str, draft: Path, is_latest: bool, is_main_rank: bool

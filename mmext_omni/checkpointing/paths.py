@@ -88,7 +88,7 @@ def remove(path: Path) -> None:
 
 
 class DeferredRemovals:
-    """A ``CheckpointHook``'s file backend that delays removals until ``carry_out``."""
+    """A ``CheckpointHook``'s file backend that delays removals until ``flush``."""
 
     def __init__(self, backend: LocalBackend, work_dir: str) -> None:
         self._backend, self._work_dir = backend, Path(work_dir)
@@ -105,11 +105,11 @@ class DeferredRemovals:
 
     rmtree = remove
 
-    def spare(self, path: str) -> None:
+    def cancel(self, path: str) -> None:
         """Cancel the removal of ``path``, since it has been written again."""
         self._pending = [pending for pending in self._pending if pending != path]
 
-    def carry_out(self) -> None:
+    def flush(self) -> None:
         """Remove the scheduled paths. Any that fails is tried again next time."""
         paths, self._pending = self._pending, []
         for path in paths:

@@ -99,7 +99,7 @@ class CheckpointFolders:
         with replacing(self.work_dir / POINTER) as draft:
             draft.write_text(path if '://' in path else os.path.abspath(path))
 
-    def point_at_own_file(self) -> None:
+    def repoint_to_local_copy(self) -> None:
         """Point ``last_checkpoint`` at this run's copy of the file that it names.
 
         It holds an absolute path, which in a copied work dir leads to the original.
@@ -186,7 +186,7 @@ def set_aside(folders: CheckpointFolders, stamp: str, in_use: Iterable[str]) -> 
     )
 
 
-def check_none_lost_its_pointer(folders: CheckpointFolders) -> None:
+def check_no_orphan_checkpoints(folders: CheckpointFolders) -> None:
     """Refuse a resume that would start from zero although checkpoints exist."""
     saved = _without_backup(folders.checkpoints())
     if saved and not (folders.work_dir / MOVING).exists():

@@ -25,7 +25,7 @@ from ..sources.routes import routes_of
 from ..utils.errors import ConfigError
 from ..utils.settings import texts_in
 from .lock import WorkDirLock
-from .work_dir import CheckpointFolders, check_none_lost_its_pointer, set_aside
+from .work_dir import CheckpointFolders, check_no_orphan_checkpoints, set_aside
 
 
 class WorkDirHook(RunnerHook):
@@ -67,13 +67,13 @@ class WorkDirHook(RunnerHook):
                 stack.callback(WorkDirLock(runner.work_dir).release)
                 folders.finish_interrupted_save()
                 if resumes_from_latest(runner) and folders.has_latest_checkpoint():
-                    folders.point_at_own_file()
+                    folders.repoint_to_local_copy()
         start = self._resume_path(runner)
         _check_ranks_start_alike(_describe(start))
         is_resumed_by_hand = getattr(built_train_loop(runner), 'iter', 0) > 0
         is_new = start is None and not is_resumed_by_hand
         if is_new and is_to_resume(runner):
-            check_none_lost_its_pointer(folders)
+            check_no_orphan_checkpoints(folders)
         barrier()  # no rank looks while the files move
         if is_main_process() and (is_new or self._is_from_another_run(runner, start)):
             self._set_aside(runner)

@@ -13,7 +13,7 @@ from ..checkpointing.checkpoint_hook import OmniCheckpointHook
 from ..checkpointing.lock import check_not_in_use
 from ..checkpointing.lr_schedule import SCHEDULE_CHOICES
 from ..checkpointing.signals import exiting_on_signal
-from ..checkpointing.work_dir import CheckpointFolders, check_none_lost_its_pointer
+from ..checkpointing.work_dir import CheckpointFolders, check_no_orphan_checkpoints
 from ..checkpointing.work_dir_hook import WorkDirHook
 from ..compat.loops import names_stock_loop
 from ..sources.set_entries import set_entries
@@ -91,7 +91,7 @@ def _choose_checkpoint(cfg: Config, checkpoint: str) -> None:
     elif folders.has_latest_checkpoint():
         cfg.resume, cfg.load_from = True, None
     else:  # a first start, which keeps any pretrained weights of `load_from`
-        check_none_lost_its_pointer(folders)
+        check_no_orphan_checkpoints(folders)
         print(f'Nothing to resume in {cfg.work_dir}: starting afresh.')
 
 
@@ -129,25 +129,29 @@ def _enable_lr_scaling(cfg: Config) -> None:
 
 
 def _disable_validation(cfg: Config) -> None:
-    # Some routes may name validation sets, which are about to be removed.
+    default_hooks = cfg.get('default_hooks') or {}
+    custom_hooks = cfg.get('custom_hooks') or ()
+    hooks = [*default_hooks.values(), *custom_hooks]
     if routes := get_setting(cfg.get('model'), 'routes'):
-        kept = {
+        removed = {
+            *set_entries(cfg.get('val_cfg') or {}),
+            *(get_setting(hook, 'name') for hook in hooks if _evaluates(hook)),
+        } - {
             *TrainSpec.parse(cfg.train_cfg).source_names,
             *set_entries(cfg.get('test_cfg') or {}),
         }
-        cfg.model.routes = {name: task for name, task in routes.items() if name in kept}
+        cfg.model.routes = {
+            name: task for name, task in routes.items() if name not in removed
+        }
     cfg.val_cfg = cfg.val_dataloader = cfg.val_evaluator = None
-
-    def evaluates(hook: object) -> bool:
-        return type_name(hook) == 'OmniEvalHook'
-
-    hooks = cfg.get('default_hooks') or {}
     cfg.default_hooks = {
-        name: hook for name, hook in hooks.items() if not evaluates(hook)
+        name: hook for name, hook in default_hooks.items() if not _evaluates(hook)
     }
-    cfg.custom_hooks = [
-        hook for hook in cfg.get('custom_hooks') or () if not evaluates(hook)
-    ]
+    cfg.custom_hooks = [hook for hook in custom_hooks if not _evaluates(hook)]
+
+
+def _evaluates(hook: object) -> bool:
+    return type_name(hook) == 'OmniEvalHook'
 
 
 if __name__ == '__main__':

@@ -45,7 +45,7 @@ def usable_options(options: Settings) -> dict[str, Any]:
     return {key: value for key, value in options.items() if key not in unusable}
 
 
-def parts_of(loader: DataLoader, **changes: object) -> DataLoader:
+def copy_loader(loader: DataLoader, **changes: object) -> DataLoader:
     """Return a plain DataLoader with the attributes of ``loader``, and ``changes``.
 
     A copy is needed, since torch locks some attributes of a built loader.

@@ -15,9 +15,9 @@ from ..compat.distributed import default_store
 from ..utils.errors import ConfigError
 
 #: How long to wait for a rank that may never come.
-_PATIENCE = timedelta(seconds=5)
+_SHORT_TIMEOUT = timedelta(seconds=5)
 #: How long to wait for a rank to join a save.
-_MAIL_PATIENCE = timedelta(seconds=30)
+_JOIN_TIMEOUT = timedelta(seconds=30)
 #: How long to wait for a rank to finish a save.
 _SAVE_PATIENCE = timedelta(minutes=10)
 #: A TCPStore takes at most 8 MiB at once.
@@ -108,7 +108,7 @@ class OptionalBarrier:
         self._prefix = _new_key('roll_call')
         self._calls = Counter[str]()
         # Rank 0 is sure to come, but may be writing an earlier checkpoint.
-        self._patience = _SAVE_PATIENCE if self._rank else _MAIL_PATIENCE
+        self._patience = _SAVE_PATIENCE if self._rank else _JOIN_TIMEOUT
 
     def all_came(self, label: str) -> bool:
         """Wait a while for the other ranks, and return whether all came.
@@ -126,7 +126,7 @@ class OptionalBarrier:
             answer = 'yes'
         except RuntimeError:
             answer = 'no'
-            self._patience = _PATIENCE
+            self._patience = _SHORT_TIMEOUT
         if store.add(f'{key}/answers', 1) == 1:
             store.set(key, answer)
         return store.get(key) == b'yes'
@@ -138,7 +138,7 @@ class RankMailbox:
     def __init__(self) -> None:
         self._rank, self._world_size = get_dist_info()
         self._prefix = _new_key('mail')
-        self._patience = _MAIL_PATIENCE
+        self._patience = _JOIN_TIMEOUT
 
     def post(self, label: str, data: bytes) -> None:
         """Leave ``data`` for rank 0."""
@@ -165,7 +165,7 @@ class RankMailbox:
             for used in (*pieces, key):
                 store.delete_key(used)
         # Ranks that have stayed away once are likely never to come.
-        self._patience = _MAIL_PATIENCE if len(posts) == len(keys) else _PATIENCE
+        self._patience = _JOIN_TIMEOUT if len(posts) == len(keys) else _SHORT_TIMEOUT
         return posts
 
 
@@ -208,7 +208,7 @@ class SameOnAllRanks:
     def _compare(self, keys: list[str]) -> bool:
         store = default_store()
         try:
-            store.wait(keys, _PATIENCE)
+            store.wait(keys, _SHORT_TIMEOUT)
         except RuntimeError:
             return False
         calls = [store.get(key).decode() for key in keys]

@@ -26,7 +26,7 @@ from ..utils.errors import ConfigError, add_note, check_choice, error_context
 from ..utils.patching import overriding
 from ..utils.tensors import as_scalar
 from .losses import Losses, forward_in_mode
-from .outputs import LossMeans, per_sample, split_off_losses, to_keep
+from .outputs import LossMeans, per_sample, per_sample_on_cpu, split_off_losses
 from .sets import EvalSet
 
 Metrics = dict[str, Any]
@@ -101,7 +101,7 @@ class EvalEngine:
         with (
             torch.no_grad(),
             gathered(model),
-            first_ranks_statistics(model, self.broadcast_bn_buffer),
+            using_rank0_bn_statistics(model, self.broadcast_bn_buffer),
         ):
             for eval_set in sets:
                 with (
@@ -168,7 +168,7 @@ class EvalEngine:
             if evaluator is not None:
                 evaluator.process(data_samples=scored, data_batch=batch)
             if evaluator is None or wants_results:
-                results += to_keep(scored)
+                results += per_sample_on_cpu(scored)
             callback.after_batch(batch, outputs)
         if loss:
             with precision(model, self.fp16):
@@ -292,7 +292,7 @@ def eval_mode(model: nn.Module) -> Iterator[None]:
 
 
 @contextmanager
-def first_ranks_statistics(model: nn.Module, enabled: bool) -> Iterator[None]:
+def using_rank0_bn_statistics(model: nn.Module, enabled: bool) -> Iterator[None]:
     """Use rank 0's BatchNorm statistics on every rank while the context is open.
 
     They are the statistics that a checkpoint holds.

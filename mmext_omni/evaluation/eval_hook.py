@@ -23,7 +23,7 @@ from .checks import check_images_are_there
 from .engine import EvalEngine, Metrics, eval_mode
 from .history import VALIDATION
 from .history_hook import EvalHistoryHook
-from .hook_sets import own_set, validation_key_families, validation_sets
+from .hook_sets import build_hook_set, validation_key_families, validation_sets
 from .reporter import EvalReporter
 from .sets import EvalSet
 
@@ -177,7 +177,7 @@ class OmniEvalHook(Hook):
         classes = self._classes_hook.classes
         if self._has_own_set:
             self._sets = [
-                own_set(
+                build_hook_set(
                     runner, self.name, self._entry, self.eval_kwargs, predicts, classes
                 )
             ]

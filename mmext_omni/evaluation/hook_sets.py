@@ -18,7 +18,7 @@ from .set_builder import SetBuilder
 from .sets import EvalSet, build_evaluator, build_source, key_families
 
 
-def own_set(
+def build_hook_set(
     runner: Runner,
     name: str | None,
     entry: Settings,

@@ -30,7 +30,7 @@ def per_sample(outputs: Any) -> list[Any]:
     return list(outputs)
 
 
-def to_keep(outputs: object) -> list[Any]:
+def per_sample_on_cpu(outputs: object) -> list[Any]:
     """Return one result for each sample, copied to the CPU.
 
     Without the copy, pickling a row of a tensor would pickle the whole tensor.

@@ -12,7 +12,7 @@ from typing import Any
 from mmengine.dist import all_gather_object, get_dist_info
 from torch.utils.data import BatchSampler, IterableDataset
 
-from ..compat.dataloader import parts_of, stop_iterator
+from ..compat.dataloader import copy_loader, stop_iterator
 from ..distributed.collectives import across_ranks, failing_together
 from ..loading.overlap import row_digests
 from ..loading.passes import PassLoader, SharedPools
@@ -51,7 +51,7 @@ class EvalShard:
             self._batches = batches = _batches_of_rank(source, self._presharded)
             self._rows = [row for batch in batches for row in batch]
             self.size = across_ranks(len(self._rows), 'sum')
-            parts = parts_of(source.loader, batch_sampler=batches)
+            parts = copy_loader(source.loader, batch_sampler=batches)
             source = replace(source, loader=parts)
         self._source = source
         self._passes = PassLoader(pools)

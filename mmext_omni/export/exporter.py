@@ -29,7 +29,7 @@ from ..sources.routes import Routes, multi_task_class
 from ..sources.train_spec import TrainSpec
 from ..state.format import peek_state
 from ..state.shards import read_checkpoint
-from ..tasks.config import model_config, scope_of, spelled_out
+from ..tasks.config import model_config, resolve_task_likes, scope_of
 from ..tasks.inherited import without_inherited
 from ..tasks.model import OmniModel
 from ..tasks.starting_weights import State, weights_in
@@ -151,7 +151,7 @@ def _build(cfg: Config) -> tuple[OmniModel, Settings]:
     if not multi_task_class(settings):
         settings = dict(type=OmniModel, tasks=dict(main=settings))
     read = partial(read_beside, cfg)
-    settings = spelled_out(settings, read, cfg.get('data_preprocessor'))
+    settings = resolve_task_likes(settings, read, cfg.get('data_preprocessor'))
     model = MODELS.build(dict(settings))
     if cfg.get('train_cfg'):
         model.routes = replace(

@@ -71,7 +71,7 @@ class ShardingHook(RunnerHook, LoopExtension):
     def _call_gathered(
         self, method: Callable[..., Any], *args: Any, **kwargs: Any
     ) -> Any:
-        with self.runner.model.bare():
+        with self.runner.model.as_plain_model():
             return method(*args, **kwargs)
 
     def before_val_epoch(self, runner: Runner) -> None:

@@ -121,7 +121,7 @@ class OmniFSDP(ShardedModel, nn.Module):
         return nullcontext()
 
     @contextmanager
-    def bare(self) -> Iterator[None]:
+    def as_plain_model(self) -> Iterator[None]:
         """Make ``module`` a plain model in a ``with`` block. A collective."""
         with self.gathered(), self.autocast():
             yield
@@ -144,10 +144,10 @@ class OmniFSDP(ShardedModel, nn.Module):
 
     def val_step(self, data: object) -> Any:
         """Call the model's ``val_step``, with its parameters gathered."""
-        with self.bare():
+        with self.as_plain_model():
             return self.module.val_step(data)
 
     def test_step(self, data: object) -> Any:
         """Call the model's ``test_step``, with its parameters gathered."""
-        with self.bare():
+        with self.as_plain_model():
             return self.module.test_step(data)

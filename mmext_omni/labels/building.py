@@ -47,7 +47,11 @@ def build(opened: OpenedDataset, class_map: ClassMap | None) -> BuiltDataset:
             leaf_map.leaf.format.check_can_train(
                 leaf_map.leaf.dataset, leaf_map.renumbering
             )
-    if class_map is not None and opened.is_apart and _has_labelled_rows(class_map):
+    if (
+        class_map is not None
+        and opened.has_unwrapped_leaves
+        and _has_labelled_rows(class_map)
+    ):
         names = {leaf_map.naming.names for leaf_map in class_map.leaves}
         is_respelt = any(leaf_map.naming.is_respelt for leaf_map in class_map.leaves)
         is_alike = names == {class_map.classes.names} and not is_respelt
@@ -62,7 +66,7 @@ def build(opened: OpenedDataset, class_map: ClassMap | None) -> BuiltDataset:
         return BuiltDataset(dataset, None, class_map)
 
     dataset = opened.whole
-    if opened.is_apart:
+    if opened.has_unwrapped_leaves:
         dataset = opened.wrap([_loaded(leaf.dataset) for leaf in opened.leaves])
     if class_map is None or not _needs_renumbering(class_map):
         return BuiltDataset(dataset, None, class_map)

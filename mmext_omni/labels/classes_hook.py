@@ -42,7 +42,7 @@ class ClassesHook(RunnerHook):
     It runs first, before an EMA copies the weights that are being loaded.
 
     Attributes:
-        has_met_loops: Whether the Runner's stock loops have been checked yet.
+        has_checked_loops: Whether the Runner's stock loops have been checked yet.
         resized_sources: The sources whose row count may differ from that of the run
             that is being resumed.
     """
@@ -50,7 +50,7 @@ class ClassesHook(RunnerHook):
     def __init__(self, runner: Runner) -> None:
         super().__init__(runner)
         self._classes: RunClasses | None = None
-        self._is_reported = self.has_met_loops = False
+        self._is_reported = self.has_checked_loops = False
         self.resized_sources: list[str] = []
 
     @property

@@ -77,7 +77,7 @@ class TaskModel:
             for path in shared
         )
 
-    def misfits(self, classes: ClassList) -> list[Mismatch]:
+    def mismatches(self, classes: ClassList) -> list[Mismatch]:
         """List the model's settings that do not fit ``classes``."""
         parts = list(_parts(self.model))
         takes_text = any(
@@ -112,7 +112,7 @@ def check_heads(
     found: list[str] = []
     changes: dict[Any, Any] = {}
     for task_model in models:
-        mismatches = task_model.misfits(classes)
+        mismatches = task_model.mismatches(classes)
         found += [
             f'{_dotted((*task_model.place, *m.path))} {_describe_value(m.value)}'
             for m in mismatches

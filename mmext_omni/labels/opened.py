@@ -56,16 +56,19 @@ class OpenedDataset:
 
     Attributes:
         leaves: The datasets that hold the data.
-        is_apart: Whether the leaves are mmengine datasets that no wrapper holds yet.
-        whole: The built dataset, unless ``is_apart``.
+        has_unwrapped_leaves: Whether the leaves are mmengine datasets that no wrapper
+            holds yet.
+        whole: The built dataset, unless ``has_unwrapped_leaves``.
     """
 
     def __init__(self, entry: DatasetEntry, may_load: bool = True) -> None:
         self.entry, self._may_load = entry, may_load
         self.whole: Any = None
         with self._in_scope():
-            self.is_apart = not entry.is_ready and _can_be_taken_apart(entry.dataset)
-            if self.is_apart:
+            self.has_unwrapped_leaves = not entry.is_ready and _can_be_taken_apart(
+                entry.dataset
+            )
+            if self.has_unwrapped_leaves:
                 self.leaves = [self._open(cfg) for cfg in leaves(entry.dataset)]
             else:
                 self.whole = self._load(entry.dataset)

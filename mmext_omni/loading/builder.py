@@ -10,7 +10,7 @@ import torch
 from mmengine.dist import get_dist_info, sync_random_seed
 from torch.utils.data import DataLoader, IterableDataset
 
-from ..compat.dataloader import parts_of
+from ..compat.dataloader import copy_loader
 from ..compat.easycv import is_split_by_rank
 from ..samplers import MPerClassSampler, OmniSampler
 from ..sources.parse import ALONE, parse_source, refuse_any
@@ -160,7 +160,7 @@ class Loader(SourceLoader):
         pass_index = self._pass_index()
         # A copy, since a reference to this loader would keep its workers alive after it
         # is dropped.
-        parts = parts_of(self)
+        parts = copy_loader(self)
         source = dataclasses.replace(self.source, loader=parts, device=self.device)
         yield from self._passes.read(source, pass_index)
         if self._pass_index() == pass_index:

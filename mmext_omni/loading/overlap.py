@@ -59,7 +59,7 @@ class OverlapCheck:
         if is_done:
             self._batches_to_compare = 0
 
-    def look_at(self, batch: object) -> None:
+    def record(self, batch: object) -> None:
         """Record a batch, and compare the readers once there are enough batches.
 
         Every rank must call this at the same steps: the comparison is a collective.

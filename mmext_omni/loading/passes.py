@@ -76,9 +76,9 @@ class PassLoader:
     def _join_pool(
         self, source: IndexedSource, seed: int
     ) -> tuple[RequestPool, SourceIndices]:
-        self._joined = self._joined or (self._pools.fit_for(source), source)
+        self._joined = self._joined or (self._pools.pool_for(source), source)
         shared, member = self._joined
-        pool, source_index = shared.running(member, seed)
+        pool, source_index = shared.ensure_started(member, seed)
         return pool, {source.name: source_index}
 
 
@@ -90,7 +90,9 @@ class SharedPool:
         self._sources: list[IndexedSource] = []
         self._pool: RequestPool | None = None
 
-    def running(self, source: IndexedSource, seed: int) -> tuple[RequestPool, int]:
+    def ensure_started(
+        self, source: IndexedSource, seed: int
+    ) -> tuple[RequestPool, int]:
         """Return the pool, started under ``seed`` if needed, and the source index."""
         if source not in self._sources:
             self._close()  # only new processes would have it, and as it is now
@@ -116,7 +118,7 @@ class SharedPools:
     def __init__(self) -> None:
         self._pools: list[tuple[object, SharedPool]] = []
 
-    def fit_for(self, source: IndexedSource) -> SharedPool:
+    def pool_for(self, source: IndexedSource) -> SharedPool:
         """Return the pool that has the worker settings of ``source``."""
         options, init_fn = worker_options(source.loader), source.loader.worker_init_fn
         only_seeds = getattr(init_fn, 'func', None) is worker_init_fn

@@ -82,7 +82,7 @@ class Stream:
             self._batches = None
             position = position.on_new_pass()
             may_be_empty = False
-        self.overlap.look_at(batch)
+        self.overlap.record(batch)
         batch = batch if source.labels is None else source.labels(batch)
         position = position.after(source.global_batch or 0)
         if self._has_run_out():

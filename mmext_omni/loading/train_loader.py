@@ -157,7 +157,7 @@ class TrainLoader(PlanLoader):
     def _follow_sizes(self) -> None:
         """Start a new pass of each dataset whose length new workers find changed."""
         pooled = [s for s in self.plan.sources.values() if isinstance(s, IndexedSource)]
-        resized = [self.pool is None and len(s.dataset) != s.own_rows for s in pooled]
+        resized = [self.pool is None and len(s.dataset) != s.local_rows for s in pooled]
         if self._has_presharded:  # one rank's part may change without the others'
             resized = on_any_rank(resized)
         for old in itertools.compress(pooled, resized):

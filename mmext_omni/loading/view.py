@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from ..compat.dataloader import RestartableDataLoader, parts_of
+from ..compat.dataloader import RestartableDataLoader, copy_loader
 from ..sources.source import (
     IndexedSource,
     IterableSource,
@@ -79,7 +79,7 @@ class MainView(LoaderView, RestartableDataLoader):  # type: ignore[override]
             is_empty = True
             batches = source.loader
             if isinstance(source, (IndexedSource, IterableSource)):
-                parts = parts_of(_cloned_loader(source), persistent_workers=False)
+                parts = copy_loader(_cloned_loader(source), persistent_workers=False)
                 set_epoch(pass_index, parts.batch_sampler)
                 batches = PassLoader().read(replace(source, loader=parts), pass_index)
             for batch in batches:

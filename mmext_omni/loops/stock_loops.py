@@ -85,7 +85,9 @@ def _map_loops_of_loading_runner() -> None:
     if runner is None or built_train_loop(runner) or not has_omni_training(runner):
         return
     classes_hook = ClassesHook.of(runner)
-    if not classes_hook.has_met_loops:
-        classes_hook.has_met_loops = True  # first, since it may load a checkpoint too
+    if not classes_hook.has_checked_loops:
+        classes_hook.has_checked_loops = (
+            True  # first, since it may load a checkpoint too
+        )
         add_model_hooks(runner)
         map_stock_loops(runner)

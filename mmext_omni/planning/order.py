@@ -41,7 +41,7 @@ class SamplerOrder:
         self._batch_sampler = source.batch_sampler
         self._sampler = sampler = row_sampler(source.batch_sampler)
         self._stated_length = length_of(source.batch_sampler)
-        if source.fills:
+        if source.fills_short_batches:
             self._stated_length = self._stated_length or 1
         self._key = derive_key(source.seed, 'sampler')
         self._seek = getattr(sampler, 'iter_from', None)
@@ -168,7 +168,7 @@ class SamplerOrder:
             first = start * size
             rows = seek(first) if seek else itertools.islice(self._sampler, first, None)
             batches = iter(BatchSampler(rows, size, self._batch_sampler.drop_last))
-        return self._filled(batches) if self._source.fills else batches
+        return self._filled(batches) if self._source.fills_short_batches else batches
 
     def _filled(self, batches: Iterator[Rows]) -> Iterator[Rows]:
         """Fill up each short batch with the first rows of the pass."""

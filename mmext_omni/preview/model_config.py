@@ -34,7 +34,7 @@ def model_and_routes(
     """
     if not multi_task_class(model):
         return model, Routes()
-    from ..tasks.config import routes_of_config, spelled_out
+    from ..tasks.config import resolve_task_likes, routes_of_config
 
-    model = spelled_out(model, read_config, preprocessor)
+    model = resolve_task_likes(model, read_config, preprocessor)
     return model, routes_of_config(model)

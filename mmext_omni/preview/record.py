@@ -159,4 +159,4 @@ def _record(
         runner.register_hook(resume)
     runner.train()
     schedule = collect_schedule(name, runner, parameter, names, notes)
-    return schedule if resume is None else resume.with_the_past(schedule, runner)
+    return schedule if resume is None else resume.with_logged_history(schedule, runner)

@@ -105,7 +105,7 @@ class DryResume(Hook):
             if all(map(treats_groups_alike, wrapper_schedulers)):
                 merge_equal_groups(wrapper, self._merges_for, wrapper_schedulers)
 
-    def with_the_past(self, rest: Schedule, runner: Runner) -> Schedule:
+    def with_logged_history(self, rest: Schedule, runner: Runner) -> Schedule:
         """Extend the schedule ``rest`` back to iteration 0, from the checkpoint's log.
 
         A run logs only the first group's lr, so all else is NaN.

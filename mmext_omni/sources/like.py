@@ -14,7 +14,7 @@ from ..toolboxes.common.datasets import with_wrapped_datasets, wrapped_datasets
 from ..utils.errors import ConfigError, check_keys, error_context
 from ..utils.settings import Settings, type_name, without_directives
 from .config_files import is_config_file
-from .like_datasets import OF_ONE_ENTRY, CopiedDataset, check_files_follow
+from .like_datasets import FILE_SPECIFIC_KEYS, CopiedDataset, check_files_follow
 
 #: The key of a copy's note. The note holds what the copy is ``like``, the keys that it
 #: or the entries between it and main ``wrote``, and ``CopiedDataset.facts``.
@@ -47,7 +47,9 @@ class LikeResolver:
         changes.pop('_delete_', None)  # which only a config file's base could mean
         name = entry['like']
         base = dict(self._find(name, asking))
-        for key in OF_ONE_ENTRY:  # each is a whole, whether it is a word or a dict
+        for (
+            key
+        ) in FILE_SPECIFIC_KEYS:  # each is a whole, whether it is a word or a dict
             if key in changes:
                 base.pop(key, None)
         earlier = base.get(LIKE, {})
@@ -63,7 +65,7 @@ class LikeResolver:
             )
             base = self._with_dataset(base, copy.worth_copying(changes.get('labels')))
             if copy.has_other_files:
-                for key in OF_ONE_ENTRY:
+                for key in FILE_SPECIFIC_KEYS:
                     base.pop(key, None)
             result = self._merge(changes, base)
             note.update(copy.facts(earlier, 'classes' in wrote, changes.get('labels')))

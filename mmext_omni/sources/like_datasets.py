@@ -18,7 +18,7 @@ from ..utils.errors import ConfigError
 from ..utils.settings import Settings, get_setting, keys_in, values_of
 
 #: The keys of an entry that describe its files.
-OF_ONE_ENTRY = ('labels', 'compete')
+FILE_SPECIFIC_KEYS = ('labels', 'compete')
 #: The keys that point a dataset at other files.
 _PATH_KEYS = {'data_root', 'ann_file', 'data_prefix'}
 #: The keys of a ``metainfo`` that have a value for each class.

@@ -16,7 +16,7 @@ from torch.utils.data import DataLoader, IterableDataset
 
 from ..compat.dataloader import (
     WORKER_KEYS,
-    parts_of,
+    copy_loader,
     stop_persistent_workers,
     usable_options,
 )
@@ -257,7 +257,7 @@ def _from_loader(name: str, loader: Any, role: SourceRole, seed: int) -> Source:
 
 
 def _without_drop_last(stream: DataLoader) -> DataLoader:
-    return parts_of(stream, drop_last=False) if stream.drop_last else stream
+    return copy_loader(stream, drop_last=False) if stream.drop_last else stream
 
 
 def _has_rows(loader: DataLoader) -> bool:

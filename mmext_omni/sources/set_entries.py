@@ -12,7 +12,7 @@ from ..utils.errors import ConfigError, check_keys
 from ..utils.settings import Settings, get_setting, keys_in, without_directives
 from .annotations import retarget_evaluator
 from .like import LikeResolver, as_dict, loader_of, merge_loaders
-from .like_datasets import OF_ONE_ENTRY
+from .like_datasets import FILE_SPECIFIC_KEYS
 from .names import name_entries
 from .parse import is_dataloader_dict
 
@@ -34,7 +34,7 @@ def with_label_keys(entry: Settings) -> dict[str, Any]:
     loader = entry.get('dataloader')
     if not isinstance(loader, Mapping) or not is_dataloader_dict(loader):
         return dict(entry)
-    moved = {key: loader[key] for key in OF_ONE_ENTRY if key in loader}
+    moved = {key: loader[key] for key in FILE_SPECIFIC_KEYS if key in loader}
     rest = {key: value for key, value in loader.items() if key not in moved}
     return {**moved, **entry, 'dataloader': rest}
 
@@ -67,7 +67,7 @@ class SetLikeResolver(LikeResolver):
                 "give dict(dataloader=..., evaluator=...), or dict(like='main', "
                 f'dataloader=...), not {entry!r}.'
             )
-        keys = 'like', 'dataloader', 'evaluator', *OF_ONE_ENTRY
+        keys = 'like', 'dataloader', 'evaluator', *FILE_SPECIFIC_KEYS
         check_keys('key', without_directives(entry), keys)
         return self.resolve(with_label_keys(entry))
 

@@ -77,17 +77,17 @@ def _longest(length: int | None) -> int | None:
 def _measure_rows(source: IndexedSource) -> IndexedSource:
     check_not_empty(source.dataset)
     presharded = is_presharded(source)
-    own_rows = len(source.dataset)
-    rows = across_ranks(own_rows, 'sum') if presharded else own_rows
+    local_rows = len(source.dataset)
+    rows = across_ranks(local_rows, 'sum') if presharded else local_rows
     check_sampler(row_sampler(source.batch_sampler), presharded, source.batch_size)
     length, pass_kind = count_pass(source, rows)
-    longest = _longest(max(length, int(source.fills)))
+    longest = _longest(max(length, int(source.fills_short_batches)))
     if not longest:
         raise ConfigError(
             f'its {rows} rows fill no batch of {source.batch_size} on each of '
             f'{source.ranks[1]} rank(s). Lower batch_size, or set drop_last=False.'
         )
-    source = replace(source, presharded=presharded, own_rows=own_rows)
+    source = replace(source, presharded=presharded, local_rows=local_rows)
     return replace(source, rows=rows, pass_length=longest, pass_kind=pass_kind)
 
 

@@ -97,9 +97,9 @@ class IndexedSource(Source):
     pass_kind: PassKind = PassKind.UNTRIED
     presharded: bool = False
     #: Whether a short batch is filled up with the first rows of its pass.
-    fills: bool = False
+    fills_short_batches: bool = False
     #: ``len(dataset)`` on this rank, when it was measured.
-    own_rows: int | None = None
+    local_rows: int | None = None
 
     @property
     def batch_sampler(self) -> Any:

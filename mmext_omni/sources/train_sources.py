@@ -104,7 +104,9 @@ def build_sources(
                     )
                 else:  # alone, main is loaded as the stock loop loads it
                     must_fill = are_joint and len(entries) > 1
-                source = replace(source, fills=must_fill and _may_fill(entry))
+                source = replace(
+                    source, fills_short_batches=must_fill and _may_fill(entry)
+                )
             sources.append(measure(source))
     _warn_of_worker_keys(entries, sources[1:])
     return sources

@@ -48,8 +48,8 @@ class _TaskLikeResolver(LikeResolver):
             raise ConfigError('like cannot copy a built model. Write this task out.')
         return {key: value for key, value in entry.items() if key != 'load_from'}
 
-    def _merge(self, own: Settings, base: Settings) -> dict[str, Any]:
-        return merged(own, base)
+    def _merge(self, changes: Settings, base: Settings) -> dict[str, Any]:
+        return merged(changes, base)
 
     def _dataset_of(self, entry: Settings) -> None:
         return None
@@ -125,7 +125,7 @@ def _changed(main: object, changes: Settings) -> Settings:
     return merged(changes, main)
 
 
-def spelled_out(
+def resolve_task_likes(
     model: Settings, read_config: Callable[[str], Config], top_level: object
 ) -> Settings:
     """Return a model's config in a form whose building reads no other config."""
@@ -180,7 +180,7 @@ def describe_task(name: str, entry: object, is_main: bool) -> Task:
 
 
 def routes_of_config(model: Settings) -> TaskRoutes:
-    """Return the routes of an ``OmniModel`` whose config is ``spelled_out``."""
+    """Return the routes of an ``OmniModel`` whose config is ``resolve_task_likes``."""
     tasks = {
         name: describe_task(name, entry, name == model['main_task'])
         for name, entry in model['tasks'].items()
@@ -198,7 +198,7 @@ def build_task(name: str, entry: object, is_main: bool) -> tuple[Task, BaseModel
     task = describe_task(name, entry, is_main)
     with (
         error_context(f'task {name!r}'),
-        nullcontext() if is_main else own_generators(name),
+        nullcontext() if is_main else task_generators(name),
     ):
         if multi_task_class(entry):
             raise ConfigError("it is an OmniModel itself. List that one's tasks here.")
@@ -216,7 +216,7 @@ def build_task(name: str, entry: object, is_main: bool) -> tuple[Task, BaseModel
     return task, model
 
 
-def own_generators(name: str) -> AbstractContextManager[None]:
+def task_generators(name: str) -> AbstractContextManager[None]:
     """Fork the random generators, and seed them for the task ``name``.
 
     A task's initial weights then do not depend on which other tasks there are.

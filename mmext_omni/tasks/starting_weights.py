@@ -16,7 +16,7 @@ from ..compat.runner import runner_calling, will_resume
 from ..sources.routes import Task
 from ..state.shards import read_checkpoint
 from ..utils.errors import CheckpointError, error_context
-from .config import own_generators
+from .config import task_generators
 from .module_view import key_of
 from .own_norms import SourceNorms
 from .tying import SharedModules
@@ -60,7 +60,7 @@ class StartingWeights:
         """Initialise the weights as each task's ``init_cfg`` and ``load_from`` say."""
         self._models[self._main].init_weights()
         for task in self._others:
-            with own_generators(task), self._sharing.protected_from(task):
+            with task_generators(task), self._sharing.protected_from(task):
                 self._models[task].init_weights()
         # A resume reads only the files of tasks that its checkpoint lacks. The other
         # files may be gone.

@@ -84,7 +84,7 @@ def test_on_three_ranks_with_an_idle_head():
 def saved_by_rank_0_alone():
     from mmext_omni.distributed import store as agreement
 
-    agreement._MAIL_PATIENCE = agreement._PATIENCE / 10
+    agreement._JOIN_TIMEOUT = agreement._SHORT_TIMEOUT / 10
 
     def save(runner):
         if is_main_process():

@@ -142,7 +142,7 @@ def save_on_rank_0_alone():
             runner.save_checkpoint('run', 'iter_2.pth')
         barrier()
 
-    agreement._MAIL_PATIENCE = timedelta(seconds=1)
+    agreement._JOIN_TIMEOUT = timedelta(seconds=1)
     return run(Diary(), at_iter(1, save))
 
 

@@ -11,6 +11,7 @@ from mmext_omni.planning.plan_state import PlanState
 from mmext_omni.planning.summary import SourceSummary, format_table
 from mmext_omni.sources.routes import Routes
 from mmext_omni.sources.train_sources import build_sources
+from mmext_omni.sources.train_spec import TrainSpec
 from tests.support.toys import loader, source
 
 LENGTH = 12
@@ -28,7 +29,7 @@ def make_plan(mix, sampler):
     entries = dict(main=loader(5, sampler=dict(type=sampler)), web=source(7, 'web'))
     plan = Plan(build_sources(entries, 0, Routes()), MIXES.build(mix))
     plan.bind(LENGTH, 0)
-    return plan, PlanState(plan, mix, strict=True, order_is_stated=False)
+    return plan, PlanState(plan, TrainSpec(mix=mix))
 
 
 @given(MIX, SAMPLER, st.lists(st.integers(0, LENGTH), max_size=LENGTH))

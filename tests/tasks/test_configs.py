@@ -11,6 +11,7 @@ from mmengine.runner import Runner
 from torch import nn
 
 from mmext_omni import CheckpointError, ConfigError, OmniModel, eval_history
+from mmext_omni.cli import train as train_command
 from tests.support.processes import on_ranks
 from tests.support.toy_tasks import RUN, both_sets, headed, omni, two_sources
 from tests.support.toys import (
@@ -62,6 +63,21 @@ def test_files_beside_the_config_and_a_resume_from_its_sorted_dump(main):
     assert [head.out_features for head in heads] == [2, 3, 5]
     resumed = run_file('run/both.py', resume=True, load_from='run/iter_2.pth')
     assert weights(resumed) == weights(whole)
+
+
+def test_no_validate_drops_the_routes_of_its_sets_but_not_a_misspelt_one():
+    write_configs('dict(main=_base_.model, web=web)')
+    argv = [
+        'configs/both.py',
+        '--no-validate',
+        '--cfg-options',
+        'model.routes.held=web',
+    ]
+    argv += ['val_cfg.sources.held.like=main', 'train_cfg.sources.extra.like=main']
+    train_command.main([*argv, '--work-dir', 'run'])
+    assert Config.fromfile('run/both.py').model.routes == {}
+    with pytest.raises(ConfigError, match="routes names 'extar'"):
+        train_command.main([*argv, 'model.routes.extar=web', '--traceback'])
 
 
 def test_other_keys_change_the_main_task_and_its_copies():
@@ -140,7 +156,7 @@ def test_only_the_main_task_freezes_what_is_shared(main):
 
 def test_a_copy_of_a_tasks_file_that_goes_to_another_task_is_refused():
     write_configs('dict(main=_base_.model, web=web)')
-    message = "'extra'.*like 'web.py', as task 'web' is, but would go to task"
+    message = "'extra'.*like 'web.py', which belongs to task 'web', but is routed to"
     with pytest.raises(ConfigError, match=message):
         run_file('configs/both.py', **{'train_cfg.sources.extra.like': 'web.py'})
 

@@ -220,7 +220,7 @@ def test_the_example_builds_as_it_is_and_converts_to_syncbn():
         ({'model.tasks.seg.backbone.type': 'ResNetV1c'}, "task 'seg'.*stem.0.weight"),
         (
             {'val_cfg.sources.city': dict(like='seg')},
-            "set 'city'.*would go to task 'main'.*routes={'city': 'seg'}",
+            "set 'city'.*is routed to task 'main'.*routes={'city': 'seg'}",
         ),
         ({'val_cfg.score': {'sem/mIoU': 1}}, "score watches 'sem/mIoU'"),
     ],

@@ -20,12 +20,12 @@ demo: $(VENV)/.demo
 test: $(VENV)/.dev
 	$(BIN)/python -m pytest -q $(PARALLEL)
 
-# The kernel, the stored formats and the loops' main paths, in one process.
+# The kernel, the stored formats and the loops' main paths.
 FAST := mmext_omni $(addprefix tests/,compat labels mixing planning samplers sources state \
 	utils test_architecture.py loops/test_drop_in.py loops/test_evaluate.py \
 	loops/test_mixing.py tasks/test_configs.py)
 test-fast: $(VENV)/.dev
-	$(BIN)/python -m pytest -q -m 'not slow' $(FAST)
+	$(BIN)/python -m pytest -q $(PARALLEL) -m 'not slow' $(FAST)
 
 test-quick: $(VENV)/.dev
 	$(BIN)/python -m pytest -q $(PARALLEL) -m 'not slow'
@@ -69,7 +69,7 @@ $(TOOLBOXES)/.ready: tests/toolboxes/requirements.txt
 	$(TOOLBOXES)/bin/python -m pip install --quiet -r $<
 	$(TOOLBOXES)/bin/python -m pip install --quiet --no-deps mmdet==3.3.0 \
 		mmsegmentation==1.2.2 mmpose==1.3.2 mmpretrain==1.2.0 mmaction2==1.2.0 \
-		lvis==0.5.3 panopticapi-lite==0.2.0
+		mmyolo==0.6.0 lvis==0.5.3 panopticapi-lite==0.2.0
 	touch $@
 
 # The first torch whose FSDP2 runs on a CPU, with mmpretrain.

@@ -15,6 +15,7 @@ from .loading.worker_shard import worker_shard
 from .loops import OmniEpochTrainLoop, OmniIterTrainLoop, OmniTestLoop, OmniValLoop
 from .loops.stock_loops import watch_for_stock_loops
 from .mixing import MIXES, JointMix, Mix, RatioMix, WeightedMix
+from .partial_labels import register_partial_labels
 from .preview import DryLRLoop, preview_schedule
 from .samplers import MPerClassSampler, OmniSampler
 from .state.shards import register_folder_loader
@@ -55,4 +56,5 @@ __all__ = [
 
 register_restricted_loaders()
 register_folder_loader()
+register_partial_labels()
 watch_for_stock_loops()

@@ -7,7 +7,8 @@ rest of the package knows it only by these base classes::
     ShardedModel       a wrapper that divides a model among ranks     fsdp/
     Mix                chooses the sources; see mixing/base.py        automix/
 
-Each of them may give the loops a ``LoopExtension``.
+A ``LossAdapter`` needs no naming. It is registered in ``LOSS_ADAPTERS``, and every run
+asks it. Each of the four may give the loops a ``LoopExtension``.
 """
 
 from __future__ import annotations
@@ -26,6 +27,7 @@ from .utils.settings import Settings
 
 if TYPE_CHECKING:
     from .evaluation.sets import EvalSet
+    from .labels.building import BuiltDataset
     from .loading.train_loader import TrainLoader
     from .mixing import Mix
     from .sources.routes import Routes
@@ -34,6 +36,7 @@ if TYPE_CHECKING:
 HookType = TypeVar('HookType', bound='RunnerHook')
 #: Writes a checkpoint to a path. On a rank that has no part in that, it does nothing.
 Write = Callable[[str], None]
+ContextFactory = Callable[[], AbstractContextManager[None]]
 
 
 class LoopExtension:
@@ -77,6 +80,22 @@ class Plugin:
     def loop_extension(self, runner: Runner) -> LoopExtension | None:
         """Return this plugin's part in the loops of ``runner``, if it has one."""
         return None
+
+
+class LossAdapter(Plugin):
+    """Fits a model's losses to what each dataset labels."""
+
+    def for_set(self, model: nn.Module, built: BuiltDataset) -> ContextFactory:
+        """Return the context in which a set's loss is computed, or refuse the set.
+
+        Args:
+            model: The model of the set's task.
+            built: The set's dataset.
+        """
+        raise NotImplementedError
+
+
+LOSS_ADAPTERS: list[LossAdapter] = []
 
 
 class RunnerHook(Hook):

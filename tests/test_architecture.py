@@ -16,7 +16,12 @@ from tests.support.toys import ROOT, Do, by_iter, log_of, source, train, validat
 
 PACKAGE = ROOT / 'mmext_omni'
 PAGE = (ROOT / 'docs/architecture.md').read_text()
-PLUGINS = dict(automix='AutoMix', fsdp='OmniFSDP', tasks='OmniModel')
+PLUGINS = dict(
+    automix='AutoMix',
+    fsdp='OmniFSDP',
+    tasks='OmniModel',
+    partial_labels='register_partial_labels',
+)
 TOOLS = ('cli', 'demo', 'export', 'preview', 'report')
 TRAIN_AND_RESUME = """
 import sys, torch, mmext_omni

@@ -19,11 +19,11 @@ _ENTRY_FRACTION = 0.1
 _ERRORS_TO_ENTER = 2
 #: With fewer changes from one probe to the next, the noise is not known.
 _MIN_CHANGES = 5
-#: The helpers' weights add up to at most ``_MIN_ROOM``, plus ``_ROOM_BY_REPETITION``
-#: times the target's agreement with itself: the more the target's batches repeat each
-#: other, the less each of them adds.
-_MIN_ROOM = 0.1
-_ROOM_BY_REPETITION = 3
+#: The helpers' weights add up to at most ``_BASE_WEIGHT_CAP``, plus
+#: ``_CAP_PER_SELF_AGREEMENT`` times the target's agreement with itself: the more the
+#: target's batches repeat each other, the less each of them adds.
+_BASE_WEIGHT_CAP = 0.1
+_CAP_PER_SELF_AGREEMENT = 3
 #: An untrained head agrees with nothing, so a source that has a head of its own always
 #: gets at least this weight.
 OWN_HEAD_WEIGHT = 0.1
@@ -94,7 +94,9 @@ class Evidence:
             name: mean / max(mean, self._standard_error(name)) * (mean / best) ** 2
             for name, mean in means.items()
         }
-        room = _MIN_ROOM + _ROOM_BY_REPETITION * max(self.agreement(target), 0)
+        room = _BASE_WEIGHT_CAP + _CAP_PER_SELF_AGREEMENT * max(
+            self.agreement(target), 0
+        )
         scale = room / max(sum(claims.values()), 1)
         floors = dict.fromkeys(self.with_own_head, OWN_HEAD_WEIGHT)
         return {n: max(scale * claims.get(n, 0), floors.get(n, 0)) for n in candidates}

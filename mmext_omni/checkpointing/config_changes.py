@@ -20,7 +20,7 @@ from ..compat.config import UNREADABLE, read_dump
 from ..compat.runner import given_settings
 from ..sources.config_files import is_config_file
 from ..sources.routes import Routes, multi_task_class, routes_of
-from ..sources.train_spec import KEYS_OF_ONE_START
+from ..sources.train_spec import KEYS_IGNORED_ON_RESUME
 from ..state.format import peek_state
 from ..utils.settings import Settings, to_builtin, type_name, without_directives
 
@@ -43,7 +43,7 @@ SECTIONS = (
 _IGNORED_PATHS = {
     'val_cfg.source_order',
     'val_cfg.type',
-    *(f'train_cfg.{key}' for key in KEYS_OF_ONE_START),
+    *(f'train_cfg.{key}' for key in KEYS_IGNORED_ON_RESUME),
 }
 _MODEL_SECTIONS = ('model', 'data_preprocessor')
 _MOST_CHARACTERS = 80

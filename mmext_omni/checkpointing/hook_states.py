@@ -102,7 +102,7 @@ def _restore(key: str, hook: Stateful, state: object) -> None:
 
 
 class EarlyStoppingState:
-    """Each ``EarlyStoppingHook``'s count before the last validation, and its result.
+    """Each ``EarlyStoppingHook``'s state before the last validation, and its result.
 
     ``save_best`` saves before the hooks have counted a result. Counting it on resume
     also ends a run that it had ended.

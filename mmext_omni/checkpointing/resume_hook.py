@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import logging
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
@@ -59,7 +60,7 @@ class ResumeHook(RunnerHook):
     def start(
         self, loader: TrainLoader, schedule: ResumedSchedule, norms: Stateful
     ) -> None:
-        """Restore the run if it was resumed, and join its saves. A collective.
+        """Restore a resumed run, and save its state from now on. Call on every rank.
 
         Args:
             loader: The train loop's loader.
@@ -120,8 +121,8 @@ class ResumeHook(RunnerHook):
             after_val_epoch=True,
         )
         self._pending.ended = [stage for stage, is_over in ended.items() if is_over]
-        state = dict(
-            self._loader.state_dict(),
+        state = dict(  # which refuses a key that is given twice
+            **self._loader.state_dict(),
             epoch=self._epochs_done,
             epoch_length=self._epoch_length,
             max_iters=runner.max_iters,
@@ -188,12 +189,11 @@ class ResumeHook(RunnerHook):
 
     def _warn_of_caches(self, runner: Runner) -> None:
         """Warn of transforms that cache samples, which makes a resume inexact."""
-        sources_by_transform: dict[str, dict[str, None]] = {}
+        sources_by_transform: dict[str, list[str]] = defaultdict(list)
         for source in self._loader.plan.sources.values():
-            for transform in filter(caches_samples, transforms_of(source.dataset)):
-                sources_by_transform.setdefault(type_name(transform), {})[
-                    repr(source.name)
-                ] = None
+            caches = filter(caches_samples, transforms_of(source.dataset))
+            for kind in dict.fromkeys(map(type_name, caches)):
+                sources_by_transform[kind].append(repr(source.name))
         if sources_by_transform:
             listed = ' and '.join(
                 f'{kind} (of {", ".join(sources)})'

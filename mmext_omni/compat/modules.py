@@ -8,6 +8,10 @@ import torch
 from mmengine.model import is_model_wrapper
 from torch import nn
 
+#: Keeps a function out of compiled graphs. Unlike ``torch.compiler.disable``, it does
+#: not import the compiler until the function is called.
+not_compiled: Any = torch._disable_dynamo
+
 
 def norm_layers(model: nn.Module) -> dict[str, Any]:
     """Return the layers that keep running statistics, by their paths."""

@@ -83,7 +83,7 @@ class EvalEngine:
             return
         for eval_set in sets:
             with error_context(title_of(eval_set.name)):
-                Losses(model_for(model, eval_set.name), eval_set.source.dataset)
+                Losses(model, model_for(model, eval_set.name), eval_set.built)
 
     def branches(self, model: BaseModel, eval_set: EvalSet) -> Sequence[str]:
         """Return the branches of the set's model that are scored separately."""
@@ -148,7 +148,8 @@ class EvalEngine:
                 getattr(metric, 'results', []).clear()  # what a failed evaluation left
         results: list[Any] = []
         computed_means, returned_means = LossMeans(), LossMeans()
-        loss = Losses(model, eval_set.source.dataset) if self.compute_loss else None
+        set_model = model_for(model, eval_set.name)
+        loss = Losses(model, set_model, eval_set.built) if self.compute_loss else None
 
         for number, batch in enumerate(map(eval_set.for_model, eval_set.shard)):
             callback.before_batch(batch)

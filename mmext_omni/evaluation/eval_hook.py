@@ -46,6 +46,8 @@ class OmniEvalHook(Hook):
         weights: ``'ema'``, ``'raw'`` or ``'both'``. Defaults to the EMA, if any.
         like: Start from a copy of a validation set, or of a config file's.
         labels: How the set's classes map to those that the model is trained in.
+        background: The class of the set's masks that means none of its others.
+        absent: The model's classes that do not occur in the set, or ``'all'``.
         compete: ``'own'`` lets only the classes of a classification set compete.
         flush_buffer: Log at once. If ``False``, with the next training line.
         visualization_config: Arguments of the dataset's, or loader's, ``visualize``.
@@ -73,6 +75,8 @@ class OmniEvalHook(Hook):
         *,
         like: str | None = None,
         labels: object = None,
+        background: str | None = None,
+        absent: object = None,
         compete: str | None = None,
         flush_buffer: bool = True,
         visualization_config: Mapping[str, Any] | None = None,
@@ -109,6 +113,8 @@ class OmniEvalHook(Hook):
             dataloader=dataloader,
             evaluator=evaluator,
             labels=labels,
+            background=background,
+            absent=absent,
             compete=compete,
         )
         self._entry = {key: value for key, value in entry.items() if value is not None}

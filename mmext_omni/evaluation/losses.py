@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
 from typing import Any
 
 from mmengine.dist import all_gather_object, get_dist_info
@@ -13,6 +14,8 @@ from mmengine.utils import apply_to
 
 from ..compat.modules import unwrapped
 from ..distributed.collectives import across_ranks
+from ..extension import LOSS_ADAPTERS
+from ..labels.building import BuiltDataset
 from ..toolboxes.common.datasets import leaves
 from ..toolboxes.common.formats import format_of
 from ..toolboxes.common.models import branches_of
@@ -39,17 +42,30 @@ class Losses:
     A loss may call a collective, as mmdet's do. So once a rank has run out, all ranks
     go through each remaining batch together, and only its owner counts it. An average
     over the ranks is then that batch's own value.
+
+    Args:
+        model: The Runner's model.
+        task_model: The model of the set's task.
+        built: The set's dataset.
     """
 
-    def __init__(self, model: BaseModel, dataset: object) -> None:
-        if branches_of(model):
+    def __init__(
+        self, model: BaseModel, task_model: BaseModel, built: BuiltDataset
+    ) -> None:
+        if branches_of(task_model):
             raise ConfigError(
                 "compute_loss cannot give a semi-supervised model's loss, which needs "
                 'the branches of a training batch. Remove it.'
             )
         self._model = model
-        transforms = list(transforms_of(dataset))
-        self._fix_sample = format_of(leaves(dataset)[0]).check_fit_for_loss(transforms)
+        format, steps = (
+            format_of(leaves(built.dataset)[0]),
+            transforms_of(built.dataset),
+        )
+        self._fix_sample = format.check_fit_for_loss(list(steps))
+        self._contexts = [
+            adapter.for_set(task_model, built) for adapter in LOSS_ADAPTERS
+        ]
 
     def of(self, batch: object) -> Mapping[str, Any]:
         """Return the losses of this rank's next batch. A collective."""
@@ -77,5 +93,8 @@ class Losses:
                 yield rank, self._compute(batch)
 
     def _compute(self, batch: object) -> Mapping[str, Any]:
-        losses = forward_in_mode(self._model, batch, 'loss')
+        with ExitStack() as stack:
+            for context in self._contexts:
+                stack.enter_context(context())
+            losses = forward_in_mode(self._model, batch, 'loss')
         return unwrapped(self._model).parse_losses(losses)[1]

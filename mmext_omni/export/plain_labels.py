@@ -40,6 +40,10 @@ def as_stock_dataset(
             )
     if class_map is None:
         return entry.dataset
+    if class_map.coarse:
+        raise NeedsMap(
+            "its background, or a coarse label, is several of the model's classes"
+        )
     if class_map.converts_void and not _ignores_its_void(class_map, evaluator):
         raise NeedsMap('its metric would not ignore the void of its masks')
     leaves = iter(class_map.leaves)

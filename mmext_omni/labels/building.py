@@ -156,7 +156,8 @@ def _checked_masks(
         dataset, leaf_map.renumbering, leaf_map.voids, not entry.is_set
     )
     masks.check_some_masks(
-        entry.zero_is_unclear and not getattr(dataset, 'reduce_zero_label', False)
+        entry.dropped_reduce_zero_label
+        and not getattr(dataset, 'reduce_zero_label', False)
     )
     return masks
 
@@ -198,15 +199,16 @@ def _with_samples_renumbered(dataset: Any, class_map: ClassMap) -> BuiltDataset:
     for_model = SampleRenumbering(
         renumbering, required, first.voids, is_strict=not renumbering.keeps_numbers
     )
-    if DROPPED in renumbering.table and _has_image_label(_first_sample(dataset)):
+    if DROPPED in renumbering.table and _has_image_label(first_sample(dataset)):
         dataset = _without_dropped_rows(dataset, renumbering, entry.is_ready)
-    sample = _first_sample(dataset)
+    sample = first_sample(dataset)
     if sample is not None:
         for_model(sample)  # so that it is refused now, and not by a worker
     return BuiltDataset(dataset, for_model, class_map)
 
 
-def _first_sample(dataset: Any) -> object:
+def first_sample(dataset: Any) -> object:
+    """Load row 0 without drawing random numbers; ``None`` if that is not possible."""
     if isinstance(dataset, IterableDataset) or not hasattr(dataset, '__getitem__'):
         return None
     try:

@@ -13,6 +13,7 @@ from ..toolboxes.common.metainfo import CLASSES, metainfo_of
 from ..utils.errors import CheckpointError, log, quote_some
 from ..utils.settings import Settings
 from .class_list import ClassList
+from .entry import single_renames
 from .run import RunClasses
 from .stored import BY_TASK, IN_TRUE_ORDER, stored_metainfo
 from .weights import ClassRows, Names
@@ -133,7 +134,7 @@ class LoadedCheckpoint:
         metainfo = stored_metainfo(self._meta, stored_task, classes.main, resumes)
         if metainfo is None or kind_of(metainfo) is not classes.kind:
             return None
-        known, renames = set(classes.names), classes.main_renames
+        known, renames = set(classes.names), single_renames(classes.main_renames)
         names = tuple(
             name if name in known else renames.get(name) or name
             for name in names_in(metainfo) or ()
@@ -160,7 +161,11 @@ class LoadedCheckpoint:
             )
         if not before & now or not rows.keys:
             message = 'No rows go by name, and whatever has the right shape is loaded'
-            log(f'{message}: {_difference(change)}.', logging.INFO)
+            message += f': {_difference(change)}.'
+            if before & now:
+                log(f'{message} No layer of classes is known; see docs/own-classes.md.')
+            else:
+                log(message, logging.INFO)
             return
         if added and not self._trains:  # as training does, before it loads
             for name in dict.fromkeys(key.partition('.')[0] for key in rows.keys):

@@ -11,7 +11,7 @@ from ..toolboxes.common.metainfo import clean_name
 from ..utils.errors import ConfigError, check_keys, error_context
 from ..utils.settings import to_builtin, without_directives
 from .class_list import ClassList
-from .entry import Renames, spell_renames
+from .entry import ALL, Renames, single_renames, spell_renames
 from .naming import LabelNames
 
 UNION = 'union'
@@ -25,6 +25,22 @@ class SourceNames(NamedTuple):
     naming: LabelNames
     renames: Renames
     keeps_numbers: bool = False
+    background: tuple[str, ...] = ()
+    absent: str | tuple[str, ...] = ()
+
+    @property
+    def labelled(self) -> list[str]:
+        """The model's names for what the dataset labels, in its order."""
+        names: list[str] = []
+        for name in self.naming.names or ():
+            new = self.renames.get(name, name)
+            if new and name not in self.naming.placeholders:
+                names += new if isinstance(new, tuple) else [new]
+        return list(dict.fromkeys(names))
+
+    def needs_background_class(self, all_names: Collection[str]) -> bool:
+        """Return whether none of ``all_names`` could be what its background shows."""
+        return self.absent == ALL or set(all_names) <= {*self.labelled, *self.absent}
 
 
 def read_choices(
@@ -79,37 +95,58 @@ def choose_classes(
     choice: Choice, contributions: Sequence[SourceNames], void: int
 ) -> ClassList:
     """Return a task's classes. The first of ``contributions`` is its main source's."""
-    main, main_renames, keeps_numbers = contributions[0]
+    main, main_renames = contributions[0].naming, contributions[0].renames
     kind = kind_of(main.metainfo)
     alike = [c for c in contributions if kind_of(c.naming.metainfo) is kind]
     traits: dict[str, Any] = {}
-    for naming, renames, _ in reversed(alike):  # so that the first source wins
-        renamed = {old: new for old, new in renames.items() if new}
-        if naming is main:
-            traits.update(kind.traits(naming.metainfo, {}))
-        traits.update(kind.traits(naming.metainfo, renamed))
+    for source in reversed(alike):  # so that the first source wins
+        if source.naming is main:
+            traits.update(kind.traits(main.metainfo, {}))
+        traits.update(
+            kind.traits(source.naming.metainfo, single_renames(source.renames))
+        )
 
     if isinstance(choice, tuple):
         names = list(choice)
     else:
-        names = (
-            list(main.names or ()) if keeps_numbers else _renamed(main, main_renames)
-        )
-        present = {*names, *(main.names or ())}
-        names += [name for name in dict.fromkeys(main.listed) if name not in present]
-        known = {*names, *main.aliases, None}
-        to_unite = alike[1:] if choice == UNION else []
-        for naming, renames, _ in to_unite:
-            used = (n for n in naming.names or () if n not in naming.placeholders)
-            new = dict.fromkeys(renames.get(name, name) for name in used)
-            added = [name for name in new if name and name not in known]
-            _refuse_other_case(added, names)
-            names += added
-            known.update(new)
+        names = _names_of_main(contributions[0])
+        if choice == UNION:
+            names = _united(names, alike[1:], main.aliases)
         names = kind.in_head_order(names, traits)
     if tuple(names) != main.names:  # the stock loop would accept main's names
         kind.check_complete(names, traits)
+    classless = [name for name in contributions[0].background if name not in names]
+    main_renames = {**dict.fromkeys(classless), **main_renames}
     return ClassList(tuple(names), main, traits, main_renames, choice is not None, void)
+
+
+def _names_of_main(main: SourceNames) -> list[str]:
+    naming = main.naming
+    if main.keeps_numbers:
+        names = list(naming.names or ())
+    else:
+        names = _renamed(naming, main.renames)
+    coarse = [new for new in main.renames.values() if isinstance(new, tuple)]
+    present = {*names, *(naming.names or ())}
+    more = dict.fromkeys([*naming.listed, *(name for new in coarse for name in new)])
+    return names + [name for name in more if name not in present]
+
+
+def _united(
+    names: list[str], sources: Sequence[SourceNames], aliases: Sequence[str]
+) -> list[str]:
+    """Add each source's new names. A background that shows known classes is not one."""
+    foreground = {*names}
+    for source in sources:
+        foreground.update(set(source.labelled) - set(source.background))
+    for source in sources:
+        known = {*names, *aliases}
+        if not source.needs_background_class(foreground):
+            known.update(source.background)
+        added = [name for name in source.labelled if name not in known]
+        _refuse_other_case(added, names)
+        names = names + added
+    return names
 
 
 def _refuse_other_case(added: Sequence[str], names: Sequence[str]) -> None:
@@ -137,7 +174,12 @@ def _renamed(main: LabelNames, renames: Renames) -> list[str]:
     unlisted -= {name for name in renames if main.listed}  # loaded just to be renamed
     places = Counter(main.listed) + Counter(unlisted)
     for name in old_names:
-        if (new := renames.get(name)) and new not in taken:
+        new = renames.get(name)
+        if isinstance(
+            new, tuple
+        ):  # a coarse label gives its place to one of its classes
+            new = next((member for member in new if member not in taken), None)
+        if new and new not in taken:
             names.append(new)
             taken.add(new)
         elif places[name] > 0:

@@ -14,7 +14,7 @@ from ..toolboxes.common.metainfo import ClassMetainfo, Traits
 from ..toolboxes.common.renumbering import DEFAULT_VOID, DROPPED, Renumbering
 from ..utils.errors import ConfigError, check_keys, error_context, quote_some
 from ..utils.settings import Settings
-from .entry import Renames, spell_renames
+from .entry import Renames, single_renames, spell_renames
 from .naming import LabelNames
 
 _MOST_TO_PASTE = 150
@@ -33,6 +33,7 @@ class ClassList:
         void: The label of the pixels that the model's loss ignores.
         voids: The labels that the metrics of the task's main sets ignore.
         knows_main: If ``False``, ``main`` is only a checkpoint's naming, or a set's.
+        never_labelled: The classes that no training source labels.
     """
 
     names: tuple[str, ...]
@@ -43,6 +44,7 @@ class ClassList:
     void: int = DEFAULT_VOID
     voids: tuple[int, ...] = ()
     knows_main: bool = True
+    never_labelled: frozenset[str] = frozenset()
 
     @property
     def kind(self) -> ClassMetainfo:
@@ -61,21 +63,23 @@ class ClassList:
         return self.kind.with_names(metainfo, self.names, self.traits)
 
     def renumbering(self, naming: LabelNames, renames: Renames) -> Renumbering:
-        """Map a dataset's labels to these classes, and refuse an unmatched name."""
+        """Map a dataset's labels to these classes, and refuse an unmatched name.
+
+        A coarse label is dropped here. ``cover`` gives it a number.
+        """
         dataset_names, kind = naming.names or (), self.kind
         if dataset_names and kind_of(naming.metainfo) is not kind:
             raise ConfigError(
                 f'it labels {kind_of(naming.metainfo).plural}, but the model predicts '
                 f"{kind.plural}. Give it a task of its own, or say labels='own'."
             )
-        targets = [renames.get(name, name) for name in dataset_names]
-        if (
-            tuple(targets) == self.names[: len(dataset_names)]
-        ):  # ImageNet has two of one name
+        renamed = single_renames(renames)
+        targets = [renamed.get(n) if n in renames else n for n in dataset_names]
+        # By place if possible, since ImageNet has two classes of one name.
+        if tuple(targets) == self.names[: len(dataset_names)]:
             table = list(range(len(dataset_names)))
         else:
             table = self._match(naming, targets, renames)
-        renamed = {old: new for old, new in renames.items() if new}
         traits = kind.traits(naming.metainfo, renamed) if dataset_names else {}
         for name in filter(None, targets):
             if name in traits and name in self.traits:
@@ -116,13 +120,13 @@ class ClassList:
             return {alias: label for label, alias in enumerate(aliases)}
         labels = {name: label for label, name in enumerate(self.names)}
         pairs = ((a, self.main_renames.get(b, b)) for a, b in zip(aliases, titles))
-        return {alias: labels[title] for alias, title in pairs if title in labels}
+        return {a: labels[b] for a, b in pairs if isinstance(b, str) and b in labels}
 
     def _explain_missing(
         self, missing: Mapping[str, str], naming: LabelNames, renames: Renames
     ) -> str:
         near = {
-            old: self.main_renames.get(name) or self._nearest(name)
+            old: single_renames(self.main_renames).get(name) or self._nearest(name)
             for old, name in list(missing.items())[:_MOST_TO_PASTE]
         }
         guesses = [
@@ -134,6 +138,11 @@ class ClassList:
         ways = [f'rename or drop them: labels={line[:-1]}{rest}{line[-1]}']
         if naming.is_from_files and len(missing) > 5 and self.kind.noun == 'class':
             ways.append('load fewer: metainfo=dict(classes=...) in a detection dataset')
+        if naming.target == 'pixels' and len(missing) == 1:
+            ways.append(
+                'if it means all that the other classes are not: background='
+                f'{next(iter(missing))!r}'
+            )
         ways += [
             "add them to the model: classes='union' in train_cfg, which takes those of "
             'the training sources, or classes=[...]',

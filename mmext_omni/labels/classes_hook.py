@@ -19,6 +19,7 @@ from ..compat.runner import (
     runner_calling,
 )
 from ..extension import MultiTaskModel, RunnerHook, has_omni_training
+from ..sources.like_datasets import FILE_SPECIFIC_KEYS
 from ..sources.set_entries import STAGES
 from ..sources.train_sources import DatasetBuilder
 from ..sources.train_spec import TrainSpec
@@ -71,14 +72,15 @@ class ClassesHook(RunnerHook):
 
         The arguments are those of ``RunConfig.open_classes``.
         """
-        if get_setting(next(iter(entries.values())), 'labels') is not None:
-            hook = next(filter(rebuilds_train_loader, self.runner.hooks), None)
-            if hook is not None:
-                raise ConfigError(
-                    f'{type_name(hook)} builds a stock loader from train_dataloader, '
-                    "which would fail on its labels. Rename main's classes in its "
-                    'files.'
-                )
+        main = next(iter(entries.values()))
+        keys = [key for key in FILE_SPECIFIC_KEYS if get_setting(main, key) is not None]
+        hook = next(filter(rebuilds_train_loader, self.runner.hooks), None)
+        if keys and hook is not None:
+            raise ConfigError(
+                f'{type_name(hook)} builds a stock loader from train_dataloader, which '
+                f"would fail on its {keys[0]}. Rename main's classes in its files, or "
+                'list the absent ones among their categories.'
+            )
         config = RunConfig.of(self.runner)
         policy = LoadPolicy(needed=list(entries))
         self._classes = config.open_classes(entries, choice, policy, ready)

@@ -17,6 +17,7 @@ from ..compat.runner import given_dataloader, given_evaluator, given_loop
 from ..extension import MultiTaskModel, OmniEvalLoop
 from ..sources.config_files import read_for
 from ..sources.like import LIKE, written_keys
+from ..sources.like_datasets import FILE_SPECIFIC_KEYS
 from ..sources.parse import MAIN, is_dataloader_dict, parse_source
 from ..sources.routes import Routes, routes_of
 from ..sources.set_entries import (
@@ -33,13 +34,18 @@ from ..toolboxes.common.keypoints import KEYPOINT_CONVERTERS
 from ..utils.errors import ConfigError, error_context, is_number
 from ..utils.seeding import preserve_generators
 from ..utils.settings import Settings, get_setting, keys_in, values_of
-from .entry import DatasetEntry
+from .entry import ALL, DatasetEntry
 from .model import TaskModel
 from .naming import RENUMBERED
 from .run import RunClasses
 from .training import LoadPolicy, TrainingSetup
 
-_FROM_LIKE = ('chose_classes', 'copied_names', 'copied_type', 'zero_is_unclear')
+_FROM_LIKE = (
+    'chose_classes',
+    'copied_names',
+    'copied_type',
+    'dropped_reduce_zero_label',
+)
 
 
 class Stage(NamedTuple):
@@ -103,7 +109,10 @@ class RunConfig:
         voids = _ignore_indices([stage.evaluator for stage in self.stages.values()])
         entries = describe_sources(sources, self.routes, ready or {}, voids)
         if not is_omni:
-            entries = [replace(entry, labels='own') for entry in entries]
+            entries = [
+                replace(entry, labels='own', background=None, absent=None)
+                for entry in entries
+            ]
         training = TrainingSetup(
             self.models, self.routes.shared, entries, classes, is_omni
         )
@@ -230,7 +239,7 @@ def needs_omni_loop(
     loop, dataloader, evaluator = config.stages[stage]
     if issubclass(loop_class(loop), OmniEvalLoop):
         return False
-    if isinstance(dataloader, Mapping) and {'labels', 'compete'} & set(dataloader):
+    if isinstance(dataloader, Mapping) and set(FILE_SPECIFIC_KEYS) & set(dataloader):
         return True
     entry = config.main_set(stage)
     if not isinstance(loop, Mapping) and hasattr(loop, 'dataloader'):  # no second load
@@ -266,7 +275,7 @@ def describe_labels(settings: Settings, dataset: object, **facts: Any) -> Datase
     else:
         facts.update(chose_classes='classes' in written_keys(settings))
     facts['scope'] = settings.get('_scope_') or facts.get('scope')
-    facts.update(labels=settings.get('labels'), compete=settings.get('compete'))
+    facts.update({key: settings.get(key) for key in FILE_SPECIFIC_KEYS})
     return DatasetEntry(dataset=dataset, **facts)
 
 
@@ -349,6 +358,7 @@ def replacement_of_main(
         source = parse_source(main.name, loader, MAIN, run_seed)
         # A dataset that has the model's labels already needs no renames.
         is_mapped = getattr(leaves(source.dataset)[0], RENUMBERED, False)
-        labels = None if is_mapped else main.labels
-        entry = replace(main, dataset=source.dataset, is_ready=True, labels=labels)
+        entry = replace(main, dataset=source.dataset, is_ready=True)
+        if is_mapped:
+            entry = replace(entry, labels=None, background=None, absent=ALL)
         return measure(replace(source, labels=classes.build(entry).for_model))

@@ -95,12 +95,12 @@ class MaskRenumbering:
         labels[labels < 0] = count
         return self._table.take(labels, mode='clip')
 
-    def check_some_masks(self, zero_is_unclear: bool) -> None:
+    def check_some_masks(self, dropped_reduce_zero_label: bool) -> None:
         """Read masks from all over the dataset, and refuse values that are wrong."""
         count = len(self._renumbering.table)
         # The values that must be seen in some mask to settle a doubt.
         wanted: set[int] = set()
-        if zero_is_unclear:
+        if dropped_reduce_zero_label:
             wanted = {0, count - 1}
         elif count == 2:
             wanted = {1}
@@ -121,7 +121,7 @@ class MaskRenumbering:
                 "occur. Save the masks with 0 and 1, or say labels='own' if that is "
                 'meant.'
             )
-        if zero_is_unclear and found and not wanted <= found.keys():
+        if dropped_reduce_zero_label and found and not wanted <= found.keys():
             raise ConfigError(
                 'like does not copy reduce_zero_label=True to other masks, and these '
                 'do not show whether 0 is their first class or void. Give its dataset '

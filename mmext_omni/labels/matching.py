@@ -10,6 +10,7 @@ from ..toolboxes.common.metainfo import metainfo_of
 from ..toolboxes.common.renumbering import DEFAULT_VOID, DROPPED, Renumbering
 from ..utils.errors import ConfigError, quote_some
 from .class_list import ClassList, check_renames
+from .coverage import Coverage, cover
 from .entry import DatasetEntry, spell_renames
 from .naming import LabelNames
 from .opened import Leaf, OpenedDataset
@@ -25,6 +26,7 @@ class LeafMap(NamedTuple):
     renumbering: Renumbering
     #: The mask values that are not labels, and are ignored.
     voids: frozenset[int]
+    coverage: Coverage
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,29 @@ class ClassMap:
         return [name for name in dict.fromkeys(names) if name not in unused]
 
     @property
+    def coarse(self) -> dict[int, frozenset[int]]:
+        """For each number that stands for several classes, those classes."""
+        by_leaf = [dict(leaf.coverage.coarse) for leaf in self.labelled]
+        if any(coarse != by_leaf[0] for coarse in by_leaf):
+            raise ConfigError(
+                'the datasets that it joins label different classes, so that a '
+                'background or a coarse label means something else in each. List each '
+                'by itself.'
+            )
+        return by_leaf[0] if by_leaf else {}
+
+    @property
+    def has_coarse_renames(self) -> bool:
+        """Whether the entry's ``labels`` give any name several classes."""
+        return any(isinstance(new, tuple) for new in self.entry.renames.values())
+
+    @property
+    def coarse_names(self) -> dict[int, str]:
+        """The dataset's own name for each number that stands for several classes."""
+        coarse, pairs = self.coarse, reversed(self.label_of.items())
+        return {label: name for name, label in pairs if label in coarse}
+
+    @property
     def keeps_numbers(self) -> bool:
         """Whether every label keeps its number."""
         return all(leaf.renumbering.keeps_numbers for leaf in self.labelled)
@@ -73,7 +98,8 @@ class ClassMap:
         lists = {names for n in namings for names in (n.names, n.listed) if names}
         is_respelt = any(n.is_respelt for n in namings)
         is_alike = lists <= {self.classes.names} and not is_respelt
-        return is_alike and self.keeps_numbers and not self.converts_void
+        is_plain = not self.converts_void and not self.coarse
+        return is_alike and self.keeps_numbers and is_plain
 
     @property
     def converts_void(self) -> bool:
@@ -143,7 +169,7 @@ def _naming_of(
 def _map_leaf(
     leaf: Leaf, naming: LabelNames, entry: DatasetEntry, classes: ClassList
 ) -> LeafMap:
-    renumbering = classes.renumbering(naming, entry.renames)
+    renumbering, coverage = cover(naming, entry, classes)
     # A detector can learn from images that hold none of its classes.
     is_background = naming.target == 'boxes' and not entry.is_set
     if set(renumbering.table) == {DROPPED} and not is_background:
@@ -155,4 +181,4 @@ def _map_leaf(
     dataset_void = getattr(leaf.dataset, 'ignore_index', DEFAULT_VOID)
     voids = {DEFAULT_VOID, dataset_void, classes.void, *classes.voids, *entry.voids}
     nameless = frozenset(voids) - frozenset(range(len(naming.names or ())))
-    return LeafMap(leaf, naming, renumbering, nameless)
+    return LeafMap(leaf, naming, renumbering, nameless, coverage)

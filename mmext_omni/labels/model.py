@@ -151,7 +151,7 @@ def _parts(part: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
 
 def _is_head(path: Path) -> bool:
     last = next((key for key in reversed(path) if not str(key).isdigit()), '')
-    is_of_other_classes = bool(set(path) & set(all_rows('other_classes')))
+    is_of_other_classes = bool(set(path) & set(all_rows('parts_with_other_classes')))
     return str(last).endswith(('head', 'heads')) and not is_of_other_classes
 
 
@@ -160,7 +160,7 @@ def _class_mismatches(path: Path, part: Any, classes: ClassList) -> Iterator[Mis
     things = count - classes.stuff
     expected = dict(num_things_classes=things, num_stuff_classes=classes.stuff)
     in_head = any(_is_head(path[: depth + 1]) for depth in range(len(path)))
-    is_other = {*path, type_name(part)} & set(all_rows('other_classes'))
+    is_other = {*path, type_name(part)} & set(all_rows('parts_with_other_classes'))
     is_counted = (
         in_head
         or set(path) & set(_COUNTED_IN)

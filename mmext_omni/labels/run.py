@@ -41,6 +41,11 @@ class RunClasses:
         columns = (column for _, column in self._columns.values())
         return [column.class_map for column in columns if column.class_map]
 
+    @property
+    def source_maps(self) -> dict[str, ClassMap]:
+        """The maps of those training sources whose labels go by name."""
+        return {m.entry.name: m for m in self.class_maps if not m.entry.is_set}
+
     def of_task(
         self, task: str, stand_in: SourceNames | None = None
     ) -> ClassList | None:

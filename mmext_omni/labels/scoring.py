@@ -2,6 +2,7 @@
 
 A class of the model that the set does not label is unknown there. So its boxes and its
 keypoints are not scored, a pixel of it is a miss, and a classifier's score competes.
+A prediction of any class of a coarse label, such as a background, counts as that label.
 """
 
 from __future__ import annotations
@@ -62,6 +63,7 @@ class Scoring:
         needs = (rules.needs_own_classes(metric) for metric, rules in self._metrics)
         self._in_own_classes = not metrics or any(needs)
 
+        self._counts_as = self._fold_coarse_labels()
         slots = self._choose_slots()
         label_of = class_map.label_of
         slot_of = {label: slot for slot, label in enumerate(slots) if label is not None}
@@ -102,9 +104,25 @@ class Scoring:
         may_classify = self._target in ('images', None)
         return may_classify and not is_multi_label and self._map.entry.compete != 'own'
 
+    def _fold_coarse_labels(self) -> dict[int, int]:
+        """Return the set's label for each further class of its coarse labels."""
+        counts_as: dict[int, int] = {}
+        labelled = set(self._map.label_of.values())
+        for label, members in self._map.coarse.items():
+            for member in members - {label}:
+                if member in labelled or counts_as.setdefault(member, label) != label:
+                    raise ConfigError(
+                        f'{self._map.classes.names[member]!r} belongs to two of its '
+                        'labels, so a prediction of it cannot be scored. In labels, '
+                        'give it to only one.'
+                    )
+                counts_as[member] = label
+        return counts_as
+
     def _choose_slots(self) -> Slots:
         if self._target == 'images' and self._all_compete and not self._in_own_classes:
-            return list(range(len(self._map.classes.names)))
+            count = len(self._map.classes.names)
+            return [label for label in range(count) if label not in self._counts_as]
         labels = list(dict.fromkeys(self._map.label_of.values()))
         # Saved masks keep the set's numbers, unless an unused one would score as zero.
         counts_unused = any(
@@ -138,8 +156,9 @@ class Scoring:
         set_names, names = self._first_leaf.naming.names or (), self._map.classes.names
         if self._in_own_classes and len(slots) == len(set_names):
             return set_names
+        coarse_names = self._map.coarse_names
         return tuple(
-            set_names[n] if label is None else names[label]
+            set_names[n] if label is None else coarse_names.get(label, names[label])
             for n, label in enumerate(slots)
         )
 
@@ -197,10 +216,13 @@ class Scoring:
             return None
         if self._map.classes.kind is KEYPOINTS:
             return KeypointSelection(list(slot_of), count)
-        table = tuple(slot_of.get(label, DROPPED) for label in range(count))
+        scored_as = (self._counts_as.get(label, label) for label in range(count))
+        table = tuple(slot_of.get(label, DROPPED) for label in scored_as)
         # If the set only lacks the last classes, unknown kinds of output are right as
         # they are.
-        is_strict = not (self._map.keeps_numbers and self._all_compete)
+        is_strict = bool(self._counts_as) or not (
+            self._map.keeps_numbers and self._all_compete
+        )
         return SampleRenumbering(
             Renumbering(table, self._classes.names, void),
             required='pred_' if is_strict else '',

@@ -33,9 +33,11 @@ class Column(NamedTuple):
         if self.class_map is None:
             return {}
         names: dict[int, list[str]] = {DROPPED: self.class_map.dropped}
+        coarse = self.class_map.coarse
         for name, label in self.class_map.label_of.items():
             if label != DROPPED:
-                names.setdefault(label, []).append(name)
+                for member in sorted(coarse.get(label, [label])):
+                    names.setdefault(member, []).append(name)
         return names
 
 

@@ -20,7 +20,13 @@ from .training import DatasetOpener, TrainingSetup
 def source_names_of(opened: Sequence[OpenedDataset]) -> list[SourceNames]:
     """List the names of each leaf of the ``opened`` datasets that has any."""
     return [
-        SourceNames(naming, dataset.entry.renames, dataset.entry.keeps_numbers)
+        SourceNames(
+            naming,
+            dataset.entry.renames,
+            dataset.entry.keeps_numbers,
+            dataset.entry.background_among(naming),
+            dataset.entry.absent_names,
+        )
         for dataset in opened
         for naming in dataset.namings
         if naming.names
@@ -125,6 +131,19 @@ class TaskLists:
                 voids=sources[0].voids if sources else (),
                 knows_main=knows_main,
             )
+            classes = replace(
+                classes, never_labelled=self._never_labelled(owner, classes)
+            )
             if training.is_omni:
                 check_heads(models, classes, any(e.keeps_numbers for e in sources))
         self._lists[owner] = classes if models[0].has_classes else None
+
+    def _never_labelled(self, owner: str, classes: ClassList) -> frozenset[str]:
+        """Return the classes that surely none of a task's sources labels."""
+        entries, by_name = self._training.sources_of(owner), self._opener.sources
+        if not entries or any(
+            e.keeps_numbers or e.name not in by_name for e in entries
+        ):
+            return frozenset()
+        sources = source_names_of([by_name[entry.name] for entry in entries])
+        return frozenset(classes.names).difference(*(s.labelled for s in sources))

@@ -65,7 +65,8 @@ class ClassRows:
     def is_complete(self) -> bool:
         """Whether the tensors found are, as far as is known, all that has classes."""
         is_entangled = any(
-            is_listed('entangled_heads', module) for module in self._model.modules()
+            is_listed('heads_not_remappable', module)
+            for module in self._model.modules()
         )
         stored = (
             (self._state.get(self._prefix + k), v)
@@ -102,7 +103,9 @@ class ClassRows:
                 continue
             if stored.shape[1:] != tensor.shape[1:]:
                 continue
-            is_other = set(path.split('.')[:-1]) & set(all_rows('other_classes'))
+            is_other = set(path.split('.')[:-1]) & set(
+                all_rows('parts_with_other_classes')
+            )
             for layer in all_rows('class_layers'):
                 if not layer.matches(path) or (is_other and layer.among != 'stuff'):
                     continue

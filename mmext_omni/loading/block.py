@@ -50,7 +50,7 @@ class BlockWriter:
             tensor = tensor.clone()
             span = _span(tensor)
         self._spans.append(span)
-        # The strides are kept, since they decide which kernels run, and so the bits.
+        # The strides are kept, since other kernels would round differently.
         layout = tuple(tensor.shape), tensor.stride(), tensor.dtype
         return BlockReader.tensor, (len(span), *layout)
 

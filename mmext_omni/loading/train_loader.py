@@ -51,7 +51,7 @@ class TrainLoader(PlanLoader):
         self._new_main: Source | None = None
         self._new_shares: list[float] | None = None
         #: How many steps of the iteration at the cursor have been trained on.
-        self.begun = 0
+        self.steps_in_iteration = 0
         self._must_restart = False
         self._has_presharded = any(map(_is_presharded, plan.sources.values()))
 
@@ -68,7 +68,7 @@ class TrainLoader(PlanLoader):
     @property
     def steps_trained(self) -> int:
         """The steps trained on so far, those of an unfinished iteration included."""
-        return self.plan.cursor.steps + self.begun
+        return self.plan.cursor.steps + self.steps_in_iteration
 
     def set_shares(self, shares: list[float]) -> None:
         """Draw by ``shares`` from the next iteration on."""
@@ -97,22 +97,24 @@ class TrainLoader(PlanLoader):
 
     def commit(self) -> set[str]:
         names = super().commit()
-        self.begun = 0
+        self.steps_in_iteration = 0
         if self._new_shares is not None:
             self._apply_shares()
         return names
 
     def state_dict(self) -> dict[str, Any]:
         """Return the state that all ranks have in common."""
-        return dict(self.state.state_dict(), begun=self.begun)
+        return dict(self.state.state_dict(), begun=self.steps_in_iteration)
 
     def load_state_dict(self, state: Settings) -> None:
         self.state.load_state_dict(state)
-        self.begun = state['begun']
-        if self.begun and self.state.changes:  # so its steps may be others now
+        self.steps_in_iteration = state['begun']
+        if (
+            self.steps_in_iteration and self.state.changes
+        ):  # so its steps may be others now
             self.state.changes.append('the iteration that was begun starts again')
             self.plan.cursor.steps = self.steps_trained
-            self.begun = 0
+            self.steps_in_iteration = 0
 
     def assume_stock_loop(self, iteration: int) -> None:
         """Move to where ``iteration`` iterations of a stock loop have left main."""

@@ -29,7 +29,7 @@ class BaseTrainLoop(OmniTrainLoop):
         self.by_epoch = isinstance(self, EpochBasedTrainLoop)
         self.cleanup = ExitStack()
 
-    def _go_through(self, validated_at: int) -> None:
+    def _run_epochs(self, validated_at: int) -> None:
         """Run all that comes between ``before_train`` and ``after_train``."""
         # Checkpoints are written before the validation that follows them.
         catch_up = validated_at != self._iter

@@ -168,7 +168,8 @@ class OmniValLoop(_SetsLoop, ValLoop):
         evaluator: ``val_evaluator``.
         fp16: Run under autocast.
         sources: Further sets by name, each with ``like``, ``dataloader``,
-            ``evaluator``, ``labels`` and ``compete``. Without an evaluator, a set gets
+            ``evaluator``, ``labels``, ``background``, ``absent`` and ``compete``.
+            Without an evaluator, a set gets
             a copy of the main set's, which follows the set's own annotations.
         source_order: The sets' names, if not in the order of ``sources``.
         compute_loss: Report each set's loss too, from a second forward pass.

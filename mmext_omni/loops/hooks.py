@@ -15,7 +15,7 @@ from ..compat.loops import loop_class
 from ..compat.modules import unwrapped
 from ..compat.runner import given_loop
 from ..evaluation.history_hook import EvalHistoryHook
-from ..extension import LoopExtension, OmniEvalLoop, Plugin, RunnerHook
+from ..extension import LOSS_ADAPTERS, LoopExtension, OmniEvalLoop, Plugin, RunnerHook
 from ..labels.classes_hook import ClassesHook
 from ..loading.waits import ValWaitHook
 from ..mixing.base import Mix
@@ -29,7 +29,7 @@ def add_training_hooks(runner: Runner, mix: Mix) -> list[LoopExtension]:
     val_loop = given_loop(runner, 'val')
     if val_loop is not None and not issubclass(loop_class(val_loop), OmniEvalLoop):
         ValWaitHook.of(runner)
-    return [*add_evaluation_hooks(runner), *_extensions(runner, mix)]
+    return [*add_evaluation_hooks(runner), *_extensions(runner, mix, *LOSS_ADAPTERS)]
 
 
 def add_evaluation_hooks(runner: Runner) -> list[LoopExtension]:

@@ -22,6 +22,7 @@ from ..extension import has_omni_training
 from ..labels.classes_hook import ClassesHook
 from ..labels.config import needs_omni_loop
 from ..sources.config_files import dump_again
+from ..sources.like_datasets import FILE_SPECIFIC_KEYS
 from ..sources.set_entries import STAGES
 from ..utils.errors import ConfigError, log
 from ..utils.settings import type_name
@@ -62,9 +63,10 @@ def map_stock_loops(runner: Runner, stage_to_run: str | None = None) -> None:
                 f'type={omni_name!r}.'
             )
         loader = given_dataloader(runner, stage)
-        if isinstance(loader, Mapping) and {'labels', 'compete'} & set(loader):
+        given = set(loader) if isinstance(loader, Mapping) else set()
+        if keys := [key for key in FILE_SPECIFIC_KEYS if key in given]:
             log(
-                f"A toolbox's test script fails on the labels or compete of "
+                f"A toolbox's test script fails on the {' and '.join(keys)} of "
                 f'{stage}_dataloader, unless {stage}_cfg has type={omni_name!r}.'
             )
         if runner.cfg.get(f'{stage}_cfg') is not None:  # for the dump to work by itself

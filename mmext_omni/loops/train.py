@@ -27,6 +27,7 @@ from ..compat.modules import norm_layers
 from ..compat.optim import accumulation
 from ..compat.runner import runner_calling, seeds_differ_by_rank, shared_seed
 from ..distributed.store import SameOnAllRanks
+from ..extension import LoopExtension
 from ..labels.classes_hook import ClassesHook
 from ..labels.config import replacement_of_main
 from ..loading.train_loader import TrainLoader
@@ -70,8 +71,8 @@ _SEED_PHASES = dict(
 class _TrainLoop(BaseTrainLoop):
     """Trains on several sources, through one plan and one pool of workers.
 
-    ``plugins`` are the ``LoopExtension`` of the wrapper, the model and the mix. A run,
-    whose epochs and validations follow ``BaseTrainLoop``::
+    ``plugins`` are the ``LoopExtension`` of the wrapper, the model, the mix and each
+    ``LossAdapter``. A run, whose epochs and validations follow ``BaseTrainLoop``::
 
         plugins.on_build()
         build the sources and the plan
@@ -116,6 +117,11 @@ class _TrainLoop(BaseTrainLoop):
         mix = MIXES.build(spec.mix_config)  # before the datasets, which take time
         self._schedule = ResumedSchedule(runner, spec.resume_schedule)
         self._extensions = add_training_hooks(runner, mix)
+        self._committers = [
+            extension
+            for extension in self._extensions
+            if type(extension).committing is not LoopExtension.committing
+        ]
         ConfigHook.of(runner).schedule = self._schedule
         AtomicCheckpointHook.take_over(runner)
         for extension in self._extensions:
@@ -125,7 +131,8 @@ class _TrainLoop(BaseTrainLoop):
         sources = self._build_sources(runner, entries, mix)
         self._plan = plan = Plan(sources, mix, spec.epoch_length)
         self._loader = TrainLoader(plan, spec, PipelineSync(entries, plan.sources))
-        self._origins = origins_of(entries)
+        mapped = ClassesHook.of(runner).classes.source_maps
+        self._origins = origins_of(entries, unmapped=entries.keys() - mapped.keys())
         length = loader_length(plan, runner, stock_args.get('max_iters'))
         self._view = MainView(self._loader, length)
         super().__init__(runner, self._view, **stock_args)
@@ -234,7 +241,7 @@ class _TrainLoop(BaseTrainLoop):
             ClassesHook.of(runner).report(runner)  # only now, with the sets of hooks
             resume.restore_hooks()
             self._finite = FiniteWeights(runner)
-            self._go_through(resume.validated_at)
+            self._run_epochs(resume.validated_at)
             self._loader.close()
             for extension in self._extensions:
                 extension.on_end()
@@ -297,14 +304,16 @@ class _TrainLoop(BaseTrainLoop):
 
         logs = []
         for number, step in enumerate(itertools.chain([first], steps)):
-            if number < loader.begun:  # trained on before the checkpoint
+            if number < loader.steps_in_iteration:  # trained on before the checkpoint
                 continue
             seed_everything(hash_at(key, number))
             logs.append(
                 combination.train(step, self._source_steps, runner.optim_wrapper)
             )
-            loader.begun += 1
-        has_updated = self.steps % self._window + loader.begun >= self._window
+            loader.steps_in_iteration += 1
+        has_updated = (
+            self.steps % self._window + loader.steps_in_iteration >= self._window
+        )
         names = self._commit(key)
         if has_updated:
             self._weights_check.settle()
@@ -323,11 +332,11 @@ class _TrainLoop(BaseTrainLoop):
             self._finite.check(together=True)
 
     def _commit(self, key: int) -> set[str]:
-        if not self._extensions:
+        if not self._committers:
             return self._loader.commit()
         seed = hash_at(key, _SEED_PHASES['committing'])
         with ExitStack() as stack:
-            for extension in self._extensions:
+            for extension in self._committers:
                 stack.enter_context(extension.committing(seed))
             return self._loader.commit()
 

@@ -157,8 +157,8 @@ class Mix(Plugin, ABC):
 
 def sum_of_passes(sources: Sequence[SourceShape]) -> int | None:
     """Add up the pass lengths of ``sources``; ``None`` if any has no length."""
-    lengths = [source.pass_length for source in sources]
-    return None if None in lengths else sum(filter(None, lengths))
+    lengths = [s.pass_length for s in sources if s.pass_length is not None]
+    return sum(lengths) if len(lengths) == len(sources) else None
 
 
 def _build_mix(cfg: Mix | Settings, registry: Registry) -> Mix:

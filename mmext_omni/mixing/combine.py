@@ -11,7 +11,7 @@ from mmengine.optim import OptimWrapper, OptimWrapperDict
 from torch import Tensor
 
 from ..compat.optim import without_optimizer_step
-from ..utils.context import using_source
+from ..utils.context import using_row_sources, using_source
 from ..utils.errors import ConfigError, add_note, check_choice
 from ..utils.patching import intercepting
 from .amounts import read_amounts
@@ -102,6 +102,11 @@ class _Concat(Combination):
 
     def present(self, step: Step) -> tuple[None, object]:
         return None, step.batches[0]
+
+    def train(self, step: Step, model: Trainable, wrapper: OptimWrapper) -> StepLogs:
+        parts = zip(step.sources, step.rows)
+        with using_row_sources([name for name, rows in parts for _ in rows or ()]):
+            return super().train(step, model, wrapper)
 
 
 class _Tuple(Combination):

@@ -21,7 +21,8 @@ class Position(NamedTuple):
     @classmethod
     def after_batches(cls, count: int, source: Source) -> Position:
         """Return where ``count`` batches of a stock loop have left ``source``."""
-        passes, batches = divmod(count, source.pass_length or count + 1)
+        length = source.pass_length
+        passes, batches = divmod(count, length) if length else (0, count)
         per_batch = source.global_batch or 0
         per_pass = min(source.rows or 0, per_batch * (source.pass_length or 0))
         return cls(passes, batches, passes * per_pass + batches * per_batch)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from rich.table import Column, Table
@@ -76,10 +76,16 @@ class Origin(NamedTuple):
     labels: str
 
 
-def origins_of(entries: Mapping[str, object]) -> list[Origin]:
-    """Describe the origin of each dataloader dict in ``entries``, main first."""
+def origins_of(
+    entries: Mapping[str, object], unmapped: Collection[str] = ()
+) -> list[Origin]:
+    """Describe the origin of each dataloader dict in ``entries``, main first.
+
+    The sources in ``unmapped`` are known to keep their label numbers.
+    """
+    labels = {name: _labels(entry, name in unmapped) for name, entry in entries.items()}
     (main_name, main), *others = entries.items()
-    origins = [Origin(main_name, describe_dataset(main), 'own', _labels(main))]
+    origins = [Origin(main_name, describe_dataset(main), 'own', labels[main_name])]
     for name, entry in others:
         note = get_setting(entry, LIKE)
         pipeline = 'own'
@@ -87,7 +93,7 @@ def origins_of(entries: Mapping[str, object]) -> list[Origin]:
             pipeline = f"{main_name}'s"
         elif note and not (pipelines_of(entry) and 'pipeline' in note['wrote']):
             pipeline = f"{note['like']}'s"
-        origins.append(Origin(name, describe_dataset(entry), pipeline, _labels(entry)))
+        origins.append(Origin(name, describe_dataset(entry), pipeline, labels[name]))
     return origins
 
 
@@ -102,12 +108,17 @@ def describe_dataset(entry: object) -> str:
     return ' '.join(words)
 
 
-def _labels(entry: object) -> str:
+def _labels(entry: object, is_unmapped: bool) -> str:
     labels = get_setting(entry, 'labels') if is_dataloader_dict(entry) else None
     if labels == 'own':
         return 'own'
+    if is_unmapped:
+        return 'no names'
     renames = read_renames(labels)
-    changes = [f'{a} -> {b}' if b else f'{a} dropped' for a, b in renames.items()]
+    spelt = {
+        a: ' or '.join(b) if isinstance(b, tuple) else b for a, b in renames.items()
+    }
+    changes = [f'{a} -> {b}' if b else f'{a} dropped' for a, b in spelt.items()]
     if len(changes) > 3:
         changes[3:] = [f'and {len(changes) - 3} more']
     return ', '.join(['by name', *changes])

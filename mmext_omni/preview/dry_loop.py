@@ -165,7 +165,7 @@ class DryLRLoop(BaseTrainLoop):
         with self.cleanup, warnings.catch_warnings():
             warnings.filterwarnings('ignore', 'Detected call of `scheduler.step')
             self._call_hooks('before_train')
-            self._go_through(self.validated_at)
+            self._run_epochs(self.validated_at)
             self._call_hooks('after_train')
         self.values = np.frombuffer(self._recorded).reshape(-1, len(self.groups))
         self.notes += self._results.notes()

@@ -134,9 +134,9 @@ def read_run(folder: Path, name: str) -> Run:
     last_sources = sources_in(lines[-1]) if lines else {}
     if unsized := [name for name in last_sources if name not in samples]:
         notes.append(f'The shares leave out {unsized}, whose samples are not counted.')
-    curves = loss_curves(lines), samples, dict(scores), rate_curves(lines)
+    losses, rates = loss_curves(lines), rate_curves(lines)
     resumed_at = [job.start for job in chain if job.start]
-    return Run(name, *curves, epochs, resumed_at, notes)
+    return Run(name, losses, samples, dict(scores), rates, epochs, resumed_at, notes)
 
 
 def _notes(jobs: Sequence[Job], chain: Sequence[Job]) -> list[str]:

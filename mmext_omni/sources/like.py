@@ -47,9 +47,8 @@ class LikeResolver:
         changes.pop('_delete_', None)  # which only a config file's base could mean
         name = entry['like']
         base = dict(self._find(name, asking))
-        for (
-            key
-        ) in FILE_SPECIFIC_KEYS:  # each is a whole, whether it is a word or a dict
+        # Each is a whole, whether it is a word or a dict.
+        for key in FILE_SPECIFIC_KEYS:
             if key in changes:
                 base.pop(key, None)
         earlier = base.get(LIKE, {})

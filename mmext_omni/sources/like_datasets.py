@@ -18,7 +18,7 @@ from ..utils.errors import ConfigError
 from ..utils.settings import Settings, get_setting, keys_in, values_of
 
 #: The keys of an entry that describe its files.
-FILE_SPECIFIC_KEYS = ('labels', 'compete')
+FILE_SPECIFIC_KEYS = ('labels', 'background', 'absent', 'compete')
 #: The keys that point a dataset at other files.
 _PATH_KEYS = {'data_root', 'ann_file', 'data_prefix'}
 #: The keys of a ``metainfo`` that have a value for each class.
@@ -105,7 +105,7 @@ class CopiedDataset:
         if self.has_other_files:
             copied = 'folder' if self._has_other_folder else copied or 'files'
         reduces = any(values_of('reduce_zero_label', self._original))
-        is_unclear = earlier.get('zero_is_unclear') or (
+        is_unclear = earlier.get('dropped_reduce_zero_label') or (
             reduces and self._has_own_masks(labels)
         )
         keeps_choice = earlier.get('chose_classes') and not self.has_other_files
@@ -114,7 +114,8 @@ class CopiedDataset:
             chose_classes=wrote_classes or bool(keeps_choice),
             copied_names=None if self._names_classes else copied,
             copied_type=bool(has_copied_type) and 'type' not in self._wrote,
-            zero_is_unclear=bool(is_unclear) and 'reduce_zero_label' not in self._wrote,
+            dropped_reduce_zero_label=bool(is_unclear)
+            and 'reduce_zero_label' not in self._wrote,
         )
 
 

@@ -33,6 +33,7 @@ from ..utils.errors import (
 )
 from ..utils.settings import DIRECTIVES, Settings, get_setting, without_directives
 from .like import LIKE
+from .like_datasets import FILE_SPECIFIC_KEYS
 from .source import IndexedSource, IterableSource, Source, SourceLoader
 
 _ORDER_KEYS = ('sampler', 'batch_sampler', 'num_batch_per_epoch')
@@ -42,7 +43,7 @@ _LIMITS = dict(batch_size=1_000_000, num_workers=1000, prefetch_factor=1000)
 _FUNCTION_KEYS = ('collate_fn', 'worker_init_fn')
 _OTHER_KEYS = ('generator', 'disable_subprocess_warning', 'max_bad_samples')
 #: Read before a dict gets here, by ``LikeResolver`` and by ``labels/``.
-_READ_EARLIER = ('like', 'labels', 'compete', LIKE)
+_READ_EARLIER = ('like', *FILE_SPECIFIC_KEYS, LIKE)
 _KEYS = (*ROW_KEYS, *_FUNCTION_KEYS, *WORKER_KEYS, *_OTHER_KEYS, *DIRECTIVES)
 
 
@@ -61,7 +62,9 @@ class SourceRole(NamedTuple):
     more_keys: tuple[str, ...] = ()
 
 
-MAIN = SourceRole(trains=True, more_keys=('labels', 'loss_weight'))
+MAIN = SourceRole(
+    trains=True, more_keys=('labels', 'background', 'absent', 'loss_weight')
+)
 BESIDE_MAIN = SourceRole(
     ('batch_size', 'collate_fn'),
     has_workers=False,
@@ -71,7 +74,7 @@ BESIDE_MAIN = SourceRole(
 EVALUATION = SourceRole(
     ('batch_size', 'collate_fn', *WORKER_KEYS),
     scored=True,
-    more_keys=('like', 'labels', 'compete'),
+    more_keys=('like', *FILE_SPECIFIC_KEYS),
 )
 ALONE = SourceRole()
 

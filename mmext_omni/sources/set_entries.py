@@ -30,7 +30,7 @@ def set_entries(loop_cfg: Settings) -> dict[str, Any]:
 
 
 def with_label_keys(entry: Settings) -> dict[str, Any]:
-    """Move ``labels`` and ``compete`` up from a dataloader, where main has them."""
+    """Move ``labels`` and the like up from a dataloader, where main has them."""
     loader = entry.get('dataloader')
     if not isinstance(loader, Mapping) or not is_dataloader_dict(loader):
         return dict(entry)

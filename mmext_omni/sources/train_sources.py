@@ -135,7 +135,9 @@ def _warn_of_worker_keys(entries: Mapping[str, Any], others: Sequence[Source]) -
         f'{key} of {n!r}' for n in pooled for key in WORKER_KEYS if key in entries[n]
     ]
     if keys:
-        log(f'Unused, as train_dataloader sets up the one pool: {", ".join(keys)}.')
+        log(
+            f"Ignoring {', '.join(keys)}: all sources share train_dataloader's workers."
+        )
 
 
 def _may_fill(entry: Settings) -> bool:

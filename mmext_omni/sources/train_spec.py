@@ -17,7 +17,7 @@ from .names import check_name, name_entries
 
 #: The keys that say how to resume, or that a run writes into its own config. A resume
 #: does not count them as changes of the config.
-KEYS_OF_ONE_START = ('resume_schedule', 'strict_resume', 'source_order')
+KEYS_IGNORED_ON_RESUME = ('resume_schedule', 'strict_resume', 'source_order')
 
 
 @dataclass(frozen=True)

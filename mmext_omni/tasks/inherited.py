@@ -53,8 +53,9 @@ def _refuse_restated_types(model: Settings) -> None:
         if is_restated and as_json_values(value) != as_json_values(in_main):
             raise ConfigError(
                 f"model.{key} would override the main task's {key}. If model.update "
-                'has left it there, assign a new model instead: model = dict(type='
-                'OmniModel, ...). If it is meant, write it in the main task.'
+                'has left it there, assign a new model instead: '
+                'model = dict(type=OmniModel, ...). '
+                'If it is meant, write it in the main task.'
             )
 
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any, NamedTuple, Union
 
 from ..compat.ancestry import STOCK_PACKAGES, ancestors, is_a
-from ..utils.errors import ConfigError
+from ..utils.errors import ConfigError, error_context
 
 if TYPE_CHECKING:
     from .common.formats import DatasetFormat
@@ -46,10 +46,10 @@ class Toolbox:
         datasets: How each dataset numbers its classes.
         metrics: How each metric is fitted to the classes of a set.
         class_layers: The layers of its heads that have a row for each class.
-        entangled_heads: Heads in which other weights depend on the classes too.
+        heads_not_remappable: Heads in which other weights depend on the classes too.
         classifier_backbones: The types of the backbones that have a ``num_classes``.
-        other_classes: The keys and types of model parts whose ``num_classes`` counts
-            something else, such as an RPN's.
+        parts_with_other_classes: The keys and types of model parts whose
+            ``num_classes`` counts something else, such as an RPN's.
         text_encoders: The keys of model parts that take class names as text, so that
             the model fits any number of classes.
         classless_models: The types of models whose outputs are not of their datasets'
@@ -73,9 +73,9 @@ class Toolbox:
     datasets: Mapping[Any, DatasetFormat] = field(default_factory=dict)
     metrics: Mapping[Any, MetricRules] = field(default_factory=dict)
     class_layers: Sequence[ClassLayer] = ()
-    entangled_heads: Sequence[ClassName] = ()
+    heads_not_remappable: Sequence[ClassName] = ()
     classifier_backbones: Sequence[str] = ()
-    other_classes: Sequence[str] = ()
+    parts_with_other_classes: Sequence[str] = ()
     text_encoders: Sequence[str] = ()
     classless_models: Sequence[str] = ()
     teacher_student_models: Sequence[ClassName] = ()
@@ -90,17 +90,27 @@ class Toolbox:
     bare_model_calls: Mapping[Any, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        for table in fields(self):
-            if table.default == () and not isinstance(getattr(self, table.name), list):
-                _check_is_tuple(self.name, table.name, getattr(self, table.name))
+        with error_context(f'toolbox {self.name!r}'):
+            for table in fields(self):
+                if table.default == ():
+                    _check_is_list(table.name, getattr(self, table.name))
+            for name in (*self.datasets, *self.metrics):
+                qualified_name(name)
+            _check_rows('datasets', self.datasets.values(), 'DatasetFormat')
+            _check_rows('metrics', self.metrics.values(), 'MetricRules')
+            _check_rows('class_layers', self.class_layers, 'ClassLayer')
 
 
-def _check_is_tuple(toolbox: str, table: str, value: object) -> None:
+def _check_is_list(table: str, value: object) -> None:
     """Refuse a single row, which a forgotten comma leaves in place of a tuple."""
-    if type(value) is not tuple:
-        raise ConfigError(
-            f'toolbox {toolbox!r}: {table} is {value!r}. Give a list, even of one.'
-        )
+    if type(value) not in (list, tuple):
+        raise ConfigError(f'{table} is {value!r}. Give a list, even of one.')
+
+
+def _check_rows(table: str, rows: Iterable[object], kind: str) -> None:
+    for row in rows:
+        if isinstance(row, type) or not is_a(row, f'mmext_omni.{kind}'):
+            raise ConfigError(f'{table} has {row!r}. Give an instance of {kind}.')
 
 
 #: The registered toolboxes by name, newest first.
@@ -127,18 +137,26 @@ def all_rows(table: str) -> list[Any]:
 
 def is_listed(table: str, thing: object) -> bool:
     """Return whether a table lists the class of ``thing``, or one of its bases."""
-    return is_a(thing, *map(_qualified_name, all_rows(table)))
+    return is_a(thing, *map(qualified_name, all_rows(table)))
 
 
 def row_for(table: str, thing: object) -> Any:
     """Return a table's row for the nearest class of ``thing``, or else ``None``."""
     rows = {
-        _qualified_name(name): row
+        qualified_name(name): row
         for toolbox in reversed(TOOLBOXES.values())
         for name, row in getattr(toolbox, table).items()
     }
     return next((rows[name] for name in ancestors(thing) if name in rows), None)
 
 
-def _qualified_name(name: ClassName) -> str:
-    return name if isinstance(name, str) else ancestors(name)[0]
+def qualified_name(name: ClassName) -> str:
+    """Return a class, or its name, as ``'package.Class'``."""
+    if not isinstance(name, str):
+        return ancestors(name)[0]
+    if name.count('.') != 1:
+        raise ConfigError(
+            f'{name!r} names no class. Give the class itself, or its top package and '
+            "its name, as in 'mmdet.CocoDataset'."
+        )
+    return name

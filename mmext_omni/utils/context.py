@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
 # A plain global, so that the threads of autograd and DataParallel see it too.
 _current: str | None = None
+_row_sources: Sequence[str] = ()
 
 
 def current_source() -> str | None:
@@ -33,3 +37,19 @@ class using_source:
     def __exit__(self, *_: object) -> None:
         global _current
         _current = self._outer
+
+
+def row_sources() -> Sequence[str]:
+    """Return each sample's source, if the batch was collated from several sources."""
+    return _row_sources
+
+
+@contextmanager
+def using_row_sources(names: Sequence[str]) -> Iterator[None]:
+    """Make ``row_sources()`` return ``names`` in a ``with`` block."""
+    global _row_sources
+    outer, _row_sources = _row_sources, names
+    try:
+        yield
+    finally:
+        _row_sources = outer

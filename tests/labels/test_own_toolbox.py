@@ -1,5 +1,7 @@
 """A user's own dataset, metric and head, registered as a toolbox's are."""
 
+import re
+
 import pytest
 import torch
 from mmengine.registry import DATASETS, METRICS, MODELS
@@ -21,7 +23,7 @@ from tests.support.toy_classes import (
     letters,
     rows_of,
 )
-from tests.support.toys import Do, by_iter, net, train
+from tests.support.toys import Do, by_iter, log_of, net, source, train
 
 
 @DATASETS.register_module()
@@ -96,7 +98,27 @@ def test_the_rows_of_a_layer_are_carried_over_by_name(register):
 
 
 def test_a_row_without_its_list_is_refused():
-    with pytest.raises(ConfigError, match="other_classes is 'rpn'. Give a list"):
-        Toolbox('mine', other_classes='rpn')
+    with pytest.raises(
+        ConfigError, match="parts_with_other_classes is 'rpn'. Give a list"
+    ):
+        Toolbox('mine', parts_with_other_classes='rpn')
     with pytest.raises(ConfigError, match='class_layers is ClassLayer'):
         Toolbox('mine', class_layers=ClassLayer('table'))
+
+
+@pytest.mark.parametrize(
+    ('tables', 'message'),
+    [
+        (dict(class_layers=['table']), "has 'table'. Give an instance of ClassLayer"),
+        (dict(datasets={Backwards: BackwardsFormat}), 'an instance of DatasetFormat'),
+        (dict(metrics={'Hits': CountRules()}), "'Hits' names no class"),
+    ],
+)
+def test_a_row_of_the_wrong_kind_is_refused(tables, message):
+    with pytest.raises(ConfigError, match=f"toolbox 'mine': .*{message}"):
+        Toolbox('mine', **tables)
+
+
+def test_the_log_tells_of_sources_whose_labels_have_no_names():
+    log = log_of(train(by_iter(1, sources=dict(web=source(4, 'web')))))
+    assert re.search(r'web +Rows +\S+ +no names\n', log)

@@ -43,7 +43,7 @@ def test_twelve_sources_share_exactly_num_workers_processes():
     assert counts == {2}
     assert len(set(net(runner).pids) - {os.getpid()}) == 2
     assert len({step.source for step in seen(runner)}) == 12
-    assert log_of(runner).count('Unused, as train_dataloader') == 1
+    assert log_of(runner).count("share train_dataloader's workers") == 1
     assert multiprocessing.active_children() == []
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 
 class ClassLayer(NamedTuple):
-    """A layer whose first dimension goes through the classes.
+    """A layer whose weights have rows for each class.
 
     The layer has ``anchors x (before + classes x width + after)`` rows. ``after`` is a
     background, where the head has one.

@@ -174,8 +174,11 @@ class SampleRenumbering:
     def _logits(self, logits: PixelData) -> PixelData | None:
         if len(logits.data) == 1:  # binary
             return None
-        count = len(self.labels.names)
-        return logits.new(data=_move_scores(logits.data, self.labels.table, count))
+        data = logits.data.new_zeros(len(self.labels.names), *logits.data.shape[1:])
+        for new in set(self.labels.table) - {DROPPED}:
+            old = [old for old, label in enumerate(self.labels.table) if label == new]
+            data[new] = logits.data[old].amax(0)  # as the predicted label was chosen
+        return logits.new(data=data)
 
     def _image_labels(self, labels: Tensor) -> Tensor:
         labels = torch.as_tensor(labels)

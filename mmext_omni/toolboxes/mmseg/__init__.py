@@ -9,8 +9,8 @@ TOOLBOX = Toolbox(
     datasets=datasets.FORMATS,
     metrics=metrics.RULES,
     class_layers=heads.LAYERS,
-    entangled_heads=['mmseg.PointHead', 'mmseg.SegmenterMaskTransformerHead'],
-    other_classes=['STDCHead'],
+    heads_not_remappable=['mmseg.PointHead', 'mmseg.SegmenterMaskTransformerHead'],
+    parts_with_other_classes=['STDCHead'],
     text_encoders=['text_encoder'],
     drawing=Drawing('SegLocalVisualizer', 'SegVisualizationHook', 'draw'),
 )

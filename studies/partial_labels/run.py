@@ -1,0 +1,142 @@
+"""Measure what the rule for partial labels wins back, with mmdet and mmseg.
+
+DATA has `bccd` and `kangaroo`, each with `img/` and COCO files, and `camvid`, with
+`img/*.jpg` and `mask/*.png` in `train` and `test`. All images are 256 by 192.
+"""
+
+import argparse
+import multiprocessing
+import statistics
+from functools import partial
+from pathlib import Path
+
+import splits
+from runs import SEGMENTORS, Run, scores_of
+
+DETECTORS = 'RetinaNet', 'RTMDet', 'YOLOX', 'Faster R-CNN'
+
+
+class Study:
+    def __init__(self, pool, score, seeds):
+        self.pool, self.score, self.seeds = pool, score, range(seeds)
+
+    def start(self, model, split, *ways, start=''):
+        """Start a run for each seed and way. The ways' classes make one result."""
+        runs = [
+            [Run(model, split, way, seed, start) for way in ways] for seed in self.seeds
+        ]
+        return [
+            [self.pool.apply_async(self.score, [run]) for run in one] for one in runs
+        ]
+
+
+def means(pending, classes=None):
+    """Each seed's mean over the classes."""
+    by_seed = [
+        {k: v for part in seed for k, v in part.get().items()} for seed in pending
+    ]
+    return [statistics.mean(one[name] for name in classes or one) for one in by_seed]
+
+
+def cell(scores):
+    spread = statistics.stdev(scores) if len(scores) > 1 else 0
+    return f'{statistics.mean(scores):.1f} ± {spread:.1f}'
+
+
+def row(*cells):
+    print(f'| {" | ".join(cells)} |', flush=True)
+
+
+def heading(*titles):
+    print()
+    row(*titles)
+    print('|---' * len(titles) + '|')
+
+
+def merges(study):
+    cases = [(model, split) for model in DETECTORS for split in ('cells 1', 'cells 2')]
+    cases += [(SEGMENTORS[0], 'street 1'), (SEGMENTORS[0], 'street 2')]
+    cases += [(SEGMENTORS[1], 'street 2')]
+    ways = ['full'], ['plain'], ['only 0', 'only 1'], ['rule']
+    pending = {case: [study.start(*case, *way) for way in ways] for case in cases}
+    heading(
+        'model',
+        'split',
+        'full labels',
+        'plain merge',
+        'a model for each',
+        'the rule',
+        'won back',
+    )
+    for case, results in pending.items():
+        scores = list(map(means, results))
+        full, plain, _, rule = map(statistics.mean, scores)
+        row(*case, *map(cell, scores), f'{(rule - plain) / (full - plain):.0%}')
+
+
+def apart(study):
+    models = DETECTORS[0], DETECTORS[3]
+    pending = {
+        m: [study.start(m, 'apart', way) for way in ('plain', 'rule')] for m in models
+    }
+    heading('model', "`absent='all'`", 'the rule')
+    for model, results in pending.items():
+        row(model, *(cell(means(result)) for result in results))
+
+
+def new_class(study):
+    split, models = splits.SPLITS['cells 2'], (DETECTORS[0], DETECTORS[3])
+    before = {m: means(study.start(m, 'cells 2', 'only 0')) for m in models}
+    pending = {
+        model: [
+            study.start(model, 'cells 2', way, start='only 0')
+            for way in ('plain', 'rule')
+        ]
+        for model in models
+    }
+    heading(
+        'model',
+        'old classes before',
+        'after a plain merge',
+        'after the rule',
+        'the new class: plain',
+        'the rule',
+    )
+    for model, results in pending.items():
+        after = [
+            means(r, classes)
+            for classes in (split.first, split.second)
+            for r in results
+        ]
+        row(model, *map(cell, [before[model], *after]))
+
+
+def batches(study):
+    pending = [study.start(SEGMENTORS[1], 'street 2', way) for way in ('rule', 'mixed')]
+    heading('sources in turn', 'mixed batches')
+    row(*(cell(means(result)) for result in pending))
+
+
+def main():
+    parts = {part.__name__: part for part in (merges, apart, new_class, batches)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument('data', type=Path, metavar='DATA')
+    parser.add_argument(
+        'weights', help="ResNet-18's, as safetensors with torchvision's names"
+    )
+    parser.add_argument('--out', type=Path, default=Path('work_dirs/partial_labels'))
+    parser.add_argument('--only', nargs='+', choices=parts, default=parts)
+    parser.add_argument('--seeds', type=int, default=3)
+    parser.add_argument('--jobs', type=int, help='processes; one per core by default')
+    args = parser.parse_args()
+    if not (args.out / 'results').exists():
+        splits.write_all(args.data, args.out)
+        (args.out / 'results').mkdir()
+    score = partial(scores_of, out=args.out, weights=args.weights)
+    with multiprocessing.Pool(args.jobs) as pool:
+        for name in args.only:
+            parts[name](Study(pool, score, args.seeds))
+
+
+if __name__ == '__main__':
+    main()

@@ -1,0 +1,189 @@
+"""Trains and scores one model, through the Runner."""
+
+import contextlib
+import io
+import json
+import tempfile
+import warnings
+from pathlib import Path
+from typing import NamedTuple
+
+import models
+import numpy as np
+import splits
+import torch
+from mmengine.config import Config
+from mmengine.registry import METRICS, TRANSFORMS
+from mmengine.runner import Runner
+from mmseg.evaluation import IoUMetric
+
+import mmext_omni
+
+STEPS = 300
+SEGMENTORS = 'FPN segmentor', 'FPN segmentor, backbone trained'
+
+
+class Run(NamedTuple):
+    """One training run.
+
+    `way` is 'full', 'plain', 'rule' or 'mixed', or 'only 0' or 'only 1' for one source.
+    `start` is the way of a run whose weights it starts from.
+    """
+
+    model: str
+    split: str
+    way: str
+    seed: int
+    start: str = ''
+
+    def path(self, out, suffix):
+        return Path(out, 'results', ', '.join(map(str, self)) + suffix)
+
+
+@METRICS.register_module()
+class ClassIoU(IoUMetric):
+    def compute_metrics(self, results):
+        overlap, union = (sum(areas) for areas in list(zip(*results))[:2])
+        return dict(zip(self.dataset_meta['classes'], (overlap / union).tolist()))
+
+
+@TRANSFORMS.register_module()
+class CoarserMask:
+    """Keeps every fourth pixel of a mask, or the loss would take most of the time."""
+
+    def __call__(self, results):
+        return dict(results, gt_seg_map=results['gt_seg_map'][2::4, 2::4].copy())
+
+
+def loader(folder, classes, run, trains):
+    if run.model in SEGMENTORS:
+        dataset = dict(
+            type='BaseSegDataset', data_prefix=dict(img_path='img', seg_map_path='mask')
+        )
+        pack = 'PackSegInputs'
+    else:
+        dataset = dict(
+            type='CocoDataset', ann_file='labels.json', data_prefix=dict(img='img')
+        )
+        pack = 'PackDetInputs'
+    shrink = 2 if run.model == SEGMENTORS[1] else 1
+    resize = dict(type='Resize', scale=tuple(side // shrink for side in splits.SCALE))
+    steps = [dict(type='LoadAnnotations'), resize]
+    if not trains:
+        steps.reverse()  # the truth is scored at its own size
+    elif run.model in SEGMENTORS:
+        steps.append(dict(type='CoarserMask'))
+    dataset.update(
+        data_root=str(folder),
+        metainfo=dict(classes=classes),
+        test_mode=not trains,
+        pipeline=[dict(type='LoadImageFromFile'), *steps, dict(type=pack)],
+    )
+    kind = 'InfiniteSampler' if trains else 'DefaultSampler'
+    batch_size = 2 if run.way == 'mixed' else 4
+    return dict(
+        dataset=dataset, batch_size=batch_size, sampler=dict(type=kind, shuffle=trains)
+    )
+
+
+def config_of(run, out, weights):
+    apart = splits.Split('', splits.CELLS, ('kangaroo',), False)
+    split, folder = splits.SPLITS.get(run.split, apart), Path(out, run.split)
+    has_masks, is_alone = run.model in SEGMENTORS, run.way.startswith('only')
+    rest = ('background',) * has_masks
+    sources, names = [], []
+    for half in [int(run.way[-1])] if is_alone else (0, 1):
+        classes = split.classes if run.way == 'full' else split[1 + half] + rest
+        kind = 'full' if run.way == 'full' else 'partial'
+        sources.append(loader(folder / f'{kind} {half}', classes, run, trains=True))
+        if run.way == 'plain':
+            sources[-1]['absent'] = 'all'
+        names += [name for name in classes if name not in names]
+
+    test = loader(folder / 'test', split.classes, run, trains=False)
+    others = [name for name in split.classes if name not in names]
+    test['labels'] = dict.fromkeys(others, 'background' if has_masks else None)
+    is_frozen = run.model != SEGMENTORS[1]
+    backbone = dict(type='PretrainedResNet', weights=weights, is_frozen=is_frozen)
+    if has_masks:
+        model, metric = models.segmentor(len(names), backbone), dict(type='ClassIoU')
+    else:
+        scales = (2, 3.5, 8) if split is apart else (2, 3.5)
+        model = models.detector(run.model, len(names), backbone, scales)
+        # Its table of classes wants six thresholds, and reports their mean.
+        metric = dict(type='CocoMetric', iou_thrs=[0.5] * 6, classwise=True)
+        metric['ann_file'] = str(folder / 'test/labels.json')
+
+    steps = STEPS // 2 if is_alone or run.start else STEPS
+    mix = dict(type='JointMix', combine='concat') if run.way == 'mixed' else None
+    start = run._replace(way=run.start, start='').path(out, '.pth')
+    return Config(
+        dict(
+            default_scope='mmseg' if has_masks else 'mmdet',
+            model=model,
+            load_from=str(start) if run.start else None,
+            train_dataloader=sources[0],
+            train_cfg=dict(
+                type='OmniIterTrainLoop',
+                max_iters=steps,
+                val_interval=steps,
+                sources=dict(zip(['second'], sources[1:])),
+                classes='union',
+                mix=mix,
+            ),
+            optim_wrapper=dict(
+                optimizer=dict(type='AdamW', lr=5e-3 if has_masks else 3e-3),
+                clip_grad=dict(max_norm=5),
+                paramwise_cfg=dict(
+                    custom_keys=dict(backbone=dict(lr_mult=0.2)), bypass_duplicate=True
+                ),
+            ),
+            param_scheduler=[
+                dict(
+                    type='LinearLR', start_factor=0.04, by_epoch=False, end=steps // 10
+                ),
+                dict(type='CosineAnnealingLR', by_epoch=False, begin=steps // 10),
+            ],
+            val_dataloader=test,
+            val_cfg=dict(type='OmniValLoop'),
+            val_evaluator=metric,
+            default_hooks=dict(checkpoint=None),
+            randomness=dict(seed=run.seed),
+        )
+    )
+
+
+def scores_of(run, out, weights):
+    """Return each class's AP50 or IoU. A run that `out` has already is not repeated."""
+    path = run.path(out, '.json')
+    if path.exists():
+        return json.loads(path.read_text())
+    if run.start:
+        scores_of(run._replace(way=run.start, start=''), out, weights)
+    torch.set_num_threads(1)
+    warnings.simplefilter('ignore')
+    cfg = config_of(run, out, weights)
+    with (
+        tempfile.TemporaryDirectory() as cfg.work_dir,
+        contextlib.redirect_stdout(io.StringIO()),
+    ):
+        (runner := Runner.from_cfg(cfg)).train()
+        if run.way == 'only 0':
+            runner.save_checkpoint(
+                str(path.parent),
+                run.path(out, '.pth').name,
+                save_optimizer=False,
+                save_param_scheduler=False,
+                by_epoch=False,
+            )
+    metrics = mmext_omni.eval_history(runner)[-1]['metrics']
+    by_name = {
+        key.removeprefix('coco/').removesuffix('_precision'): v
+        for key, v in metrics.items()
+    }
+    known = (*splits.CELLS, *splits.STREET, 'kangaroo')
+    scores = {
+        name: 100 * np.nan_to_num(by_name[name]) for name in known if name in by_name
+    }
+    path.write_text(json.dumps(scores))
+    return scores

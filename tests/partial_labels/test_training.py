@@ -1,0 +1,204 @@
+"""With each other feature, the rule gives the weights of a loss written by hand."""
+
+import pytest
+import torch
+from mmengine.model import BaseModel
+from mmengine.registry import MODELS
+from mmengine.runner import CheckpointLoader
+from torch import nn
+
+from mmext_omni import ConfigError, eval_history
+from mmext_omni.partial_labels import (
+    ClassScores,
+    StockLoss,
+    register_head,
+    register_loss,
+)
+from tests.support.processes import on_ranks
+from tests.support.sharded_runs import DDP, needs_fsdp
+from tests.support.toy_classes import LETTERS, classifier, letters
+from tests.support.toys import CpuAmp, by_iter, needs_cpu_scaler, net, sgd, train
+
+SOURCES = dict(main='ab', web='cd')
+
+
+class SigmoidLoss(nn.Module):
+    def forward(self, logits, labels, weight):
+        truth = nn.functional.one_hot(labels, 5)[:, :4].float()
+        return nn.functional.binary_cross_entropy_with_logits(logits, truth, weight)
+
+
+class SpotHead(nn.Module):
+    """Has two anchors for an image: one on its object, and one on its background."""
+
+    def __init__(self, by_hand):
+        super().__init__()
+        self.fc, self.loss_cls = nn.Linear(len(LETTERS), 4), SigmoidLoss()
+        self.num_classes, self.by_hand = 4, by_hand
+
+    def forward(self, inputs, samples):
+        logits = self.fc(torch.stack([inputs, -inputs], dim=1).flatten(0, 1))
+        labels = torch.tensor([n for one in samples for n in (int(one.gt_label), 4)])
+        weight = torch.ones(len(samples), 2, 4)
+        for image, sample in enumerate(samples if self.by_hand else ()):
+            weight[image, 1, slice(2, 4) if sample.name in 'ab' else slice(2)] = 0
+        return self.loss_cls(logits, labels, weight.flatten(0, 1))
+
+
+@MODELS.register_module()
+class Spotter(BaseModel):
+    def __init__(self, head=None, by_hand=False):
+        super().__init__()
+        self.backbone, self.head = (
+            nn.Linear(len(LETTERS), len(LETTERS)),
+            SpotHead(by_hand),
+        )
+
+    def forward(self, inputs, data_samples, mode):
+        if mode == 'predict':
+            for sample in data_samples:
+                sample.pred_label = sample.gt_label
+            return data_samples
+        return dict(loss=self.head(self.backbone(torch.stack(inputs)), data_samples))
+
+
+register_head(Spotter, StockLoss())
+register_head(SpotHead, ClassScores(image_by_image=True))
+register_loss(SigmoidLoss, 'sigmoid')
+
+
+def run(way, loop=(), wrap=None, **options):
+    """`way` is 'rule', 'by hand' or 'plain'."""
+    keys = {} if way == 'rule' else dict(absent='all')
+    main, web = (letters(names, **keys) for names in SOURCES.values())
+    model = dict(type='Spotter', head=dict(num_classes=4), by_hand=way == 'by hand')
+    cfg = by_iter(8, sources=dict(web=web), classes='union', val_interval=4) | dict(
+        loop
+    )
+    saver = dict(type='OmniCheckpointHook', by_epoch=False, interval=1)
+    settings = dict(
+        model=wrap(model) if wrap else model, work_dir=way, checkpoint=saver
+    )
+    return train(cfg, main, **settings | options)
+
+
+def weights_in(work_dir):
+    checkpoint = CheckpointLoader.load_checkpoint(f'{work_dir}/iter_8.pth', 'cpu')
+    return checkpoint['state_dict']
+
+
+def check(**options):
+    for way in ('rule', 'by hand', 'plain'):
+        run(way, **options)
+    torch.testing.assert_close(
+        weights_in('rule'), weights_in('by hand'), rtol=0, atol=1e-6
+    )
+    with pytest.raises(AssertionError):
+        torch.testing.assert_close(
+            weights_in('rule'), weights_in('plain'), rtol=0, atol=1e-4
+        )
+
+
+def two_tasks(model):
+    tasks = dict(main=model, web=dict(model))
+    return dict(type='OmniModel', tasks=tasks, shared=['backbone', 'head'])
+
+
+FEATURES = dict(
+    alone={},
+    accumulation=dict(optim_wrapper=sgd(accumulative_counts=3)),
+    ema=dict(hooks=[dict(type='EMAHook', momentum=0.5)]),
+    summed=dict(loop=dict(mix=dict(type='JointMix', combine='sum'))),
+    mixed=dict(loop=dict(mix=dict(type='JointMix', combine='concat'))),
+    tasks=dict(wrap=two_tasks),
+    compiled=dict(cfg=dict(compile=dict(backend='eager'))),
+)
+
+
+@pytest.mark.parametrize('feature', FEATURES)
+def test_the_weights_are_those_of_a_loss_written_by_hand(feature):
+    check(**FEATURES[feature])
+
+
+@needs_cpu_scaler
+def test_under_amp():
+    check(optim_wrapper=sgd(type=CpuAmp))
+
+
+def check_under(wrapper):
+    check(cfg=dict(model_wrapper_cfg=wrapper))
+
+
+@pytest.mark.parametrize(
+    'wrapper',
+    [DDP, pytest.param(dict(type='OmniFSDP', shard=['SpotHead']), marks=needs_fsdp)],
+    ids=['DDP', 'FSDP'],
+)
+def test_on_two_ranks(wrapper):
+    on_ranks(check_under, wrapper)
+
+
+def test_auto_mix_probes_with_the_rule():
+    def agreements(way):
+        mix = dict(type='AutoMix', interval=2)
+        scalars = run(way, dict(mix=mix)).message_hub.log_scalars
+        return {k: v.data[0].tolist() for k, v in scalars.items() if 'agree' in k}
+
+    assert agreements('rule') == agreements('by hand') != agreements('plain')
+
+
+def test_a_resume_is_exact():
+    run('rule', **FEATURES['accumulation'])
+    resume = dict(resume=True, load_from='rule/iter_4.pth', work_dir='resumed')
+    run('rule', **FEATURES['accumulation'], **resume)
+    torch.testing.assert_close(
+        weights_in('resumed'), weights_in('rule'), rtol=0, atol=0
+    )
+
+
+def test_a_set_has_its_own_unknown_classes_whatever_its_name():
+    def losses(way):
+        keys = {} if way == 'rule' else dict(absent='all')
+        web = dict(dataloader=letters('ab'), **keys)  # the source of that name has 'cd'
+        runner = run(
+            way,
+            val_cfg=dict(type='OmniValLoop', compute_loss=True, sources=dict(web=web)),
+            val_dataloader=letters('cd', **keys),
+            val_evaluator=dict(type='Hits'),
+        )
+        metrics = eval_history(runner)[-1]['metrics']
+        return metrics['loss'], metrics['web/loss']
+
+    assert losses('rule') == pytest.approx(losses('by hand'))
+
+
+def test_a_class_that_no_source_labels_stays_a_negative():
+    def bias(**keys):
+        cfg = by_iter(4, classes=list('abcd'))
+        return net(
+            train(cfg, letters('ab', **keys), model=dict(type='Spotter'))
+        ).head.fc.bias
+
+    assert bias().equal(bias(absent='all'))
+
+
+def test_a_coarse_label_is_refused_by_a_model_without_a_rule():
+    web = letters('e', labels=dict(e=('a', 'b')))
+    with pytest.raises(
+        ConfigError, match="'web' has several classes in 'e', and the model"
+    ):
+        train(by_iter(1, sources=dict(web=web)), letters('ab'), model=classifier(2))
+
+
+@pytest.mark.parametrize(
+    ('keys', 'message'),
+    [
+        (dict(absent=3), "absent is 3. Give a list of classes, or 'all'"),
+        (dict(background=['c']), 'Give the name of one class'),
+        (dict(labels='own', absent=['a']), "which labels='own' does not use"),
+        (dict(labels=dict(c=())), 'a tuple of the names that it may mean'),
+    ],
+)
+def test_bad_keys_are_refused(keys, message):
+    with pytest.raises(ConfigError, match=f"source 'web': .*{message}"):
+        run('rule', dict(sources=dict(web=letters('cd', **keys))))

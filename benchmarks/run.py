@@ -20,8 +20,8 @@ CORE = (
     'large',
     'soak',
 )
-#: 'toolboxes' and 'start_up' need mmpretrain and mmdet; 'gpu', mmpretrain and a GPU.
-BENCHMARKS = (*CORE, 'toolboxes', 'start_up', 'gpu')
+#: The others need the toolboxes, and 'gpu' a GPU too.
+BENCHMARKS = (*CORE, 'toolboxes', 'start_up', 'partial_labels', 'gpu')
 
 
 def main():

@@ -34,6 +34,7 @@ class ClassList:
         voids: The labels that the metrics of the task's main sets ignore.
         knows_main: If ``False``, ``main`` is only a checkpoint's naming, or a set's.
         never_labelled: The classes that no training source labels.
+        backgrounds: The names that training sources give as their ``background``.
     """
 
     names: tuple[str, ...]
@@ -45,6 +46,7 @@ class ClassList:
     voids: tuple[int, ...] = ()
     knows_main: bool = True
     never_labelled: frozenset[str] = frozenset()
+    backgrounds: frozenset[str] = frozenset()
 
     @property
     def kind(self) -> ClassMetainfo:

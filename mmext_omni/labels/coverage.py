@@ -26,12 +26,10 @@ class Coverage:
 
     Args:
         unknown: The classes that may be in its images without a label.
-        absent: The classes that it does not label, and that count as negatives.
         coarse: For each number that stands for several classes, those classes.
     """
 
     unknown: Labels = frozenset()
-    absent: Labels = frozenset()
     coarse: Mapping[int, Labels] = field(default_factory=dict)
 
 
@@ -40,7 +38,9 @@ def cover(
 ) -> tuple[Renumbering, Coverage]:
     """Map a dataset's labels to ``classes``, and say what they cover."""
     names = naming.names or ()
-    background = entry.background_among(naming)
+    background = entry.background_among(
+        naming, classes.backgrounds if entry.is_set else ()
+    )
     # The model need not have a class for a background.
     lenient = replace(naming, placeholders=naming.placeholders | {*background})
     renumbering = classes.renumbering(lenient, entry.renames)
@@ -55,8 +55,7 @@ def cover(
         _check_can_be_coarse(naming, entry)
     labelled = frozenset(table.values()).union(*meanings.values()) - {DROPPED}
     lacking = frozenset(range(len(classes.names))) - labelled
-    absent = _absent(entry, classes, lacking, label_of)
-    unknown = lacking - absent
+    unknown = lacking - _absent(entry, classes, lacking, label_of)
 
     if entry.is_set and naming.target == 'pixels' and not background:
         background = _background_of_one_class(names, table, meanings)
@@ -77,7 +76,7 @@ def cover(
     table.update({own: stand_ins[meant] for own, meant in meanings.items()})
     coarse = {label: meant for meant, label in stand_ins.items() if len(meant) > 1}
     renumbering = replace(renumbering, table=tuple(table.values()))
-    return renumbering, Coverage(unknown, absent, coarse)
+    return renumbering, Coverage(unknown, coarse)
 
 
 def _labels_of(key: str, names: Iterable[str], label_of: Mapping[str, int]) -> Labels:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Union
 
@@ -95,15 +95,20 @@ class DatasetEntry:
         """The classes that do not occur in the dataset, or ``ALL``."""
         return read_absent(self.absent)
 
-    def background_among(self, naming: LabelNames) -> tuple[str, ...]:
-        """Return the names in a dataset's masks that mean none of its others."""
+    def background_among(
+        self, naming: LabelNames, usual: Collection[str] = ()
+    ) -> tuple[str, ...]:
+        """Return the names in a dataset's masks that mean none of its others.
+
+        Unless the entry says, they are ``background`` and the ``usual`` names.
+        """
         names = naming.names or ()
         if self.background is None:
-            has_masks = naming.target == 'pixels'
-            found = [
-                n for n in names if has_masks and n.strip('_').lower() == 'background'
-            ]
-            return tuple(name for name in found if self.renames.get(name, name))
+            kept = (name for name in names if self.renames.get(name, name))
+            found = (
+                n for n in kept if n in usual or n.strip('_').lower() == 'background'
+            )
+            return tuple(found) if naming.target == 'pixels' else ()
         if naming.target not in ('pixels', None):
             raise ConfigError(
                 f'background is for masks, and this dataset labels {naming.target}. '

@@ -71,7 +71,7 @@ class ClassMap:
             raise ConfigError(
                 'the datasets that it joins label different classes, so that a '
                 'background or a coarse label means something else in each. List each '
-                'by itself.'
+                "by itself, or give it absent='all'."
             )
         return by_leaf[0] if by_leaf else {}
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 
+from ..toolboxes.common.metainfo import clean_name
 from ..utils.errors import ConfigError, error_context
 from ..utils.settings import Settings
 from .choosing import UNION, SourceNames, choose_classes, read_choices
@@ -130,6 +131,9 @@ class TaskLists:
                 choose_classes(self._choices[owner], contributions, models[0].void),
                 voids=sources[0].voids if sources else (),
                 knows_main=knows_main,
+                backgrounds=frozenset(
+                    clean_name(e.background) for e in sources if e.background
+                ),
             )
             classes = replace(
                 classes, never_labelled=self._never_labelled(owner, classes)

@@ -55,7 +55,7 @@ class HeadRule:
     """Intercepts one method of a head, on a batch that has gaps.
 
     A subclass names the method in ``target``. Its ``run`` changes the logits with
-    ``call.batch.hide_unknown`` or ``call.batch.pool``, and hands them to ``call.stock``.
+    ``call.batch.hide_unknown`` or ``call.batch.pool``, and calls ``call.stock``.
     """
 
     #: Whether the head learns that what has no label is not there.

@@ -92,10 +92,10 @@ class Head(NamedTuple):
 def heads_of(model: nn.Module) -> Iterator[Head]:
     """Yield the model itself, and each module that has a rule or computes a loss."""
     for path, module in model.named_modules():
-        if any('loss' in name for name in path.split('.')):
+        if any(map(_is_loss, path.split('.'))):
             continue  # a loss, which its head's rule checks
         rule = _rule_of(type(module))
-        has_loss = any('loss' in name for name, _ in module.named_children())
+        has_loss = any(_is_loss(name) for name, _ in module.named_children())
         if (
             rule
             or not path
@@ -116,4 +116,8 @@ def _rule_of(kind: type) -> HeadRule | None:
 
 def _defines_loss(kind: type) -> bool:
     methods = (name for name, value in vars(kind).items() if inspect.isfunction(value))
-    return any('loss' in name and name != 'parse_losses' for name in methods)
+    return any(_is_loss(name) and name != 'parse_losses' for name in methods)
+
+
+def _is_loss(name: str) -> bool:
+    return any(word in ('loss', 'losses') for word in name.split('_'))

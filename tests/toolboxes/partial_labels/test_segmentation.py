@@ -133,9 +133,9 @@ def test_mistakes_are_refused(change, message):
         runner_of(cfg).train()
 
 
-def scores_of(colours, prediction=None, **entry):
+def scores_of(colours, prediction=None, cfg=None, **entry):
     """The scores of a set, for a model that sees colours or has one `prediction`."""
-    cfg = segmentation('deeplabv3')
+    cfg = cfg or segmentation('deeplabv3')
     loader = dict(dataset=masks('held', colours), sampler=dict(type='DefaultSampler'))
     cfg.val_dataloader, cfg.val_cfg = dict(loader, **entry), dict(type='OmniValLoop')
     cfg.val_evaluator = dict(type='IoUMetric')
@@ -171,6 +171,12 @@ def test_one_class_is_scored_against_the_rest(colours, entry):
 def test_an_absent_class_on_the_background_is_a_miss():
     colours = dict(background='green', blue='blue')
     assert scores_of(colours, absent=['green'])['mIoU'] == 50
+
+
+def test_a_set_takes_the_name_of_its_background_from_the_sources():
+    cfg = segmentation('deeplabv3')
+    cfg.train_dataloader.background = 'red'
+    assert scores_of(dict(red='blue', green='green'), cfg=cfg)['mIoU'] == 100
 
 
 def test_one_class_and_void_is_refused():

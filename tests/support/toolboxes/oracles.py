@@ -7,6 +7,7 @@ from mmengine.registry import MODELS
 from mmengine.structures import InstanceData, PixelData
 from PIL import Image
 
+from mmext_omni.partial_labels import StockLoss, register_head
 from tests.support import toys  # noqa: F401  (it spares the run yapf)
 from tests.support.toolboxes.data import RGB
 
@@ -80,3 +81,6 @@ class Oracle(BaseModel):
                 keypoint_scores=np.ones((1, 17)),
             )
         return sample
+
+
+register_head(Oracle, StockLoss())

@@ -75,7 +75,7 @@ class OmniEvalHook(Hook):
         *,
         like: str | None = None,
         labels: object = None,
-        background: str | None = None,
+        background: str | bool | None = None,
         absent: object = None,
         compete: str | None = None,
         flush_buffer: bool = True,

@@ -14,7 +14,7 @@ from ..toolboxes.common.metainfo import ClassMetainfo, Traits
 from ..toolboxes.common.renumbering import DEFAULT_VOID, DROPPED, Renumbering
 from ..utils.errors import ConfigError, check_keys, error_context, quote_some
 from ..utils.settings import Settings
-from .entry import Renames, single_renames, spell_renames
+from .entry import Renames, is_usual_background, single_renames, spell_renames
 from .naming import LabelNames
 
 _MOST_TO_PASTE = 150
@@ -140,7 +140,8 @@ class ClassList:
         ways = [f'rename or drop them: labels={line[:-1]}{rest}{line[-1]}']
         if naming.is_from_files and len(missing) > 5 and self.kind.noun == 'class':
             ways.append('load fewer: metainfo=dict(classes=...) in a detection dataset')
-        if naming.target == 'pixels' and len(missing) == 1:
+        is_one_mask_class = naming.target == 'pixels' and len(missing) == 1
+        if is_one_mask_class and not any(map(is_usual_background, missing)):
             ways.append(
                 'if it means all that the other classes are not: background='
                 f'{next(iter(missing))!r}'

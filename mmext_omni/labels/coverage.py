@@ -8,13 +8,13 @@ The background of a mask is a coarse label for all that its dataset does not lab
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from ..toolboxes.common.renumbering import DROPPED, Renumbering
 from ..utils.errors import ConfigError, check_keys, error_context, quote_some
 from .class_list import ClassList
-from .entry import ALL, DatasetEntry
+from .entry import ALL, DatasetEntry, is_usual_background
 from .naming import LabelNames
 
 Labels = frozenset[int]
@@ -38,9 +38,7 @@ def cover(
 ) -> tuple[Renumbering, Coverage]:
     """Map a dataset's labels to ``classes``, and say what they cover."""
     names = naming.names or ()
-    background = entry.background_among(
-        naming, classes.backgrounds if entry.is_set else ()
-    )
+    background = entry.background_among(naming)
     # The model need not have a class for a background.
     lenient = replace(naming, placeholders=naming.placeholders | {*background})
     renumbering = classes.renumbering(lenient, entry.renames)
@@ -55,20 +53,25 @@ def cover(
         _check_can_be_coarse(naming, entry)
     labelled = frozenset(table.values()).union(*meanings.values()) - {DROPPED}
     lacking = frozenset(range(len(classes.names))) - labelled
-    unknown = lacking - _absent(entry, classes, lacking, label_of)
+    unstated = lacking - _absent(entry, classes, lacking, label_of)
+    # If nothing taught a class at all, the model might predict it anywhere.
+    unknown = unstated - {label_of[name] for name in classes.never_labelled}
 
-    if entry.is_set and naming.target == 'pixels' and not background:
-        background = _background_of_one_class(names, table, meanings)
+    is_scored = entry.is_set and naming.target == 'pixels'
+    if unknown and naming.target == 'pixels' and entry.background is None:
+        _check_has_no_others_background(names, entry, classes)
     for own, name in enumerate(names):
         if name not in background or table[own] == classes.void:
             continue
-        if unknown:
-            meant = meanings.get(own) or frozenset({table[own]} - {DROPPED})
-            meanings[own] = meant | unknown
-        elif table[own] == DROPPED and own not in meanings:
-            classes.renumbering(
-                naming, entry.renames
-            )  # refuses it, unless it is dropped
+        meant = meanings.get(own) or frozenset({table[own]} - {DROPPED})
+        # A set's score must not depend on whether the training data can be read.
+        rest = (unstated if meant else unstated or lacking) if is_scored else unknown
+        if rest:
+            meanings[own] = meant | rest
+        elif not meant:  # then the model needs a class of that name
+            classes.renumbering(naming, entry.renames)
+    if is_scored:
+        meanings.update(_rest_of_one_class(table, meanings, lacking))
 
     for own in meanings:
         table[own] = DROPPED
@@ -112,31 +115,38 @@ def _absent(
             f'absent names {quote_some(present)}, which it labels. Remove that from '
             'absent, or drop it in labels too.'
         )
-    # If nothing taught a class at all, the model might predict it anywhere.
-    never_labelled = {label_of[name] for name in classes.never_labelled}
-    return stated if entry.is_set else stated | (lacking & never_labelled)
+    return stated
 
 
-def _background_of_one_class(
-    names: tuple[str, ...], table: Mapping[int, int], meanings: Mapping[int, Labels]
-) -> tuple[str, ...]:
-    """Return the classes that a set drops, if it would otherwise score only one.
+def _check_has_no_others_background(
+    names: Sequence[str], entry: DatasetEntry, classes: ClassList
+) -> None:
+    for name in classes.backgrounds.intersection(names):
+        if entry.renames.get(name, name) and not is_usual_background(name):
+            raise ConfigError(
+                f'its class {name!r} is the background of a source. If it is its own '
+                f'too, give it background={name!r}, and otherwise background=False.'
+            )
+
+
+def _rest_of_one_class(
+    table: Mapping[int, int], meanings: Mapping[int, Labels], lacking: Labels
+) -> dict[int, Labels]:
+    """Make a background of what a set drops, if it would score only one class.
 
     With all else void, a model that predicted that class everywhere would score 100.
     """
-    kept = {meanings.get(own, label) for own, label in table.items()} - {DROPPED}
-    if len(kept) != 1:
-        return ()
-    dropped = [
-        n for own, n in enumerate(names) if meanings.get(own, table[own]) == DROPPED
-    ]
-    if not dropped:
+    meant = {own: meanings.get(own, label) for own, label in table.items()}
+    if len(set(meant.values()) - {DROPPED}) != 1:
+        return {}
+    dropped = [own for own, label in meant.items() if label == DROPPED]
+    if not (dropped and lacking):
         raise ConfigError(
-            f'its masks have only the class {names[0]!r}, and void, so a model that '
-            'predicts it everywhere would score 100. Give the other pixels a number, '
-            f"and name it, as in metainfo=dict(classes=('background', {names[0]!r}))."
+            'it would be scored in only one class, so a model that predicts that '
+            'everywhere would get 100. Give the other pixels of its masks a number, '
+            "and name it 'background' in metainfo=dict(classes=...)."
         )
-    return tuple(dropped)
+    return dict.fromkeys(dropped, lacking)
 
 
 def _choose_stand_ins(

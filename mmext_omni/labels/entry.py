@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Union
 
@@ -67,9 +67,11 @@ class DatasetEntry:
     def __post_init__(self) -> None:
         read_renames(self.labels)
         check_choice('compete', self.compete, ('all', 'own', None))
-        if not isinstance(self.background, (str, type(None))):
+        if self.background not in (None, False) and not isinstance(
+            self.background, str
+        ):
             raise ConfigError(
-                f'background is {self.background!r}. Give the name of one class.'
+                f'background is {self.background!r}. Give one class, or False.'
             )
         if self.keeps_numbers and (
             self.background or self.absent_names not in (ALL, ())
@@ -95,20 +97,14 @@ class DatasetEntry:
         """The classes that do not occur in the dataset, or ``ALL``."""
         return read_absent(self.absent)
 
-    def background_among(
-        self, naming: LabelNames, usual: Collection[str] = ()
-    ) -> tuple[str, ...]:
-        """Return the names in a dataset's masks that mean none of its others.
-
-        Unless the entry says, they are ``background`` and the ``usual`` names.
-        """
+    def background_among(self, naming: LabelNames) -> tuple[str, ...]:
+        """Return the names in a dataset's masks that mean none of its others."""
         names = naming.names or ()
-        if self.background is None:
+        if self.background is None and naming.target == 'pixels':
             kept = (name for name in names if self.renames.get(name, name))
-            found = (
-                n for n in kept if n in usual or n.strip('_').lower() == 'background'
-            )
-            return tuple(found) if naming.target == 'pixels' else ()
+            return tuple(filter(is_usual_background, kept))
+        if not self.background:
+            return ()
         if naming.target not in ('pixels', None):
             raise ConfigError(
                 f'background is for masks, and this dataset labels {naming.target}. '
@@ -122,6 +118,11 @@ class DatasetEntry:
                 f'{name!r} is its background, but labels drops it. Say only one.'
             )
         return (name,)
+
+
+def is_usual_background(name: str) -> bool:
+    """Return whether a class of masks is a background, if the config does not say."""
+    return name.strip('_').lower() == 'background'
 
 
 def read_absent(absent: Any) -> str | tuple[str, ...]:

@@ -94,15 +94,16 @@ class Scoring:
             yield
 
     @property
-    def _all_compete(self) -> bool:
+    def _is_multi_label(self) -> bool:
         leaf = self._first_leaf.leaf
         by_metrics = [rules.is_multi_label for _, rules in self._metrics]
         metrics_are_multi_label = bool(by_metrics) and all(by_metrics)
-        is_multi_label = (
-            leaf.format.is_multi_label(leaf.dataset) or metrics_are_multi_label
-        )
-        may_classify = self._target in ('images', None)
-        return may_classify and not is_multi_label and self._map.entry.compete != 'own'
+        return leaf.format.is_multi_label(leaf.dataset) or metrics_are_multi_label
+
+    @property
+    def _all_compete(self) -> bool:
+        may_classify = self._target in ('images', None) and not self._is_multi_label
+        return may_classify and self._map.entry.compete != 'own'
 
     def _fold_coarse_labels(self) -> dict[int, int]:
         """Return the set's label for each further class of its coarse labels."""
@@ -228,4 +229,5 @@ class Scoring:
             required='pred_' if is_strict else '',
             is_strict=is_strict,
             keeps_rivals=self._all_compete,
+            adds_odds=bool(self._counts_as) and self._is_multi_label,
         )

@@ -9,10 +9,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..utils.errors import ConfigError
+from ..utils.errors import ConfigError, quote_some
 from ..utils.patching import intercepting
+from ..utils.settings import type_name
 from .batch import BatchGaps
-from .rules import Call, HeadRule, Needs, activation_of, require_activation
+from .rules import (
+    Call,
+    HeadRule,
+    Needs,
+    WrongSetting,
+    activation_of,
+    require_activation,
+)
 
 _TINY = 1e-12
 
@@ -28,16 +36,22 @@ class ClassScores(HeadRule):
         loss: The head's attribute that holds the loss.
         image_by_image: Whether, in each call, the rows of ``logits`` go image by image,
             equally many for each. If not, batches of several sources are refused.
+        method: The head's method within which the loss is called.
     """
 
-    def __init__(self, loss: str = 'loss_cls', image_by_image: bool = False) -> None:
-        self._loss, self._image_by_image = loss, image_by_image
+    def __init__(
+        self,
+        loss: str = 'loss_cls',
+        image_by_image: bool = False,
+        method: str = 'loss_by_feat',
+    ) -> None:
+        self._loss, self._method = loss, method
+        self._image_by_image = image_by_image
 
     def check(self, head: Any, model: Any, needs: Needs) -> None:
-        if not hasattr(head, self._loss):
-            raise ConfigError(
-                f'its rule names the loss {self._loss!r}, which it lacks.'
-            )
+        for name in (self._loss, self._method):
+            if not hasattr(head, name):
+                raise ConfigError(f'its rule names {name!r}, which it lacks.')
         activation_of(getattr(head, self._loss))
         if needs.is_mixed and not self._image_by_image:
             raise ConfigError(
@@ -46,11 +60,25 @@ class ClassScores(HeadRule):
             )
 
     def target(self, head: Any) -> tuple[object, str]:
-        return getattr(head, self._loss), 'forward'
+        return head, self._method
 
     def run(self, call: Call, *args: Any, **kwargs: Any) -> Any:
-        activation = activation_of(getattr(call.head, self._loss))
-        return _class_loss(call.batch, activation, None, call.stock, *args, **kwargs)
+        loss, was_called = getattr(call.head, self._loss), False
+
+        def class_loss(*args: Any, **kwargs: Any) -> Any:
+            nonlocal was_called
+            was_called = True
+            return _class_loss(call.batch, activation_of(loss), None, *args, **kwargs)
+
+        with intercepting(loss, 'forward', class_loss):
+            losses = call.stock(*args, **kwargs)
+        if not was_called:
+            raise ConfigError(
+                f'{type_name(call.head)}.{self._method} did not call {self._loss}, so '
+                'its rule has no effect. Register another, or give the sources '
+                "absent='all'."
+            )
+        return losses
 
 
 class JoinedLevels(HeadRule):
@@ -75,6 +103,22 @@ class RoIScores(HeadRule):
 
     def check(self, head: Any, model: Any, needs: Needs) -> None:
         require_activation(head.loss_cls, 'softmax')
+        if (
+            head.with_reg
+            and not head.reg_class_agnostic
+            and (names := needs.untrained_rows())
+        ):
+            raise WrongSetting(
+                f'it predicts a box for each class, and {quote_some(names)} is only '
+                'part of a coarse label. Give it reg_class_agnostic=True.'
+            )
+        samplers = getattr(model.roi_head, 'bbox_sampler', None)
+        samplers = samplers if isinstance(samplers, list) else [samplers]
+        if needs.is_mixed and any(hasattr(sampler, 'context') for sampler in samplers):
+            raise WrongSetting(
+                'its sampler mines hard examples without saying of which image, and '
+                "combine='concat' mixes the sources' images. Use combine='sum'."
+            )
 
     def target(self, head: Any) -> tuple[object, str]:
         return head, 'loss'

@@ -17,7 +17,7 @@ from ..utils.errors import ConfigError, quote_some
 from ..utils.settings import type_name
 from .batch import Gaps
 from .masks import MaskHead, lacks_masks
-from .rules import Needs
+from .rules import Needs, WrongSetting
 from .tables import Head
 
 _HOW_TO_REGISTER = 'see "A head of your own" in docs/partial-labels.md'
@@ -40,7 +40,7 @@ class Finding(NamedTuple):
                 parts.append(f'does not label {quote_some(unknown, 5)}')
             if gaps.coarse:
                 coarse = list(self.class_map.coarse_names.values())
-                parts.append(f'has several classes in {quote_some(coarse, 5)}')
+                parts.append(f'uses {quote_some(coarse, 5)} for several classes')
         if gaps.lacks_masks:
             parts.append('has no masks')
         return ', and '.join(parts)
@@ -100,12 +100,14 @@ def check_rules(
     """Refuse a model with a head or a loss that cannot allow for the ``findings``."""
     # The model itself comes last, since a head is more likely to be what is new.
     for path, module, rule in [*heads[1:], heads[0]]:
+        where = f'model.{path}' if path else 'the model'
         try:
             if rule is None:
                 raise ConfigError('no rule is known for its loss.')
             rule.check(module, model, needs)
+        except WrongSetting as error:
+            raise ConfigError(f'{where}: {error}') from None
         except ConfigError as error:
-            where = f'model.{path}' if path else 'the model'
             raise refusal(
                 findings,
                 f'{where} ({type_name(module)}) cannot allow for that: {error}',

@@ -12,8 +12,8 @@ from torch import Tensor
 
 from ..toolboxes.common.datasets import leaves
 from ..toolboxes.common.pipelines import transforms_of
-from ..utils.errors import ConfigError
-from .rules import Call, HeadRule
+from ..utils.errors import ConfigError, quote_some
+from .rules import Call, HeadRule, Needs, WrongSetting
 
 _ROWS_READ = 200
 
@@ -62,6 +62,21 @@ class MaskHead(HeadRule):
     """For an R-CNN's mask head, which learns only from the images that have masks."""
 
     has_negatives = False
+
+    def check(self, head: Any, model: Any, needs: Needs) -> None:
+        if needs.trains and all(gaps.lacks_masks for gaps in needs.gaps):
+            raise WrongSetting(
+                'no source has masks, so it would stay untrained. Give LoadAnnotations '
+                'with_mask=True, on files that have masks, or remove the mask head.'
+            )
+        if not head.class_agnostic and (
+            names := needs.untrained_rows(needs_masks=True)
+        ):
+            raise WrongSetting(
+                f'it predicts a mask for each class, and no source has masks of '
+                f'{quote_some(names)}. Give it class_agnostic=True, so that all '
+                'classes learn from the masks that there are.'
+            )
 
     def target(self, head: Any) -> tuple[object, str]:
         return head, 'loss_and_target'

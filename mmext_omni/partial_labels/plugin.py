@@ -43,7 +43,9 @@ class PartialLabels(LossAdapter):
         gaps = gaps_of(built.dataset, built.class_map, heads)
         if gaps:
             finding = Finding('the set of compute_loss', gaps, built.class_map)
-            check_rules(model, heads, [finding], Needs([gaps], trains=False))
+            check_rules(
+                model, heads, [finding], Needs([gaps], [built.class_map], trains=False)
+            )
         batch = BatchGaps([gaps]) if gaps else None
 
         @contextmanager
@@ -99,7 +101,12 @@ class _Training(LoopExtension):
                 "use combine='concat' or 'sum'",
             )
         is_mixed = self._combine == 'concat' and any(one != gaps[0] for one in gaps)
-        check_rules(model, heads, findings, Needs(gaps, is_mixed))
+        check_rules(
+            model,
+            heads,
+            findings,
+            Needs(gaps, [one.class_map for one in findings], is_mixed),
+        )
         cleanup.enter_context(applying_rules(model, heads))
         for name in sources:
             for leaf in leaves(datasets[name]) if self._gaps[name].lacks_masks else ():

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 from torch import nn
 
 from ..compat.ancestry import owner_of
+from ..labels.matching import ClassMap
+from ..toolboxes.common.renumbering import DROPPED
 from ..utils.errors import ConfigError
 from ..utils.settings import type_name
 from .batch import BatchGaps, Gaps
@@ -33,13 +35,33 @@ class Needs(NamedTuple):
 
     Args:
         gaps: The gaps of each of its datasets.
+        class_maps: The map of each; ``None`` if its numbers are used as they are.
         is_mixed: Whether a batch may hold images with different gaps.
         trains: Whether the datasets are trained on, and not only scored.
     """
 
     gaps: Sequence[Gaps]
+    class_maps: Sequence[ClassMap | None]
     is_mixed: bool = False
     trains: bool = True
+
+    def untrained_rows(self, needs_masks: bool = False) -> list[str]:
+        """Name the classes whose rows of a box or mask layer nothing would train."""
+        maps = [class_map for class_map in self.class_maps if class_map]
+        if not self.trains or len(maps) < len(self.class_maps):
+            return []
+        learnt: set[int] = set()
+        trained: set[int] = set()
+        for gaps, class_map in zip(self.gaps, maps):
+            labels = set(class_map.label_of.values()) - {DROPPED}
+            learnt.update(labels, *gaps.coarse.values())
+            if not (needs_masks and gaps.lacks_masks):
+                trained |= labels
+        return [maps[0].classes.names[label] for label in sorted(learnt - trained)]
+
+
+class WrongSetting(ConfigError):
+    """A head has a rule, but a setting stands in its way. The message has the fix."""
 
 
 class Call(NamedTuple):

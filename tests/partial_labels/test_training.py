@@ -63,7 +63,7 @@ class Spotter(BaseModel):
 
 
 register_head(Spotter, StockLoss())
-register_head(SpotHead, ClassScores(image_by_image=True))
+register_head(SpotHead, ClassScores(image_by_image=True, method='forward'))
 register_loss(SigmoidLoss, 'sigmoid')
 
 
@@ -182,10 +182,25 @@ def test_a_class_that_no_source_labels_stays_a_negative():
     assert bias().equal(bias(absent='all'))
 
 
+def test_it_is_a_negative_in_the_loss_of_a_set_too():
+    def loss(**keys):
+        sets = dict(
+            val_cfg=dict(type='OmniValLoop', compute_loss=True),
+            val_dataloader=letters('ab', **keys),
+            val_evaluator=dict(type='Hits'),
+        )
+        cfg, model = by_iter(1, classes=list('abcd')), dict(type='Spotter')
+        return eval_history(train(cfg, letters('ab'), model=model, **sets))[-1][
+            'metrics'
+        ]['loss']
+
+    assert loss() == loss(absent='all')
+
+
 def test_a_coarse_label_is_refused_by_a_model_without_a_rule():
     web = letters('e', labels=dict(e=('a', 'b')))
     with pytest.raises(
-        ConfigError, match="'web' has several classes in 'e', and the model"
+        ConfigError, match="'web' uses 'e' for several classes, and the model"
     ):
         train(by_iter(1, sources=dict(web=web)), letters('ab'), model=classifier(2))
 
@@ -194,7 +209,7 @@ def test_a_coarse_label_is_refused_by_a_model_without_a_rule():
     ('keys', 'message'),
     [
         (dict(absent=3), "absent is 3. Give a list of classes, or 'all'"),
-        (dict(background=['c']), 'Give the name of one class'),
+        (dict(background=['c']), 'Give one class, or False'),
         (dict(labels='own', absent=['a']), "which labels='own' does not use"),
         (dict(labels=dict(c=())), 'a tuple of the names that it may mean'),
     ],

@@ -74,6 +74,7 @@ class SampleRenumbering:
         is_strict: Refuse an unknown field that may hold labels.
         keeps_rivals: Keep a classifier's scores for dropped labels, after the others,
             so that they still compete.
+        adds_odds: Scores come from sigmoids, so those of one new label add up as odds.
     """
 
     labels: Renumbering
@@ -81,6 +82,7 @@ class SampleRenumbering:
     voids: Collection[int] | None = None
     is_strict: bool = False
     keeps_rivals: bool = False
+    adds_odds: bool = False
 
     def __call__(self, data: object) -> Any:
         """Return a copy of a sample, a batch or a model's outputs, with new labels."""
@@ -190,7 +192,11 @@ class SampleRenumbering:
     def _image_scores(self, scores: Any) -> Any:
         if isinstance(scores, Mapping):  # mmaction2 has one for each modality
             return {key: self._image_scores(value) for key, value in scores.items()}
-        return _move_scores(scores, self._image_table, self._score_count)
+        if not self.adds_odds:
+            return _move_scores(scores, self._image_table, self._score_count)
+        odds = scores.float() / (1 - scores.float()).clamp(min=1e-12)
+        odds = _move_scores(odds, self._image_table, self._score_count)
+        return odds / (1 + odds)
 
     @property
     def _score_count(self) -> int:

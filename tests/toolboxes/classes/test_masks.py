@@ -215,7 +215,7 @@ def test_a_copied_type_that_would_renumber_the_masks_is_refused():
 
 
 def test_saved_masks_keep_the_sets_numbers_and_a_foreign_pixel_is_a_miss():
-    web = masks('web', {0: 'grey', 1: 'red'}, ('kite', 'red'))
+    web = masks('web', {0: 'grey', 1: 'red'}, ('kite', 'red', 'green'))
     cfg = add_web(segmentor(), web, labels=dict(kite=None))
     for number in range(4):  # all red, of which the model finds half
         data.save(f'web/m/{number}.png', mask := np.ones((data.SIDE, data.SIDE)))
@@ -282,15 +282,6 @@ def test_masks_are_checked_under_test_time_augmentation():
     cfg.train_cfg.sources, cfg.val_dataloader.dataset.pipeline = {}, cfg.tta_pipeline
     with pytest.raises(ConfigError, match=r'web/m/\d.png has the value 255'):
         runner_of(cfg).val()
-
-
-def test_a_set_of_one_class():
-    cfg = add_web(segmentor(), masks('web', {0: 'red'}, ('red',)))
-    for number in range(4):  # all red, of which the model finds half
-        data.save(f'web/m/{number}.png', mask := np.zeros((data.SIDE, data.SIDE)))
-        pixels = np.repeat([data.RGB['red'], data.RGB['blue']], data.SIDE // 2, axis=0)
-        data.save(f'web/i/{number}.png', (mask[..., None] + 1) * pixels)
-    assert runner_of(cfg).val()['web/mIoU'] == 50
 
 
 def test_weights_for_one_class_more_are_not_taken_for_a_backgrounds():

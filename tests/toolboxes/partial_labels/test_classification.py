@@ -175,3 +175,15 @@ def test_a_set_counts_any_class_of_a_coarse_label_as_right():
 def test_a_set_with_a_class_in_two_labels_is_refused():
     with pytest.raises(ConfigError, match="'blue' belongs to two of its labels"):
         scores_of(['cool', 'blue'], [0, 1], None, labels=dict(cool=('green', 'blue')))
+
+
+def test_a_multi_label_set_adds_the_odds_of_a_coarse_labels_classes():
+    cfg = multi_label()
+    held = images('held', ['cool', 'red'], [[1], [1]])
+    labels = dict(cool=('green', 'blue'))
+    cfg.val_dataloader = dict(held, labels=labels, sampler=dict(type='DefaultSampler'))
+    cfg.val_cfg = dict(type='OmniValLoop')
+    cfg.val_evaluator = dict(type='MultiLabelMetric', average='micro', thr=0.5)
+    runner = runner_of(cfg)
+    runner.model.head.forward = lambda _: torch.tensor([[0.9, 0.3, 0.3]]).logit()
+    assert runner.val()['multi-label/precision_micro'] == 100  # 0.46, and not 0.6

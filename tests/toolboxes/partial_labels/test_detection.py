@@ -109,6 +109,8 @@ def test_objectness_is_lowered_there_if_the_class_is_absent(name):
 def test_a_coarse_object_raises_each_of_its_classes(name):
     cfg = detection(name)
     cfg.train_cfg.sources.web.labels = dict(blue=('green', 'blue'))
+    if name == 'faster_rcnn':
+        cfg.model.roi_head.bbox_head.reg_class_agnostic = True
     pattern, width = CLASS_LAYERS[name]
 
     def raised(outputs):
@@ -135,15 +137,21 @@ def test_a_source_without_masks_trains_only_the_boxes(name, where, mix):
     ):
         part.assigner.update(pos_iou_thr=0.99, match_low_quality=False)  # 2 an image
     edit_json('web.json', without_masks)
+    cfg.model.roi_head.mask_head.class_agnostic = True
     cfg.train_cfg.sources.web.dataset.pipeline[1].with_mask = where == 'files'
     for layer, expected in dict(conv_logits={'main'}, fc_reg={'main', 'web'}).items():
         found = gradients(cfg, layer)
         assert {s for s in found if any(g.any() for g in found[s])} == expected
 
 
-def test_the_log_says_what_each_source_lacks():
+def test_a_class_without_masks_needs_a_shared_mask_and_the_log_says_what_is_lacking():
     cfg = detection('mask_rcnn', iterations=2)
     edit_json('web.json', without_masks)
+    with pytest.raises(
+        ConfigError, match="masks of 'blue'. Give it class_agnostic=True"
+    ):
+        runner_of(cfg).train()
+    cfg.model.roi_head.mask_head.class_agnostic = True
     cfg.train_cfg.sources.web.num_workers = cfg.train_dataloader.num_workers = 1
     (runner := runner_of(cfg)).train()
     assert "- source 'main' does not label 'blue'\n" in log_of(runner)
@@ -179,6 +187,14 @@ def test_the_log_says_what_each_source_lacks():
             "source 'web': it labels none of the classes.*absent='all'",
         ),
         (
+            'faster_rcnn',
+            {
+                'train_cfg.mix': CONCAT,
+                'model.train_cfg.rcnn.sampler.type': 'OHEMSampler',
+            },
+            "mines hard examples.*Use combine='sum'",
+        ),
+        (
             'yolox',
             {'train_cfg.sources.web.labels': dict(blue=('green', 'blue'))},
             'cannot train on a coarse label(.|\n)*one name, or None',
@@ -191,6 +207,27 @@ def test_what_no_rule_serves_is_refused_before_training(name, change, message):
     with pytest.raises(ConfigError, match=message):
         (runner := runner_of(cfg)).train()
     assert runner.iter == 0
+
+
+def test_what_would_stay_untrained_is_refused():
+    cfg = detection('mask_rcnn')
+    for name in ('main', 'web'):
+        edit_json(f'{name}.json', without_masks)
+    with pytest.raises(ConfigError, match='mask_head: no source has masks'):
+        runner_of(cfg).train()
+    cfg = detection('faster_rcnn')
+    cfg.train_dataloader.labels = dict(red=('red', 'green'), green=None)
+    with pytest.raises(ConfigError, match="'green' is only part.*reg_class_agnostic"):
+        runner_of(cfg).train()
+
+
+def test_a_rule_that_has_no_effect_stops_the_first_step(monkeypatch):
+    monkeypatch.setattr(tables, 'RULES', dict(tables.RULES))
+    register_head('mmdet.FreeAnchorRetinaHead', ClassScores())
+    cfg = detection('retinanet')
+    cfg.model.bbox_head.type = 'FreeAnchorRetinaHead'
+    with pytest.raises(ConfigError, match='loss_by_feat did not call loss_cls'):
+        runner_of(cfg).train()
 
 
 def test_a_registered_head(monkeypatch):

@@ -173,14 +173,26 @@ def test_an_absent_class_on_the_background_is_a_miss():
     assert scores_of(colours, absent=['green'])['mIoU'] == 50
 
 
-def test_a_set_takes_the_name_of_its_background_from_the_sources():
-    cfg = segmentation('deeplabv3')
-    cfg.train_dataloader.background = 'red'
-    assert scores_of(dict(red='blue', green='green'), cfg=cfg)['mIoU'] == 100
+def test_a_class_that_is_a_sources_background_must_say_what_it_is():
+    def scores(**entry):
+        cfg = segmentation('deeplabv3')
+        cfg.train_dataloader.background = 'red'
+        return scores_of(dict(red='blue', green='green'), cfg=cfg, **entry)
+
+    with pytest.raises(ConfigError, match="give it background='red', and otherwise"):
+        scores()
+    assert scores(background='red')['mIoU'] == 100
+    assert scores(background=False)['mIoU'] == 50
+
+
+@pytest.mark.parametrize('labels', [{}, dict(background=None)])
+def test_one_class_is_scored_against_the_rest_even_if_all_others_are_absent(labels):
+    colours = dict(background='green', blue='blue')
+    assert scores_of(colours, BLUE, labels=labels, absent='all')['mIoU'] == 25
 
 
 def test_one_class_and_void_is_refused():
-    with pytest.raises(ConfigError, match="only the class 'blue', and void"):
+    with pytest.raises(ConfigError, match='scored in only one class'):
         scores_of(dict(blue='blue'))
 
 

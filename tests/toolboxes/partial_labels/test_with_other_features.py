@@ -29,6 +29,7 @@ def saving(cfg):
 
 def mask_rcnn_beside_boxes(**train_cfg):
     cfg = saving(detection('mask_rcnn', iterations=4, **train_cfg))
+    cfg.model.roi_head.mask_head.class_agnostic = True
     edit_json(
         'web.json', lambda file: [a.pop('segmentation') for a in file['annotations']]
     )
@@ -65,7 +66,7 @@ def train_on_a_rank(cfg):
 @pytest.mark.slow
 def test_ddp_needs_no_search_for_the_mask_heads_unused_parameters():
     first, second = on_ranks(train_on_a_rank, mask_rcnn_beside_boxes())
-    assert first == second != [0, 0, 0]
+    assert first == second != [0]
 
 
 def test_the_box_head_keeps_its_gradient_under_autocast():

@@ -124,15 +124,23 @@ def main():
     parser.add_argument(
         'weights', help="ResNet-18's, as safetensors with torchvision's names"
     )
-    parser.add_argument('--out', type=Path, default=Path('work_dirs/partial_labels'))
+    parser.add_argument(
+        '--out',
+        type=Path,
+        default=Path('work_dirs/partial_labels'),
+        help='keeps each result, so use another for other --iterations',
+    )
     parser.add_argument('--only', nargs='+', choices=parts, default=parts)
+    parser.add_argument('--iterations', type=int, default=300)
     parser.add_argument('--seeds', type=int, default=3)
     parser.add_argument('--jobs', type=int, help='processes; one per core by default')
     args = parser.parse_args()
     if not (args.out / 'results').exists():
         splits.write_all(args.data, args.out)
         (args.out / 'results').mkdir()
-    score = partial(scores_of, out=args.out, weights=args.weights)
+    score = partial(
+        scores_of, out=args.out, weights=args.weights, steps=args.iterations
+    )
     with multiprocessing.Pool(args.jobs) as pool:
         for name in args.only:
             parts[name](Study(pool, score, args.seeds))

@@ -19,7 +19,6 @@ from mmseg.evaluation import IoUMetric
 
 import mmext_omni
 
-STEPS = 300
 SEGMENTORS = 'FPN segmentor', 'FPN segmentor, backbone trained'
 
 
@@ -86,7 +85,7 @@ def loader(folder, classes, run, trains):
     )
 
 
-def config_of(run, out, weights):
+def config_of(run, out, weights, steps):
     apart = splits.Split('', splits.CELLS, ('kangaroo',), False)
     split, folder = splits.SPLITS.get(run.split, apart), Path(out, run.split)
     has_masks, is_alone = run.model in SEGMENTORS, run.way.startswith('only')
@@ -114,7 +113,7 @@ def config_of(run, out, weights):
         metric = dict(type='CocoMetric', iou_thrs=[0.5] * 6, classwise=True)
         metric['ann_file'] = str(folder / 'test/labels.json')
 
-    steps = STEPS // 2 if is_alone or run.start else STEPS
+    steps = steps // 2 if is_alone or run.start else steps
     mix = dict(type='JointMix', combine='concat') if run.way == 'mixed' else None
     start = run._replace(way=run.start, start='').path(out, '.pth')
     return Config(
@@ -153,16 +152,16 @@ def config_of(run, out, weights):
     )
 
 
-def scores_of(run, out, weights):
+def scores_of(run, out, weights, steps):
     """Return each class's AP50 or IoU. A run that `out` has already is not repeated."""
     path = run.path(out, '.json')
     if path.exists():
         return json.loads(path.read_text())
     if run.start:
-        scores_of(run._replace(way=run.start, start=''), out, weights)
+        scores_of(run._replace(way=run.start, start=''), out, weights, steps)
     torch.set_num_threads(1)
     warnings.simplefilter('ignore')
-    cfg = config_of(run, out, weights)
+    cfg = config_of(run, out, weights, steps)
     with (
         tempfile.TemporaryDirectory() as cfg.work_dir,
         contextlib.redirect_stdout(io.StringIO()),

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import models
-import numpy as np
 import splits
 import torch
 from mmengine.config import Config
@@ -180,9 +179,8 @@ def scores_of(run, out, weights, steps):
         key.removeprefix('coco/').removesuffix('_precision'): v
         for key, v in metrics.items()
     }
-    known = (*splits.CELLS, *splits.STREET, 'kangaroo')
-    scores = {
-        name: 100 * np.nan_to_num(by_name[name]) for name in known if name in by_name
-    }
+    test = cfg.val_dataloader
+    known = [name for name in test.dataset.metainfo.classes if name not in test.labels]
+    scores = {name: 100 * by_name[name] for name in known}
     path.write_text(json.dumps(scores))
     return scores

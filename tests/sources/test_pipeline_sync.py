@@ -59,4 +59,4 @@ def test_who_follows(change, workers):
     assert tags == dict(copy=switched, written=switched, other=['ac'] * 4)
     assert log_of(runner).count("follow: 'copy', 'written'. With another recipe") == 1
     table = ' '.join(log_of(runner).split())
-    assert "written Piped main's by name other Piped own by name" in table
+    assert "written Piped main's no names other Piped own no names" in table

@@ -43,6 +43,13 @@ def cell(scores):
     return f'{statistics.mean(scores):.1f} ± {spread:.1f}'
 
 
+def won_back(full, plain, rule):
+    """The rule's share of the gap, if that is over twice the seeds' deviation."""
+    gap, gain = (statistics.mean(one) - statistics.mean(plain) for one in (full, rule))
+    noise = max(statistics.pstdev(full), statistics.pstdev(plain))
+    return f'{gain / gap:.0%}' if gap > 2 * noise else 'no gap'
+
+
 def row(*cells):
     print(f'| {" | ".join(cells)} |', flush=True)
 
@@ -70,8 +77,7 @@ def merges(study):
     )
     for case, results in pending.items():
         scores = list(map(means, results))
-        full, plain, _, rule = map(statistics.mean, scores)
-        row(*case, *map(cell, scores), f'{(rule - plain) / (full - plain):.0%}')
+        row(*case, *map(cell, scores), won_back(scores[0], scores[1], scores[3]))
 
 
 def apart(study):

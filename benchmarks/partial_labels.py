@@ -18,7 +18,7 @@ from PIL import Image
 
 import mmext_omni
 
-SIDE, WARM_UP = 512, 1
+SIDE, MASK_SIDE, WARM_UP = 512, 192, 1
 MODELS = {
     'RetinaNet': 'mmdet::retinanet/retinanet_r18_fpn_1x_coco.py',
     'YOLOX': 'mmdet::yolox/yolox_tiny_8xb8-300e_coco.py',
@@ -64,29 +64,29 @@ def loader(dataset, names, pack):
     return dict(dataset=dataset, batch_size=2, sampler=dict(type='InfiniteSampler'))
 
 
-def write_images():
+def write_images(side):
     rng = np.random.default_rng(0)
     for folder in ('img', 'mask'):
         Path(folder).mkdir()
     for number in (0, 1):
-        Image.fromarray(rng.integers(256, size=(SIDE, SIDE, 3), dtype='uint8')).save(
+        Image.fromarray(rng.integers(256, size=(side, side, 3), dtype='uint8')).save(
             f'img/{number}.jpg'
         )
         blocks = rng.integers(10, size=(8, 8), dtype='uint8')
-        Image.fromarray(np.kron(blocks, np.ones((SIDE // 8,) * 2, 'uint8'))).save(
+        Image.fromarray(np.kron(blocks, np.ones((side // 8,) * 2, 'uint8'))).save(
             f'mask/{number}.png'
         )
 
 
 def seconds_by_source(path, rounds):
     torch.set_num_threads(1)
-    write_images()
     cfg, scope = get_config(path), path.partition('::')[0]
+    write_images(SIDE if scope == 'mmdet' else MASK_SIDE)
     model = cfg.model
     model.backbone.init_cfg = model.data_preprocessor.batch_augments = None
     main, half = (boxes(80), boxes(40)) if scope == 'mmdet' else (masks(19), masks(9))
     if scope == 'mmseg':
-        model.pretrained, model.data_preprocessor.size = None, (SIDE, SIDE)
+        model.pretrained, model.data_preprocessor.size = None, (MASK_SIDE,) * 2
     runner = Runner(
         model,
         'run',

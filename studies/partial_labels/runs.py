@@ -78,10 +78,7 @@ def loader(folder, classes, run, trains):
         pipeline=[dict(type='LoadImageFromFile'), *steps, dict(type=pack)],
     )
     kind = 'InfiniteSampler' if trains else 'DefaultSampler'
-    batch_size = 2 if run.way == 'mixed' else 4
-    return dict(
-        dataset=dataset, batch_size=batch_size, sampler=dict(type=kind, shuffle=trains)
-    )
+    return dict(dataset=dataset, batch_size=4, sampler=dict(type=kind, shuffle=trains))
 
 
 def config_of(run, out, weights, steps):

@@ -87,6 +87,11 @@ def given_settings(runner: Runner) -> dict[str, Any]:
     )
 
 
+def pretend_world_size(runner: Runner, world_size: int) -> None:
+    """Set the read-only ``runner.world_size``, which ``auto_scale_lr`` reads."""
+    runner._world_size = world_size
+
+
 def replace_loop(runner: Runner, stage: str, loop: object) -> None:
     """Give a stage another loop, or a loop's config."""
     setattr(runner, f'_{stage}_loop', loop)

@@ -199,7 +199,7 @@ def _with_samples_renumbered(dataset: Any, class_map: ClassMap) -> BuiltDataset:
     for_model = SampleRenumbering(
         renumbering, required, first.voids, is_strict=not renumbering.keeps_numbers
     )
-    if DROPPED in renumbering.table and _has_image_label(first_sample(dataset)):
+    if DROPPED in renumbering.table and 'gt_label' in fields_of(first_sample(dataset)):
         dataset = _without_dropped_rows(dataset, renumbering, entry.is_ready)
     sample = first_sample(dataset)
     if sample is not None:
@@ -218,14 +218,15 @@ def first_sample(dataset: Any) -> object:
         return None
 
 
-def _has_image_label(sample: object) -> bool:
-    found: list[bool] = []
+def fields_of(sample: object) -> set[str]:
+    """Return the names of the fields in a sample's data samples."""
+    fields: set[str] = set()
     apply_to(
         sample,
         lambda item: isinstance(item, BaseDataElement),
-        lambda item: found.append('gt_label' in item),
+        lambda item: fields.update(item.all_keys()),
     )
-    return any(found)
+    return fields
 
 
 def _without_dropped_rows(

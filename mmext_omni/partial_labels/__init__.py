@@ -4,7 +4,7 @@ One rule serves every head: the loss is that of what the source could have seen.
 toolbox's own loss is applied to the prediction as the source's classes would show it,
 so the model, its checkpoints and its export stay stock.
 
-``plugin.py`` finds what each source lacks, and ``tables.py`` the rule of each head.
+``gaps.py`` finds what each source lacks, and ``tables.py`` the rule of each head.
 ``rules.py`` says what a rule is. The files named after tasks hold the rules.
 """
 

@@ -6,11 +6,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from mmengine.structures import BaseDataElement
-from mmengine.utils import apply_to
 from torch import nn
 
-from ..labels.building import first_sample
+from ..labels.building import fields_of, first_sample
 from ..labels.matching import ClassMap
 from ..toolboxes.common.renumbering import DROPPED
 from ..utils.errors import ConfigError, quote_some
@@ -81,17 +79,9 @@ def _has_negatives(dataset: object, class_map: ClassMap, heads: Sequence[Head]) 
         return True
     if any(head.rule and head.rule.has_negatives for head in heads):
         return True
-    return naming.target is None and _has_regions(first_sample(dataset))
-
-
-def _has_regions(sample: object) -> bool:
-    fields: set[str] = set()
-    apply_to(
-        sample,
-        lambda item: isinstance(item, BaseDataElement),
-        lambda item: fields.update(item.keys()),
-    )
-    return bool(fields & {'gt_instances', 'gt_sem_seg'})
+    if naming.target is not None:
+        return False
+    return bool(fields_of(first_sample(dataset)) & {'gt_instances', 'gt_sem_seg'})
 
 
 def check_rules(

@@ -15,7 +15,7 @@ from mmengine.runner import EpochBasedTrainLoop, IterBasedTrainLoop, Runner
 from torch import nn
 
 from ..compat.optim import accumulation, monitored_keys, optimizers_of, schedulers_of
-from ..compat.runner import given_dataloader, shared_seed
+from ..compat.runner import given_dataloader, pretend_world_size, shared_seed
 from ..labels.classes_hook import ClassesHook
 from ..labels.config import RunConfig
 from ..loops.base import BaseTrainLoop, loader_length, schedules_by_epoch
@@ -24,7 +24,6 @@ from ..utils.errors import ConfigError, check_choice, check_count, is_number
 from ..utils.settings import type_name
 from .assumed_metrics import AssumedMetrics
 from .dry_sources import build_dry_plan
-from .pretending import pretend_world_size
 
 Group = dict[str, Any]
 #: How to read each parameter that can be recorded from an optimizer's group.

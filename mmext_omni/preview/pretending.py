@@ -13,7 +13,6 @@ from typing import Any
 import torch.distributed as dist
 from mmengine.dist import get_world_size, is_distributed
 from mmengine.optim import OptimWrapper
-from mmengine.runner import Runner
 
 from ..compat.ancestry import is_stock
 from ..utils.errors import ConfigError
@@ -48,11 +47,6 @@ def pretend_ranks(world_size: int) -> Iterator[None]:
     finally:
         dist.destroy_process_group()
         sys.excepthook = excepthook
-
-
-def pretend_world_size(runner: Runner, world_size: int) -> None:
-    """Set the read-only ``runner.world_size``, which ``auto_scale_lr`` reads."""
-    runner._world_size = world_size
 
 
 def take_stored_groups(wrapper: OptimWrapper, state: Settings) -> None:

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.autograd.function import once_differentiable
 
 #: The logit of a class that cannot be seen. Its probability is 0, in fp16 too.
 UNSEEN = -1e4
@@ -121,8 +122,9 @@ class BatchGaps:
         source = self._source_of_rows(tables, logits, images)
         labels = labels.masked_fill((labels < 0) | (labels > count), count)
         group = tables.group[source.view(-1, *[1] * (labels.ndim - 1)), labels]
-        labels = labels.clamp(max=count - 1)
-        return _pooled(logits, tables.members, group, labels)
+        inside = tables.members[group].movedim(-1, 1)
+        inside = torch.empty_like(logits).copy_(inside)  # one layout is much faster
+        return _Pool.apply(logits, inside, labels.clamp(max=count - 1).unsqueeze(1))
 
     def tables(self, logits: Tensor, with_background: bool = False) -> Tables:
         """Return the gaps as tensors that fit ``logits``."""
@@ -163,9 +165,24 @@ class BatchGaps:
         return tables.source.repeat_interleave(len(logits) // len(tables.source))
 
 
-def _pooled(logits: Tensor, members: Tensor, group: Tensor, labels: Tensor) -> Tensor:
-    is_member = members[group].movedim(-1, 1)
-    total = logits.masked_fill(~is_member, UNSEEN).logsumexp(1, keepdim=True)
-    labels, is_coarse = labels.unsqueeze(1), group.unsqueeze(1) > 0
-    own = torch.where(is_coarse, total.to(logits.dtype), logits.gather(1, labels))
-    return logits.masked_fill(is_member, UNSEEN).scatter_(1, labels, own)
+class _Pool(torch.autograd.Function):
+    """Moves the logits where ``inside`` is 1 into ``label``'s, as their log-sum-exp.
+
+    On a segmentor's logits, masks and autograd's own backward take twice as long.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor, inside: Tensor, label: Tensor) -> Tensor:
+        outside, is_coarse = 1 - inside, inside.gather(1, label)
+        log_shares = logits.add(outside, alpha=UNSEEN).log_softmax(1).to(logits.dtype)
+        # For each member, log-sum-exp = its logit - log(its share).
+        total = logits.gather(1, label) - is_coarse * log_shares.gather(1, label)
+        ctx.save_for_backward(log_shares, outside, is_coarse, label)
+        return logits.add(inside, alpha=UNSEEN).scatter_(1, label, total)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        log_shares, outside, is_coarse, label = ctx.saved_tensors
+        divided = log_shares.exp().mul_(is_coarse * gradient.gather(1, label))
+        return divided.addcmul_(gradient, outside), None, None

@@ -154,7 +154,8 @@ def _class_loss(
     if labels.shape == logits.shape:
         best, labels = labels.max(-1)
         labels = labels.masked_fill(best <= 0, count)
-    rows, labels = logits.reshape(-1, count), labels.flatten()
+    # In fp16, mmcv's CUDA kernel for the focal loss makes NaN of a probability of 0.
+    rows, labels = logits.reshape(-1, count).float(), labels.flatten()
     if activation == 'softmax':
         rows = batch.pool(rows, labels, images, with_background=True)
     else:

@@ -21,7 +21,7 @@ CORE = (
     'soak',
 )
 #: The others need the toolboxes, and 'gpu' a GPU too.
-BENCHMARKS = (*CORE, 'toolboxes', 'start_up', 'partial_labels', 'gpu')
+BENCHMARKS = (*CORE, 'toolboxes', 'start_up', 'partial_labels', 'predict', 'gpu')
 
 
 def main():

@@ -16,6 +16,7 @@ from .loops import OmniEpochTrainLoop, OmniIterTrainLoop, OmniTestLoop, OmniValL
 from .loops.stock_loops import watch_for_stock_loops
 from .mixing import MIXES, JointMix, Mix, RatioMix, WeightedMix
 from .partial_labels import register_partial_labels
+from .predict import OmniPredictor
 from .preview import DryLRLoop, preview_schedule
 from .samplers import MPerClassSampler, OmniSampler
 from .state.shards import register_folder_loader
@@ -40,6 +41,7 @@ __all__ = [
     'OmniFSDP',
     'OmniIterTrainLoop',
     'OmniModel',
+    'OmniPredictor',
     'OmniSampler',
     'OmniTestLoop',
     'OmniValLoop',

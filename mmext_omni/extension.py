@@ -191,6 +191,10 @@ class MultiTaskModel(Plugin):
         """Ready a task's model for a source or a set, in a ``with`` block."""
         raise NotImplementedError
 
+    def stand_ins(self) -> Mapping[nn.Module, Sequence[nn.Module]]:
+        """Map a module to those outside the model's tree that run on its weights."""
+        return {}
+
     @staticmethod
     def canonical_config(cfg: Settings) -> Settings:
         """Normalise the model's config, so that two configs can be compared."""

@@ -19,10 +19,10 @@ PAGE = (ROOT / 'docs/architecture.md').read_text()
 PLUGINS = dict(
     automix='AutoMix',
     fsdp='OmniFSDP',
-    tasks='OmniModel',
+    tasks='OmniModel|OmniPredictor',
     partial_labels='register_partial_labels',
 )
-TOOLS = ('cli', 'demo', 'export', 'preview', 'report')
+TOOLS = ('cli', 'demo', 'export', 'predict', 'preview', 'report')
 TRAIN_AND_RESUME = """
 import sys, torch, mmext_omni
 from mmext_omni.cli import test, train, vis_lr
@@ -50,7 +50,7 @@ def test_a_run_needs_no_plugin_that_it_does_not_use(folder, name):
     shutil.copytree(PACKAGE, 'mmext_omni', ignore=shutil.ignore_patterns(folder))
     init = Path('mmext_omni/__init__.py')
     lines = init.read_text().splitlines(keepends=True)
-    init.write_text(''.join(line for line in lines if name not in line))
+    init.write_text(''.join(line for line in lines if not re.search(name, line)))
 
     command = [sys.executable, '-c', TRAIN_AND_RESUME, CONFIG]
     done = subprocess.run(command, env=ENV, capture_output=True, text=True)

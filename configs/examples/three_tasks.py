@@ -14,7 +14,7 @@ model = dict(
     type='OmniModel',
     tasks=dict(
         main=_base_.model,
-        seg=dict(seg, backbone=dict(type='ResNet')),  # its own has a deeper stem
+        seg=dict(seg, backbone=dict(type='ResNet')),  # its own has other weights
         cls=cls,
     ),
     shared=['backbone'],

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
+from operator import mul
 from typing import Any
 
 import torch
@@ -23,10 +26,14 @@ class GradientProbe:
 
     It does not call ``autograd.grad`` on the real tensors, which ``with_cp=True``
     refuses.
+
+    Args:
+        model: The Runner's model.
+        factors: The ``loss_factor`` of each source.
     """
 
-    def __init__(self, model: nn.Module) -> None:
-        self._model = model
+    def __init__(self, model: nn.Module, factors: Mapping[Any, float]) -> None:
+        self._model, self._factors = model, factors
         self._gradients: dict[Tensor, Tensor | None] = {}
 
     def train_step(self, batch: object, optim_wrapper: Any) -> None:
@@ -42,7 +49,9 @@ class GradientProbe:
             with (
                 _keeping_attributes(step),
                 without_optimizer_step(optim_wrapper),
-                overriding(optim_wrapper, scale_loss=_unscaled),  # by the window's size
+                overriding(
+                    optim_wrapper, scale_loss=partial(mul, self._factors[source])
+                ),
             ):
                 functional_call(step, copies, (batch, optim_wrapper))
         self._gradients = {
@@ -65,8 +74,16 @@ class GradientProbe:
         return gradients
 
 
-def _unscaled(loss: Tensor) -> Tensor:
-    return loss
+def loss_factor(loss_weight: float, accumulation: int) -> float:
+    """Return the factor of a probe's loss: a sixteenth of a training step's, or less.
+
+    Under fp16, the loss scale keeps training's gradients just short of overflowing, and
+    an unused source's may be larger. A power of 2 changes no sign.
+
+    >>> loss_factor(1, 8), loss_factor(3, 1), loss_factor(0, 1)
+    (0.0078125, 0.125, 0)
+    """
+    return loss_weight and 2 ** math.floor(math.log2(loss_weight / accumulation / 16))
 
 
 class _TrainStep(nn.Module):

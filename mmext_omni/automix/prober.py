@@ -20,7 +20,7 @@ from ..utils.files import replacing
 from ..utils.hashing import hash_at
 from ..utils.seeding import fork_generators, preserve_generators
 from .evidence import ProbeResult
-from .gradients import GradientProbe, GradientSigns
+from .gradients import GradientProbe, GradientSigns, loss_factor
 
 if TYPE_CHECKING:
     from .mix import AutoMix
@@ -47,7 +47,11 @@ class Prober(LoopExtension):
                 'agree with it. Raise that, or name another target.'
             )
         self._loader = loader
-        self._probe = GradientProbe(runner.model)
+        factors = {
+            name: loss_factor(source.loss_weight, mix.run.accumulation)
+            for name, source in loader.plan.sources.items()
+        }
+        self._probe = GradientProbe(runner.model, factors)
         self._measured = set(mix.agreements(loader.plan.cursor.memory))
         self._warned_of: set[str] = set()
         self._stretches_written = 0
@@ -137,11 +141,7 @@ class Prober(LoopExtension):
         except Exception as error:
             add_note(error, 'That batch was a probe of AutoMix.')
             raise
-        gradients = self._probe.take_gradients()
-        # Any other loss weight leaves the signs as they are.
-        if not plan.sources[step.sources[0]].loss_weight:
-            gradients = {parameter: grad * 0 for parameter, grad in gradients.items()}
-        return GradientSigns(gradients)
+        return GradientSigns(self._probe.take_gradients())
 
     def _check_shares_parameters(
         self, name: str, direction: GradientSigns, reference: GradientSigns

@@ -10,7 +10,8 @@ from tempfile import TemporaryDirectory
 from mmengine.config import Config
 
 from ..compat.runner import scratch_globals
-from ..export.exporter import config_in, export
+from ..export.exporter import export
+from ..export.trained_run import config_in
 from ..sources.config_files import find_config
 from .common import add_config_flags, short_errors
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from mmengine.dist import utils
 from mmengine.registry import MODEL_WRAPPERS
 from mmengine.utils import digit_version
 from torch.nn.parallel import DistributedDataParallel
+from torch.utils import checkpoint as checkpointing
 
 from ..utils.errors import ConfigError
 from ..utils.patching import overriding
@@ -37,6 +39,23 @@ def mark_as_used(model: object, parameters: Sequence[torch.Tensor]) -> None:
     """
     if parameters and getattr(model, 'find_unused_parameters', False):
         torch.autograd.backward(parameters, list(map(torch.zeros_like, parameters)))
+
+
+def recomputing_in_one_graph(model: object) -> AbstractContextManager[None]:
+    """Return a context in which DDP can look for unused parameters under ``with_cp``.
+
+    The toolboxes' reentrant checkpointing hides its parameters from that search, so DDP
+    would count them as unused, and fail at their gradients.
+    """
+    if not getattr(model, 'find_unused_parameters', False):
+        return nullcontext()
+
+    def apply(function: Any, preserve_rng_state: bool, *args: Any) -> Any:
+        return checkpointing.checkpoint(
+            function, *args, use_reentrant=False, preserve_rng_state=preserve_rng_state
+        )
+
+    return overriding(checkpointing, CheckpointFunction=SimpleNamespace(apply=apply))
 
 
 def default_store() -> Any:

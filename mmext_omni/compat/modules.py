@@ -11,16 +11,23 @@ from torch import nn
 #: Keeps a function out of compiled graphs. Unlike ``torch.compiler.disable``, it does
 #: not import the compiler until the function is called.
 not_compiled: Any = torch._disable_dynamo
+#: The buffers in which a norm layer keeps its running statistics.
+STATISTICS = ('running_mean', 'running_var', 'num_batches_tracked')
+
+
+def is_batch_norm(module: nn.Module) -> bool:
+    """Return whether ``module`` is any kind of torch's BatchNorm, SyncBN included."""
+    return isinstance(module, nn.modules.batchnorm._BatchNorm)
+
+
+def has_statistics(module: nn.Module) -> bool:
+    """Return whether ``module`` itself keeps running statistics."""
+    return all(module._buffers.get(name) is not None for name in STATISTICS)
 
 
 def norm_layers(model: nn.Module) -> dict[str, Any]:
     """Return the layers that keep running statistics, by their paths."""
-    return {
-        path: module
-        for path, module in model.named_modules()
-        if {'running_mean', 'num_batches_tracked'}
-        <= {name for name, _ in module.named_buffers(recurse=False)}
-    }
+    return {path: one for path, one in model.named_modules() if has_statistics(one)}
 
 
 def copies_of(tensors: list[torch.Tensor]) -> list[torch.Tensor]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import os
+import traceback
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -17,6 +18,7 @@ from mmengine.runner import runner as runner_module
 from mmengine.visualization import Visualizer
 
 from ..utils.patching import overriding
+from .ancestry import STOCK_PACKAGES
 
 
 def seeds_differ_by_rank(runner: Runner) -> bool:
@@ -108,6 +110,17 @@ def runner_calling(method: Callable[..., object]) -> Runner | None:
     while frame is not None and frame.f_code is not method.__code__:
         frame = frame.f_back
     return None if frame is None else frame.f_locals['self']
+
+
+def is_called_by_inferencer() -> bool:
+    """Return whether an inferencer, or a toolbox's ``apis``, is on the call stack."""
+    frames = (frame for frame, _ in traceback.walk_stack(None))
+    modules = (str(frame.f_globals.get('__name__')).split('.') for frame in frames)
+    return any(
+        (package == 'mmengine' and inner[:1] == ['infer'])
+        or (package in STOCK_PACKAGES and inner[:1] == ['apis'])
+        for package, *inner in modules
+    )
 
 
 def is_training(runner: Runner) -> bool:

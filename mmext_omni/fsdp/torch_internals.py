@@ -23,6 +23,13 @@ def check_torch_can_shard(way_out: str) -> None:
     check_torch_version((2, 6), 'OmniFSDP', way_out)
 
 
+def gather_for(module: torch.nn.Module, unit: Any) -> None:
+    """Make a pass through ``module`` gather ``unit``, whose parameters it uses."""
+    state = unit._get_fsdp_state()
+    module.register_forward_pre_hook(state._pre_forward, prepend=True, with_kwargs=True)
+    module.register_forward_hook(state._post_forward)
+
+
 @contextmanager
 def suspended(units: Iterable[Any]) -> Iterator[None]:
     """Gather ``units`` in a ``with`` block, where their forward is no collective.

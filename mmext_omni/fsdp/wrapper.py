@@ -14,13 +14,13 @@ from mmengine.registry import MODEL_WRAPPERS
 from mmengine.runner import Runner
 from torch import Tensor, nn
 
-from ..extension import ShardedModel
+from ..extension import MultiTaskModel, ShardedModel
 from ..utils.errors import USE_OMNI_LOOP, ConfigError, check_choice, error_context
 from .checkpoints import ShardWriter
 from .sharding_hook import ShardingHook
 from .shares import take_whole_states
 from .step_checks import WriteWatch
-from .torch_internals import check_torch_can_shard, suspended
+from .torch_internals import check_torch_can_shard, gather_for, suspended
 from .units import check_no_aliases, check_ties, find_units, norms_with_statistics
 
 
@@ -100,7 +100,12 @@ class OmniFSDP(ShardedModel, nn.Module):
             fully_shard(
                 unit, mesh=mesh, reshard_after_forward=reshards, mp_policy=policy
             )
-        self._writes = WriteWatch(self._units)
+        is_multi_task = isinstance(self.module, MultiTaskModel)
+        stand_ins = self.module.stand_ins() if is_multi_task else {}
+        pairs = [(unit, one) for unit in self._inner for one in stand_ins.get(unit, ())]
+        for unit, stand_in in pairs:
+            gather_for(stand_in, unit)
+        self._writes = WriteWatch([*self._units, *(one for _, one in pairs)])
         take_whole_states(self.module)
         sharded = dict(self.module.named_parameters())
         self.scalars = {sharded[name] for name in scalars}

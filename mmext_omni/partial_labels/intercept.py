@@ -19,7 +19,7 @@ from .tables import Head
 GapReader = Callable[[], Optional[BatchGaps]]
 #: The last is in force: that of a set, while training's waits below it.
 _readers: list[GapReader] = []
-#: Tasks may share a head, and a set is scored by the model that is training.
+#: A set is scored by the model that is training.
 _intercepted: set[nn.Module] = set()
 
 

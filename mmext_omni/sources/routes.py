@@ -49,7 +49,7 @@ class Routes:
         tasks: The tasks by name, with the main task first.
         given: The task of each source or set that the user has routed.
         sources: The names of the training sources, main first.
-        shared: The paths at which other tasks use the main task's modules.
+        shared: The paths at which other tasks use the main task's weights.
     """
 
     tasks: Mapping[str, Task] = field(default_factory=lambda: dict(main=Task()))

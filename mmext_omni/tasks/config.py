@@ -28,7 +28,7 @@ _FILE = '_file_'
 #: The keys of an entry that are not arguments of its model.
 _NOT_THE_MODELS = (LIKE, _FILE, 'load_from', '_scope_', '_delete_')
 #: The arguments of ``OmniModel`` that are not about reading its tasks.
-_OTHER_ARGUMENTS = ('shared', 'routes', 'separate_norm')
+_OTHER_ARGUMENTS = ('shared', 'routes', 'separate_norm', 'like_main')
 #: The keys that ``OmniModel`` takes itself. Any other key changes its main task.
 OMNI_MODEL_KEYS = ('type', 'tasks', 'main_task', *_OTHER_ARGUMENTS)
 
@@ -207,7 +207,7 @@ def build_task(name: str, entry: object, is_main: bool) -> tuple[Task, BaseModel
                 'loss_weight belongs to a source. Move it to train_cfg.sources, or to '
                 'train_dataloader.'
             )
-        model = _build(settings, task.scope) if 'type' in settings else entry
+        model = build_module(settings, task.scope) if 'type' in settings else entry
         if not isinstance(model, BaseModel):
             raise ConfigError(
                 f'it is a {type(model).__name__}, and not a BaseModel. Give the config '
@@ -224,7 +224,8 @@ def task_generators(name: str) -> AbstractContextManager[None]:
     return fork_generators(derive_key(torch.initial_seed(), 'task', name))
 
 
-def _build(entry: Settings, scope: str | None) -> Any:
+def build_module(entry: Settings, scope: str | None) -> Any:
+    """Build a task's entry, or a part of it, in the scope of its toolbox."""
     check_installed(scope)
     with DefaultScope.overwrite_default_scope(scope):
         return MODELS.build(model_config(entry))

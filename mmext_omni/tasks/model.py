@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -14,11 +15,11 @@ from mmengine.model import BaseModel
 from mmengine.optim import OptimWrapper
 from mmengine.registry import MODELS, DefaultScope
 from mmengine.runner import Runner
+from torch import nn
 
 from ..checkpointing.config_changes import as_json_values
 from ..compat.distributed import is_data_parallel
-from ..compat.modules import norm_layers
-from ..compat.runner import runner_calling
+from ..compat.runner import is_called_by_inferencer, runner_calling
 from ..extension import MultiTaskModel
 from ..sources.config_files import dump_again, read_beside, read_for
 from ..sources.routes import multi_task_class
@@ -41,17 +42,18 @@ from .config import (
     with_changes_in_main_task,
 )
 from .inherited import without_inherited
-from .module_view import ModuleView, module_dict
-from .own_norms import SourceNorms
+from .module_view import ModuleView, key_of, module_dict, move_tensors
+from .own_norms import OwnNorms, SourceNorms
 from .routes import TaskRoutes
 from .starting_weights import StartingWeights, State
 from .tasks_hook import TasksHook
-from .tying import SharedModules
+from .trained_settings import RECORD
+from .tying import Ties
 
 
 @MODELS.register_module()
 class OmniModel(ModuleView, MultiTaskModel, BaseModel):
-    """Several whole models, from any toolboxes, that share some of their modules.
+    """Several whole models, from any toolboxes, that share some of their weights.
 
     An ``OmniModel`` has the main task's attributes and parameter names. The other
     tasks' unshared parameters are under ``tasks.NAME``.
@@ -59,22 +61,23 @@ class OmniModel(ModuleView, MultiTaskModel, BaseModel):
     Args:
         tasks: Models by name. Each is a config, which may have ``like`` and
             ``load_from``, or a built model.
-        shared: Attribute paths. The main task's module serves every task that has one.
+        shared: Attribute paths. Each task that has a module there keeps its settings,
+            and uses the main task's weights.
         routes: The task of each source or set. One that is not listed goes to the task
             of the same name, or else to the main task.
         separate_norm: Sources that keep their own BatchNorm statistics, as tasks do.
         main_task: By default the task named ``'main'``, or else the first.
         data_preprocessor: For tasks of the main task's toolbox that have neither
             ``like`` nor a preprocessor. The Runner passes the config's.
+        like_main: Tasks that take the main task's settings at those paths too.
         **changes: Merged over the main task's config.
     """
 
     routes: TaskRoutes
     weights_at_start: StartingWeights
     _models: Mapping[str, BaseModel]
-    _sharing: SharedModules
-    _norms: dict[str, SourceNorms]
-    _separate_sources: Sequence[str]
+    ties: Ties
+    _source_norms: dict[str, SourceNorms]
     _is_serving: bool
 
     def __init__(
@@ -85,11 +88,13 @@ class OmniModel(ModuleView, MultiTaskModel, BaseModel):
         separate_norm: Sequence[str] = (),
         main_task: str | None = None,
         data_preprocessor: object = None,
+        like_main: Sequence[str] = (),
         **changes: Any,
     ) -> None:
         runner = runner_calling(Runner.build_model)  # for the files beside its config
         with error_context('OmniModel'):
             _refuse_misspelt(changes)
+            _refuse_inferencer(tasks)
             cfg = runner.cfg if runner else Config()
             read = partial(read_for, runner) if runner else partial(read_beside, cfg)
             named = dict(
@@ -97,64 +102,88 @@ class OmniModel(ModuleView, MultiTaskModel, BaseModel):
             )
             arguments = without_inherited({**named, **changes}, cfg)
             entries = read_tasks(read, cfg.get('data_preprocessor'), **arguments)
-            self._assemble(entries, _as_names('shared', shared), routes)
+            paths, like_main = (
+                _as_names('shared', shared),
+                _as_names('like_main', like_main),
+            )
+            self._assemble(entries, paths, routes, like_main)
             self._separate_norms(_as_names('separate_norm', separate_norm))
-        parts = self.routes.tasks, self._models, self._sharing, self._norms
-        self.keep(weights_at_start=StartingWeights(self, *parts))
+        self._attach_state()
         if runner is not None:
             self._prepare_config(runner)
 
-    def _assemble(self, entries: Settings, shared: list[str], routes: object) -> None:
+    def _assemble(
+        self, entries: Settings, shared: list[str], routes: object, like_main: list[str]
+    ) -> None:
         if not isinstance(routes, (Mapping, type(None))):
             raise ConfigError(f'routes is {routes!r}. Give dict(SOURCE=TASK).')
         explicit = without_directives(routes or {})
         main, *others = entries
         for name, task in explicit.items():
             check_choice(f'the task in the route of {name!r}', task, entries)
+        for name in like_main:
+            check_choice('a task in like_main', name, others)
         built = {name: build_task(name, e, name == main) for name, e in entries.items()}
         models = {name: model for name, (_, model) in built.items()}
-        sharing = SharedModules(models, shared)
+        ties = Ties(models, entries, shared, like_main)
         ModuleView.__init__(self, models[main])
         tasks = {name: task for name, (task, _) in built.items()}
         self.keep(
             routes=TaskRoutes(tasks, explicit, ['main', *others, *explicit], shared),
             _models=models,
-            _sharing=sharing,
-            _norms={},
+            ties=ties,
+            _source_norms={},
             _is_serving=False,
         )
-        self._attach(
-            'tasks', {n: ModuleView(models[n], sharing.borrowed[n]) for n in others}
-        )
+        if others:
+            views = {
+                name: ModuleView(models[name], ties.paths[name]) for name in others
+            }
+            self._attach('tasks', module_dict(views))
 
     def _separate_norms(self, sources: list[str]) -> None:
         for source in sources:
             task = self.routes.task_of(source)
-            # If only its namesake feeds a task, the task's unshared layers need no
-            # copy.
-            is_alone = (
-                task != self.routes.main and task not in self.routes.given.values()
-            )
-            within = self._sharing.borrowed[task] if is_alone else ['']
+            # If only its namesake feeds a task, that task's own layers need no copy.
+            is_alone = task not in (self.routes.main, *self.routes.given.values())
+            within = self.ties.paths[task] if is_alone else ['']
             with error_context(f'separate_norm names {source!r}'):
-                self._norms[source] = SourceNorms(self._models[task], within)
-        self.keep(_separate_sources=sources)
+                self._source_norms[source] = SourceNorms(self._models[task], within)
         self.routes = replace(self.routes, sources=[*self.routes.sources, *sources])
-        for task, model in self._models.items():
-            shared = self._sharing.borrowed[task]
-            has_norms = any(norm_layers(model.get_submodule(path)) for path in shared)
-            if has_norms and task not in sources:
-                self._norms[task] = SourceNorms(model, shared)
-        self._attach('norms', {n: self._norms[n].layers for n in sorted(self._norms)})
 
-    def _attach(self, name: str, modules: Settings) -> None:
-        if modules and hasattr(self.origin, name):
+    def _attach_state(self) -> None:
+        """Put into the tree what is saved beside the tasks' own weights."""
+        by_path: dict[str, OwnNorms] = {}
+        groups: Settings = dict(task_norms=self.ties.norms, norms=self._source_norms)
+        for name, norms in groups.items():
+            if layers := {owner: norms[owner].layers for owner in sorted(norms)}:
+                self._attach(name, module_dict(layers))
+                by_path.update({f'{name}.{key_of(k)}': v for k, v in norms.items()})
+        tasks = self.routes.tasks
+        start = StartingWeights(self, tasks, self._models, self.ties, by_path)
+        self.keep(weights_at_start=start)
+        if start.trained_settings.tasks:
+            self._attach(RECORD, start.trained_settings.record)
+
+    def _attach(self, name: str, module: nn.Module) -> None:
+        if hasattr(self.origin, name):
             raise ConfigError(
                 f'the main task has an attribute {name!r}, a name that is needed here. '
                 'Rename it, or make another task the main one.'
             )
-        if modules:
-            self.add_module(name, module_dict(modules))
+        self.add_module(name, module)
+
+    def add_module(self, name: str, module: nn.Module | None) -> None:
+        super().add_module(name, module)
+        self.ties.renew(*self._models)  # SyncBN's conversions end with this call
+
+    def _apply(self, fn: Any, recurse: bool = True) -> Any:
+        super()._apply(fn, recurse)
+        for task in self._models:
+            for module in self.ties.modules(task):  # for buffers that are not saved
+                move_tensors(module, fn)
+        self.ties.renew(*self._models)
+        return self
 
     def _prepare_config(self, runner: Runner) -> None:
         """Adjust the config before the Runner wraps this model and dumps it."""
@@ -179,7 +208,8 @@ class OmniModel(ModuleView, MultiTaskModel, BaseModel):
 
     @staticmethod
     def canonical_config(cfg: Settings) -> Settings:
-        return with_changes_in_main_task(cfg)
+        # A change of like_main is for the weights' own record to judge.
+        return with_changes_in_main_task({k: cfg[k] for k in cfg if k != 'like_main'})
 
     def take_sources(self, names: Sequence[str]) -> None:
         """Record the training sources, main first, and check them against the tasks."""
@@ -197,23 +227,25 @@ class OmniModel(ModuleView, MultiTaskModel, BaseModel):
                     f'{task!r}). The sources are {", ".join(map(repr, names))}.'
                 )
         with error_context('separate_norm'):
-            check_keys('source', self._separate_sources, names)
+            check_keys('source', self._source_norms, names)
 
     @property
     def tells_sources_apart(self) -> bool:
-        return len(self._models) > 1 or bool(self._norms)
+        return len(self._models) > 1 or bool(self._source_norms)
 
-    def borrowed_by(self, task: str) -> Sequence[str]:
-        """Return the paths at which ``task`` uses the main task's modules."""
-        return self._sharing.borrowed[task]
+    def stand_ins(self) -> Mapping[nn.Module, Sequence[nn.Module]]:
+        found = defaultdict(list)
+        for task in self._models:
+            for layer, main_layer in self.ties.layers(task):
+                found[main_layer].append(layer)
+        return found
 
     def statistics_of(self, name: str | None) -> str | None:
         """Return the source or task whose own statistics serve ``name``, if any."""
-        if (source := self.routes.source_of(name)) in self._separate_sources:
+        if (source := self.routes.source_of(name)) in self._source_norms:
             return source
         task = self.routes.task_of(name)
-        is_of_task = task in self._norms and self.routes.task_of(task) == task
-        return task if is_of_task and task != self.routes.main else None
+        return task if task in self.ties.norms else None
 
     def model_for(self, name: str | None) -> Any:
         """Return the model of the task that a source or a set goes to."""
@@ -230,12 +262,12 @@ class OmniModel(ModuleView, MultiTaskModel, BaseModel):
             stack.callback(setattr, self, '_is_serving', was_serving)
             if not was_serving:
                 task = self.routes.task_of(name)
-                self._sharing.relink(task)
+                self.ties.renew(task)
                 scope = self.routes.tasks[task].scope
                 if scope != scope_of(None):
                     stack.enter_context(DefaultScope.overwrite_default_scope(scope))
-                if owner := self.statistics_of(name):
-                    stack.enter_context(self._norms[owner].in_use())
+                if norms := self._source_norms.get(self.routes.source_of(name) or ''):
+                    stack.enter_context(norms.in_use())
             yield
 
     def _call(self, method: str, *args: object, **kwargs: object) -> Any:
@@ -274,7 +306,7 @@ class OmniModel(ModuleView, MultiTaskModel, BaseModel):
             )
 
     def init_weights(self) -> None:
-        """Initialise each task by its rules, and shared modules by the main task's."""
+        """Initialise each task by its rules, and tied weights by the main task's."""
         self.weights_at_start.initialise()
 
     def before_loading(self, state: State, prefix: str) -> None:
@@ -297,6 +329,16 @@ def _refuse_misspelt(changes: Settings) -> None:
     known = [key for key in OMNI_MODEL_KEYS if key != 'type']
     close = [key for key in changes if difflib.get_close_matches(key, known, 1, 0.8)]
     check_keys('key', close, known)
+
+
+def _refuse_inferencer(tasks: object) -> None:
+    if isinstance(tasks, Mapping) and len(tasks) > 1 and is_called_by_inferencer():
+        raise ConfigError(
+            "a toolbox's inferencer runs one plain model, and this has several tasks. "
+            'Run them all with `omni-predict CONFIG CHECKPOINT IMAGE --out DIR`, or '
+            'give the inferencer one task: `omni-export CONFIG CHECKPOINT --task NAME '
+            '--out DIR`.'
+        )
 
 
 def _expect_unused_parameters(cfg: Config) -> None:

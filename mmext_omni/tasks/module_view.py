@@ -1,15 +1,19 @@
 """``ModuleView``, which hides parts of a module's tree, and helpers for such trees.
 
-torch has no public way to leave a child out of a tree.
+torch has no public way to leave a child out of a tree, or to tie two layers' weights
+so that a replacement in one reaches the other.
 """
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
+
+from ..compat.modules import STATISTICS, has_statistics
 
 #: The attributes in which a module keeps its state, apart from its children's.
 _MODULE_STATE = (
@@ -86,7 +90,6 @@ class ModuleView(nn.Module):
         for name, child in self.named_children():
             if name not in self.origin._modules:
                 child.train(mode)
-        # Last, so that `origin` decides the mode of the modules that others share.
         with keeping_requires_grad(map(self.origin.get_submodule, self._without)):
             self.origin.train(mode)
         return self
@@ -110,7 +113,7 @@ class ModuleView(nn.Module):
 def keeping_requires_grad(modules: Iterable[nn.Module]) -> Iterator[None]:
     """Restore ``requires_grad`` in ``modules`` on exit.
 
-    The ``frozen_stages`` of a module around them may change it.
+    A task's ``frozen_stages`` would change it for the main task too.
     """
     before = {p: p.requires_grad for module in modules for p in module.parameters()}
     yield
@@ -125,6 +128,13 @@ def module_dict(modules: Mapping[str, nn.Module]) -> nn.ModuleDict:
     """
     holder = nn.ModuleDict()
     holder._modules.update({key_of(name): module for name, module in modules.items()})
+    return holder
+
+
+def buffer_dict(buffers: Mapping[str, Tensor]) -> nn.Module:
+    """Build a module that holds ``buffers``, under keys like ``module_dict``'s."""
+    holder = nn.Module()
+    holder._buffers.update({key_of(name): one for name, one in buffers.items()})
     return holder
 
 
@@ -154,3 +164,48 @@ def exchange_buffer(first: nn.Module, second: nn.Module, name: str) -> None:
     """
     here, there = first.get_buffer(name), second.get_buffer(name)
     here.data, there.data = there.data, here.data
+
+
+def layer_pairs(first: nn.Module, second: nn.Module) -> Iterator[tuple[Any, Any]]:
+    """Yield two modules, and each two of their layers that are at the same path."""
+    yield first, second
+    for name, child in first._modules.items():
+        if child is not None and (other := second._modules.get(name)) is not None:
+            yield from layer_pairs(child, other)
+
+
+def tie_weights(layer: nn.Module, main_layer: nn.Module) -> None:
+    """Make one layer use another's weights, and keep its own running statistics."""
+    parameters = main_layer._parameters
+    # The table itself, since FSDP and `functional_call` replace what is in it.
+    if parameters and layer._parameters is not parameters:
+        for name in layer._parameters:
+            parameters.setdefault(name, None)  # such as a bias that neither has
+        layer._parameters = parameters
+    for name, buffer in main_layer._buffers.items():
+        is_statistic = name in STATISTICS and has_statistics(main_layer)
+        if not (is_statistic or name in main_layer._non_persistent_buffers_set):
+            layer._buffers[name] = buffer
+
+
+def without_weights(norm: Any) -> nn.Module:
+    """Return a norm layer of the same kind that has just ``norm``'s own statistics."""
+    bare = copy.copy(norm)
+    bare._parameters, bare._modules = dict.fromkeys(norm._parameters), {}
+    bare.affine = False
+    return bare
+
+
+def following(norm: Any, bare: Any) -> nn.Module:
+    """Return ``norm``, converted as its layer ``without_weights`` has been since."""
+    if bare._buffers is norm._buffers:
+        return norm
+    converted = copy.copy(bare)
+    converted._parameters = norm._parameters
+    converted.affine, converted.training = norm.affine, norm.training
+    return converted
+
+
+def move_tensors(module: nn.Module, function: Any) -> None:
+    """Do to ``module`` what ``to`` and its like do, with their ``function``."""
+    module._apply(function)

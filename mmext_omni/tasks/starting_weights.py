@@ -18,20 +18,21 @@ from ..state.shards import read_checkpoint
 from ..utils.errors import CheckpointError, error_context
 from .config import task_generators
 from .module_view import key_of
-from .own_norms import SourceNorms
-from .tying import SharedModules
+from .own_norms import OwnNorms
+from .trained_settings import TrainedSettings
+from .tying import Ties
 
 State = dict[str, Any]
 
 
 class StartingWeights:
-    """Initialises and loads the tasks. Only the main task writes to shared modules.
+    """Initialises and loads the tasks. Only the main task writes to tied weights.
 
     Args:
         whole: The ``OmniModel``.
         tasks, models: By name, the main task first.
-        sharing: The modules that the tasks share.
-        norms: The separate BatchNorm statistics, by source.
+        ties: The weights that the tasks share.
+        norms: The tasks' and then the sources' statistics, by their paths in ``whole``.
     """
 
     def __init__(
@@ -39,11 +40,12 @@ class StartingWeights:
         whole: nn.Module,
         tasks: Mapping[str, Task],
         models: Mapping[str, BaseModel],
-        sharing: SharedModules,
-        norms: Mapping[str, SourceNorms],
+        ties: Ties,
+        norms: Mapping[str, OwnNorms],
     ) -> None:
         self._whole, self._models = whole, models
-        self._sharing, self._norms = sharing, norms
+        self._ties, self._norms = ties, norms
+        self.trained_settings = TrainedSettings(ties)
         self._main, *self._others = models
         self._prefixes = {name: tasks[name].key_prefix for name in self._others}
         self._files = {n: task.load_from for n, task in tasks.items() if task.load_from}
@@ -60,7 +62,7 @@ class StartingWeights:
         """Initialise the weights as each task's ``init_cfg`` and ``load_from`` say."""
         self._models[self._main].init_weights()
         for task in self._others:
-            with task_generators(task), self._sharing.protected_from(task):
+            with task_generators(task), self._ties.protected_from(task):
                 self._models[task].init_weights()
         # A resume reads only the files of tasks that its checkpoint lacks. The other
         # files may be gone.
@@ -75,7 +77,7 @@ class StartingWeights:
 
     def unloaded_keys(self, task: str) -> list[str]:
         """List the task's parameters, shared or not, that the checkpoint lacked."""
-        shared = tuple(f'{path}.' for path in self._sharing.borrowed[task])
+        shared = tuple(f'{path}.' for path in self._ties.paths[task])
         of_shared = [
             k for k in self.lacking.get(self._main, ()) if k.startswith(shared)
         ]
@@ -93,6 +95,8 @@ class StartingWeights:
         }
         self._move_keys_to_tasks(state, prefix, absent)
         check_some_match('the checkpoint', state, self._whole, prefix)
+        untrained = [task for task in absent if self._task_module(task).state_dict()]
+        self.trained_settings.check(state, prefix, untrained)
         for task in filter(self._files.__contains__, absent):
             if not self._is_done:  # as in a test, which initialises nothing
                 self._load_task_file(task)
@@ -100,9 +104,9 @@ class StartingWeights:
         for task, task_prefix in {self._main: prefix, **prefixes}.items():
             self.lacking[task] = lacking(state, self._task_module(task), task_prefix)
         keys = {id(buffer): prefix + key for key, buffer in self._whole.named_buffers()}
-        for source, norms in self._norms.items():
+        for path, norms in self._norms.items():
             for key, value in norms.starting_from(state, keys).items():
-                state.setdefault(f'{prefix}norms.{key_of(source)}.{key}', value)
+                state.setdefault(f'{prefix}{path}.{key}', value)
         self._is_done = True
 
     def _move_keys_to_tasks(
@@ -137,7 +141,7 @@ class StartingWeights:
             state,
             self._task_module(task),
         )
-        with self._sharing.protected_from(task):
+        with self._ties.protected_from(task):
             load_state_dict(self._models[task], state)
 
 

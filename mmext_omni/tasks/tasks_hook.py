@@ -8,6 +8,7 @@ from typing import Any
 
 from mmengine.runner import Runner
 
+from ..compat.distributed import recomputing_in_one_graph
 from ..compat.modules import unwrapped
 from ..compat.runner import given_loop, is_training
 from ..evaluation.eval_hook import OmniEvalHook
@@ -45,6 +46,7 @@ class TasksHook(RunnerHook, LoopExtension):
 
     def on_loaded(self, cleanup: ExitStack) -> None:
         self._limit_class_checks()  # of any hook that was registered since
+        cleanup.enter_context(recomputing_in_one_graph(self.runner.model))
 
     def on_sets(self, names: Sequence[str]) -> None:
         self._visualizers.add(names)

@@ -1,8 +1,13 @@
-"""Shares the main task's modules with the other tasks, and compares modules."""
+"""Ties the weights of the other tasks' modules to those of the main task's.
+
+Each task keeps the module that its own config builds, with its strides, its outputs and
+BatchNorm's mode and statistics. Only the weights are the main task's.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+import copy
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 
 from mmengine.model import BaseModel
@@ -11,48 +16,65 @@ from torch import nn
 from ..toolboxes.common.models import normalisation_of
 from ..utils.errors import ConfigError, error_context, log
 from ..utils.patching import overriding
-from .module_view import find_module, keeping_requires_grad, put_module
-
-_MOST_LISTED = 8
-#: Settings that do not change what a trained module computes.
-_HARMLESS_SETTINGS = (
-    'training',
-    'pretrained',
-    'init_cfg',
-    'inplace',
-    'zero_init_residual',
+from ..utils.settings import Settings
+from .cures import line_that_fits
+from .differences import listed_differences, setting_differences, shape_differences
+from .module_view import (
+    find_module,
+    keeping_requires_grad,
+    layer_pairs,
+    put_module,
+    tie_weights,
 )
+from .own_norms import TaskNorms
 
 
-class SharedModules:
-    """Puts the main task's modules into the other tasks, and checks that they fit.
+class Ties:
+    """The modules of each task whose weights are tied to the main task's.
 
     Args:
         models: By task, the main one first.
+        entries: The entry of ``tasks`` that each model was built from.
         paths: ``OmniModel``'s ``shared``.
+        like_main: The tasks that take the main task's settings there too.
+
+    Attributes:
+        paths: By task, the paths of those modules.
+        differences: By task, how its config builds them otherwise than main's does.
+        norms: The statistics of each task that has BatchNorm in them.
     """
 
-    def __init__(self, models: Mapping[str, BaseModel], paths: Sequence[str]) -> None:
-        self._models = models
+    def __init__(
+        self,
+        models: Mapping[str, BaseModel],
+        entries: Settings,
+        paths: Sequence[str],
+        like_main: Collection[str],
+    ) -> None:
+        self._models, self.like_main = models, like_main
         (main_name, self._main), *others = models.items()
         outermost = [
             path
             for path in dict.fromkeys(paths)
             if not any(path.startswith(f'{other}.') for other in paths)
         ]
-        #: By task, the paths at which it has the main task's modules.
-        self.borrowed: dict[str, list[str]] = {
+        self.paths: dict[str, list[str]] = {
             name: [path for path in outermost if find_module(model, path) is not None]
             for name, model in others
         } | {main_name: []}
         for path in paths:
             self._check_path(path)
+        self.differences: dict[str, list[str]] = {name: [] for name in models}
+        self.norms: dict[str, TaskNorms] = {}
         for name, model in others:
-            for path in self.borrowed[name]:
+            for path in self.paths[name]:
                 with error_context(f'task {name!r}'):
-                    self._replace(name, path)
-            if self.borrowed[name]:
+                    self._prepare(name, path, entries)
+            if (norms := TaskNorms(model, self.paths[name], self._main)).paths:
+                self.norms[name] = norms
+            if self.paths[name]:
                 self._warn_of_inputs(name, model)
+        self.renew(*models)
 
     def _check_path(self, path: str) -> None:
         main, *others = self._models
@@ -72,31 +94,26 @@ class SharedModules:
             f'that the main task and another both have. {parts}'.strip()
         )
 
-    def _replace(self, name: str, path: str) -> None:
+    def _prepare(self, name: str, path: str, entries: Settings) -> None:
         model = self._models[name]
-        task_module, main_module = (
-            model.get_submodule(path),
-            self._main.get_submodule(path),
-        )
-        if task_module is main_module:
-            return
-        if mismatches := shape_differences(task_module, main_module):
+        module, main_module = (one.get_submodule(path) for one in (model, self._main))
+        own = set(module.parameters())
+        for key, parameter in model.named_parameters(remove_duplicate=False):
+            if parameter in own and not key.startswith(f'{path}.'):
+                raise ConfigError(
+                    f'its {key} is tied to its own {path}, and would not follow the '
+                    f"main task's. Share only the parts of {path} that are not tied."
+                )
+        self.differences[name] += setting_differences(module, main_module)
+        if name in self.like_main or module is main_module:
+            put_module(model, path, copy.deepcopy(main_module))
+        elif mismatches := shape_differences(module, main_module):
             raise ConfigError(
-                f"its {path} has other parameters than the main task's, so they cannot "
-                f'be one: {listed_differences(mismatches)}. Configure both alike, and '
-                f'fit the rest of the task to that, or remove {path!r} from shared.'
-            )
-        if differences := setting_differences(task_module, main_module):
-            log(
-                f"Task {name!r} runs on the main task's {path}, though it configures "
-                f'its own differently: {listed_differences(differences)}.'
-            )
-        put_module(model, path, main_module)
-        replaced = set(task_module.parameters())
-        if tied := [key for key, p in model.named_parameters() if p in replaced]:
-            raise ConfigError(
-                f'its {tied[0]} is tied to its own {path}, and would not follow the '
-                f"main task's. Share only the parts of {path} that are not tied."
+                f"its {path} has other weights than the main task's, so they cannot be "
+                f'tied: {listed_differences(mismatches)}. Remove {path!r} from shared, '
+                'or add this line at the end of the config that has the OmniModel, and '
+                "see that the task's heads still fit:\n"
+                + line_that_fits(name, path, entries, main_module, self.like_main)
             )
 
     def _warn_of_inputs(self, name: str, model: BaseModel) -> None:
@@ -106,82 +123,38 @@ class SharedModules:
             words = (f'{k} is {here[k]} here, and {there[k]} there' for k in differing)
             log(
                 f'Task {name!r} normalises its input differently from the main task, '
-                f'whose modules it shares: {"; ".join(words)}.'
+                f'whose weights it shares: {"; ".join(words)}.'
             )
 
-    def relink(self, name: str) -> None:
-        """Share the main task's modules again.
+    def renew(self, *names: str) -> None:
+        """Tie these tasks' weights, whose layers a hook may have replaced."""
+        for name in names:
+            if name in self.norms:
+                self.norms[name].follow_conversion()
+            for layer, main_layer in self.layers(name):
+                tie_weights(layer, main_layer)
+                if name in self.like_main:
+                    layer.training = main_layer.training
 
-        A conversion or a hook may have replaced them.
-        """
-        for path in self.borrowed[name]:
-            put_module(self._models[name], path, self._main.get_submodule(path))
+    def modules(self, name: str) -> list[nn.Module]:
+        """Return the modules of a task that have tied weights."""
+        return list(map(self._models[name].get_submodule, self.paths[name]))
+
+    def layers(self, name: str) -> Iterator[tuple[nn.Module, nn.Module]]:
+        """Yield each layer of those modules, with the main task's at the same path."""
+        for path, module in zip(self.paths[name], self.modules(name)):
+            yield from layer_pairs(module, self._main.get_submodule(path))
 
     @contextmanager
     def protected_from(self, name: str) -> Iterator[None]:
-        """Keep the shared modules unchanged while a task initialises or loads."""
-        modules = [self._main.get_submodule(path) for path in self.borrowed[name]]
+        """Keep the tied weights unchanged while a task initialises or loads."""
+        self.renew(name)
+        modules = self.modules(name)
         kept = [{k: v.clone() for k, v in m.state_dict().items()} for m in modules]
-        self.relink(name)
         with ExitStack() as stack, keeping_requires_grad(modules):
-            for module in modules:  # which would fetch its pretrained weights again
+            for module in modules:  # which would fetch pretrained weights of its own
                 stack.enter_context(overriding(module, init_weights=lambda: None))
             yield
         for module, state in zip(modules, kept):
             for key, value in module.state_dict().items():
                 value.copy_(state[key])
-
-
-def shape_differences(task_module: nn.Module, main_module: nn.Module) -> list[str]:
-    """Describe the parameters that either module lacks, or has in another shape."""
-    here, there = (
-        {name: tuple(value.shape) for name, value in module.named_parameters()}
-        for module in (task_module, main_module)
-    )
-    return [
-        _describe_difference(
-            name, here.get(name, 'missing'), there.get(name, 'missing')
-        )
-        for name in {**here, **there}
-        if here.get(name) != there.get(name)
-    ]
-
-
-def setting_differences(task_module: nn.Module, main_module: nn.Module) -> list[str]:
-    """Describe each kind of setting that differs, at the first place where it does.
-
-    Modules are compared, and not configs, which leave defaults unsaid.
-    """
-    found: dict[str, str] = {}
-    counterparts = dict(main_module.named_modules())
-    for path, module in task_module.named_modules():
-        if path in counterparts:
-            here, there = _settings(module), _settings(counterparts[path])
-            for key in here:
-                if here[key] != there.get(key, here[key]):
-                    place = f'{path}.{key}'.lstrip('.')
-                    found.setdefault(
-                        key, _describe_difference(place, here[key], there[key])
-                    )
-    return list(found.values())
-
-
-def listed_differences(differences: Sequence[str]) -> str:
-    """Join the first few differences for a message, and count the rest."""
-    more = len(differences) - _MOST_LISTED
-    listed = '; '.join(differences[:_MOST_LISTED])
-    return f'{listed}; and {more} more' if more > 0 else listed
-
-
-def _settings(module: nn.Module) -> dict[str, object]:
-    settings: dict[str, object] = dict(type=type(module).__name__)
-    for key, value in vars(module).items():
-        items = tuple(value) if isinstance(value, (list, tuple)) else (value,)
-        is_plain = all(isinstance(x, (int, float, str, type(None))) for x in items)
-        if is_plain and not key.startswith('_') and key not in _HARMLESS_SETTINGS:
-            settings[key] = items if isinstance(value, list) else value
-    return settings
-
-
-def _describe_difference(name: str, here: object, there: object) -> str:
-    return f'{name} is {here} here, and {there} in the main task'

@@ -12,6 +12,7 @@ from ..utils.errors import ConfigError, error_context
 if TYPE_CHECKING:
     from .common.formats import DatasetFormat
     from .common.heads import ClassLayer
+    from .common.inference import ImageInput
     from .common.metrics import MetricRules
 
 #: A class, or its name as in ``'mmdet.CocoDataset'``, which needs no import.
@@ -26,11 +27,15 @@ class Drawing(NamedTuple):
         visualizer: The visualizer's registered name.
         hook: The hook's registered name.
         switch: The hook's argument, and attribute, that switches it on.
+        method: The visualizer's method that draws a data sample.
+        metainfo_method: Its method that takes metainfo, if it needs to be told.
     """
 
     visualizer: str
     hook: str
     switch: str
+    method: str = 'add_datasample'
+    metainfo_method: str = ''
 
 
 @dataclass(frozen=True)
@@ -59,6 +64,9 @@ class Toolbox:
         infinite_samplers: Samplers that never end, and ignore ``set_epoch``.
         fixed_size_batch_samplers: The types of batch samplers whose batches are short
             only as a pass ends.
+        image_input: How its models are given a single image.
+        plain_resizes: Transforms that only scale an image by ``scale_factor``, or pad
+            it right and below. Their subclasses do not count.
         drawing: Its visualizer and visualization hook.
         picture_folders: For each hook that saves pictures, its folder's attribute.
         class_check_hooks: Hooks whose ``_check_head`` counts every head's classes.
@@ -82,6 +90,8 @@ class Toolbox:
     random_resizers: Sequence[ClassName] = ()
     infinite_samplers: Sequence[ClassName] = ()
     fixed_size_batch_samplers: Sequence[str] = ()
+    image_input: ImageInput | None = None
+    plain_resizes: Sequence[ClassName] = ()
     drawing: Drawing | None = None
     picture_folders: Mapping[Any, str] = field(default_factory=dict)
     class_check_hooks: Sequence[ClassName] = ()

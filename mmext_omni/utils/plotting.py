@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -95,6 +95,11 @@ def as_text(text: str) -> str:
     """
     escaped = text.replace('$', r'\$')
     return f' {escaped}' if text.startswith('_') else escaped
+
+
+def without_formulas() -> AbstractContextManager[None]:
+    """Return a context in which another project's figure shows ``$`` as it is."""
+    return mpl.rc_context({'text.parse_math': False})
 
 
 def families_for(text: str) -> list[str]:

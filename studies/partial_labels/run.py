@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 
 import splits
-from runs import SEGMENTORS, Run, scores_of
+from runs import OWN_IMAGES, SEGMENTORS, Run, scores_of
 
 DETECTORS = 'RetinaNet', 'RTMDet', 'YOLOX', 'Faster R-CNN'
 
@@ -80,14 +80,24 @@ def merges(study):
         row(*case, *map(cell, scores), won_back(scores[0], scores[1], scores[3]))
 
 
+def fewer_labels(study):
+    ways = 'full', 'fewer', 'rule'
+    pending = {m: [study.start(m, 'cells 2', way) for way in ways] for m in DETECTORS}
+    heading('model', 'full labels', 'full labels on half the images', 'the rule')
+    for model, results in pending.items():
+        row(model, *(cell(means(result)) for result in results))
+
+
 def apart(study):
-    models = DETECTORS[0], DETECTORS[3]
+    models, classes = (DETECTORS[0], DETECTORS[3]), (*splits.CELLS, 'kangaroo')
     pending = {
         m: [study.start(m, 'apart', way) for way in ('plain', 'rule')] for m in models
     }
-    heading('model', "`absent='all'`", 'the rule')
+    ways = "`absent='all'`", 'the rule'
+    heading('model', *ways, f"on each class's own images: {ways[0]}", ways[1])
     for model, results in pending.items():
-        row(model, *(cell(means(result)) for result in results))
+        tests = classes, [OWN_IMAGES + name for name in classes]
+        row(model, *(cell(means(r, names)) for names in tests for r in results))
 
 
 def new_class(study):
@@ -124,7 +134,8 @@ def batches(study):
 
 
 def main():
-    parts = {part.__name__: part for part in (merges, apart, new_class, batches)}
+    tables = merges, fewer_labels, apart, new_class, batches
+    parts = {table.__name__: table for table in tables}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument('data', type=Path, metavar='DATA')
     parser.add_argument(

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+import re
 import tempfile
 import warnings
 from pathlib import Path
@@ -19,12 +20,17 @@ from mmseg.evaluation import IoUMetric
 import mmext_omni
 
 SEGMENTORS = 'FPN segmentor', 'FPN segmentor, backbone trained'
+#: Among labelled red cells, these are slow to learn the few platelets.
+SLOW_LEARNERS = 'RTMDet', 'YOLOX'
+#: Begins the name of a class's score on the images of its own source alone.
+OWN_IMAGES = 'own images: '
 
 
 class Run(NamedTuple):
     """One training run.
 
-    `way` is 'full', 'plain', 'rule' or 'mixed', or 'only 0' or 'only 1' for one source.
+    `way` is 'full', 'plain', 'rule' or 'mixed'; 'only 0' or 'only 1' for one source; or
+    'fewer' for full labels on half the images.
     `start` is the way of a run whose weights it starts from.
     """
 
@@ -81,6 +87,12 @@ def loader(folder, classes, run, trains):
     return dict(dataset=dataset, batch_size=4, sampler=dict(type=kind, shuffle=trains))
 
 
+def ap50(folder):
+    # Its table of classes wants six thresholds, and reports their mean.
+    options = dict(iou_thrs=[0.5] * 6, classwise=True)
+    return dict(type='CocoMetric', ann_file=str(folder / 'labels.json'), **options)
+
+
 def config_of(run, out, weights, steps):
     apart = splits.Split('', splits.CELLS, ('kangaroo',), False)
     split, folder = splits.SPLITS.get(run.split, apart), Path(out, run.split)
@@ -88,8 +100,8 @@ def config_of(run, out, weights, steps):
     rest = ('background',) * has_masks
     sources, names = [], []
     for half in [int(run.way[-1])] if is_alone else (0, 1):
-        classes = split.classes if run.way == 'full' else split[1 + half] + rest
-        kind = 'full' if run.way == 'full' else 'partial'
+        kind = run.way if run.way in ('full', 'fewer') else 'partial'
+        classes = split[1 + half] + rest if kind == 'partial' else split.classes
         sources.append(loader(folder / f'{kind} {half}', classes, run, trains=True))
         if run.way == 'plain':
             sources[-1]['absent'] = 'all'
@@ -105,11 +117,17 @@ def config_of(run, out, weights, steps):
     else:
         scales = (2, 3.5, 8) if split is apart else (2, 3.5)
         model = models.detector(run.model, len(names), backbone, scales)
-        # Its table of classes wants six thresholds, and reports their mean.
-        metric = dict(type='CocoMetric', iou_thrs=[0.5] * 6, classwise=True)
-        metric['ann_file'] = str(folder / 'test/labels.json')
+        metric = ap50(folder / 'test')
+    sets = {}
+    for half in (0, 1) if split is apart else ():
+        own = folder / f'test {half}'
+        dataloader = loader(own, split[1 + half], run, trains=False)
+        sets[f'own{half}'] = dict(dataloader=dataloader, evaluator=ap50(own))
 
-    steps = steps // 2 if is_alone or run.start else steps
+    rate = 5e-3 if has_masks else 3e-3
+    if run.model in SLOW_LEARNERS:
+        steps, rate = 3 * steps, 1e-2
+    steps = steps // 2 if run.start else steps
     mix = dict(type='JointMix', combine='concat') if run.way == 'mixed' else None
     start = run._replace(way=run.start, start='').path(out, '.pth')
     return Config(
@@ -127,7 +145,7 @@ def config_of(run, out, weights, steps):
                 mix=mix,
             ),
             optim_wrapper=dict(
-                optimizer=dict(type='AdamW', lr=5e-3 if has_masks else 3e-3),
+                optimizer=dict(type='AdamW', lr=rate),
                 clip_grad=dict(max_norm=5),
                 paramwise_cfg=dict(
                     custom_keys=dict(backbone=dict(lr_mult=0.2)), bypass_duplicate=True
@@ -140,7 +158,7 @@ def config_of(run, out, weights, steps):
                 dict(type='CosineAnnealingLR', by_epoch=False, begin=steps // 10),
             ],
             val_dataloader=test,
-            val_cfg=dict(type='OmniValLoop'),
+            val_cfg=dict(type='OmniValLoop', sources=sets),
             val_evaluator=metric,
             default_hooks=dict(checkpoint=None),
             randomness=dict(seed=run.seed),
@@ -179,5 +197,8 @@ def scores_of(run, out, weights, steps):
     test = cfg.val_dataloader
     known = [name for name in test.dataset.metainfo.classes if name not in test.labels]
     scores = {name: 100 * by_name[name] for name in known}
+    for key, value in metrics.items():
+        if found := re.fullmatch(r'own./coco/(.*)_precision', key):
+            scores[OWN_IMAGES + found[1]] = 100 * value
     path.write_text(json.dumps(scores))
     return scores

@@ -87,6 +87,8 @@ def write_all(data, out):
             partial = (*classes, 'background') if has_masks else classes
             write(Path(out, title, f'partial {half}'), parts, partial)
             write(Path(out, title, f'full {half}'), parts, split.classes)
+            parts = [(folder, 'train', slice(half, None, 4), looks[half])]
+            write(Path(out, title, f'fewer {half}'), parts, split.classes)
         halves = [(folder, 'test', slice(n, None, 2), looks[n]) for n in (0, 1)]
         write(Path(out, title, 'test'), halves, split.classes)
 
@@ -97,3 +99,5 @@ def write_all(data, out):
     write_boxes(out / 'apart/partial 1', parts, ('kangaroo',))
     parts = [(cells, 'test', everything, False), (kangaroos, 'val', everything, False)]
     write_boxes(out / 'apart/test', parts, (*CELLS, 'kangaroo'))
+    write_boxes(out / 'apart/test 0', parts[:1], CELLS)
+    write_boxes(out / 'apart/test 1', parts[1:], ('kangaroo',))

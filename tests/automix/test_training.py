@@ -6,6 +6,7 @@ import pytest
 import torch
 from mmengine.config import Config
 from mmengine.dataset import DefaultSampler, InfiniteSampler, default_collate
+from mmengine.device import get_device
 from mmengine.dist import get_rank
 from mmengine.optim import OptimWrapper, OptimWrapperDict
 from mmengine.registry import DATASETS, MODELS
@@ -206,6 +207,24 @@ def test_under_amp():
         'main',
         'good',
     }
+
+
+@pytest.mark.parametrize(
+    'kind',
+    [
+        pytest.param(CpuAmp, marks=needs_cpu_scaler),
+        pytest.param('AmpOptimWrapper', marks=needs_gpu),
+    ],
+)
+def test_no_probe_overflows_at_a_loss_scale_that_training_just_bears(kind):
+    optim = dict(type=kind, optimizer=dict(type='SGD', lr=0), accumulative_counts=8)
+    runner = make_runner(auto(80), target(), model=MODEL, optim_wrapper=optim)
+    wrapper = runner.optim_wrapper = runner.build_optim_wrapper(optim)
+    wrapper.optim_context = lambda model: torch.autocast(get_device(), torch.float16)
+    wrapper.loss_scaler = torch.amp.GradScaler(get_device(), init_scale=2.0**14)
+    runner.train()
+    assert wrapper.loss_scaler.get_scale() == 2**14
+    assert 'leaves out the probe' not in log_of(runner)
 
 
 def test_probes_are_loaded_by_the_workers_whose_number_changes_nothing():

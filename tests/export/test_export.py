@@ -49,6 +49,13 @@ def test_a_task_scores_what_it_scored_in_the_run(flags, key, hooks, capsys):
     assert ("statistics are those of 'web'" in printed) == bool(flags)
 
 
+@pytest.mark.parametrize(('like_main', 'gain'), [([], 2), (['web'], 3)])
+def test_the_config_has_the_settings_that_the_task_ran_with(like_main, gain):
+    metrics = trained(omni(headed(gain=3), web=headed(3, gain=2), like_main=like_main))
+    assert exported_score('--task', 'web') == metrics['web/error']
+    assert Config.fromfile('out/config.py').model.backbone.gain == gain
+
+
 def test_a_task_with_no_set_says_what_it_lacks(capsys):
     trained(omni())
     flags = '--task', 'web', '--cfg-options', 'val_cfg.sources.web=None'
@@ -91,7 +98,7 @@ def test_the_script_runs_from_a_checkout():
             ['--cfg-options', 'model.shared=backbone.norm', '--task', 'web'],
             'lacks tasks.web.back',
         ),
-        (['--cfg-options', 'model.tasks.web.backbone.norm=none'], 'other parameters'),
+        (['--cfg-options', 'model.tasks.web.backbone.norm=none'], 'other weights'),
         (['--out', 'taken'], 'config.py exists'),
     ],
 )
@@ -106,7 +113,8 @@ def test_a_mistake_is_refused_and_nothing_is_written(flags, message, capsys):
 
 
 def test_a_shared_part_that_no_config_could_describe_is_refused(capsys):
-    trained(omni(web=headed(norm='SyncBN'), shared=['backbone.norm']))
+    options = dict(shared=['backbone.norm'], like_main=['web'])
+    trained(omni(web=headed(norm='none'), **options))
     with pytest.raises(SystemExit, match='2'):
         main(['mine.py', 'run/iter_4.pth', '--out', 'out', '--task', 'web'])
     assert 'has no config of its own to copy, and differs' in capsys.readouterr().err

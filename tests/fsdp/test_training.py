@@ -68,7 +68,7 @@ def test_it_trains_to_the_weights_of_ddp_in_every_mix(ranks):
 
 
 def other_models():
-    norms = omni(headed(with_cp=True), separate_norm=['web'])
+    norms = omni(headed(with_cp=True), web=headed(3, gain=2), separate_norm=['web'])
     # Not Adam, which magnifies the rounding in the gradient of a bias before a norm.
     optim_wrapper = sgd(clip_grad=dict(max_norm=0.1))
     assert_as_ddp('norms', model=norms, batch=4, optim_wrapper=optim_wrapper)

@@ -13,10 +13,18 @@ from tests.support.toys import Seen, by_iter, loader, source, validation
 @MODELS.register_module()
 class Trunk(BaseModule):
     def __init__(
-        self, width=8, gain=1, norm='BN', with_cp=False, frozen=False, init_cfg=None
+        self,
+        width=8,
+        gain=1,
+        norm='BN',
+        with_cp=False,
+        frozen=False,
+        norm_eval=False,
+        init_cfg=None,
     ):
         super().__init__(init_cfg)
         self.gain, self.with_cp, self.frozen = gain, with_cp, frozen
+        self.norm_eval = norm_eval
         self.linear = nn.Linear(3, width)
         kinds = dict(BN=nn.BatchNorm1d, SyncBN=nn.SyncBatchNorm, none=nn.Identity)
         self.norm = kinds[norm](width)
@@ -24,12 +32,15 @@ class Trunk(BaseModule):
     def train(self, mode=True):
         if self.frozen:
             self.linear.requires_grad_(False)
-        return super().train(mode)
+        super().train(mode)
+        self.norm.train(mode and not self.norm_eval)
+        return self
 
     def forward(self, inputs):
         features = self.linear(inputs) * self.gain
         if self.with_cp:
-            return checkpoint(self.norm, features, use_reentrant=False).tanh()
+            is_reentrant = self.with_cp == 'reentrant'  # as in the toolboxes
+            return checkpoint(self.norm, features, use_reentrant=is_reentrant).tanh()
         return self.norm(features).tanh()
 
 

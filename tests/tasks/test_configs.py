@@ -231,7 +231,7 @@ BAD = [
     (omni(shared=7), 'shared must be a list of names, but is 7'),
     (
         omni(web=headed(width=4)),
-        r"task 'web'.*linear.weight is \(4, 3\) here, and \(8, 3\).*Configure both",
+        r"task 'web'.*linear.weight is \(4, 3\) here, and \(8, 3\).*Remove 'backbone'",
     ),
     (omni(web=dict(type='Tied')), "task 'web'.*tied to its own backbone"),
     (omni(routes=dict(web='wbe')), "route of 'web' cannot be 'wbe'.*mean 'web'"),
@@ -239,6 +239,7 @@ BAD = [
     (omni(routes=dict(main='web')), "train_dataloader.*would feed task 'web'"),
     (omni(separate_norm=['wbe']), "separate_norm: unknown source 'wbe'"),
     (omni(separate_norm='web', shared=[]), "names 'web': it shares no BatchNorm"),
+    (omni(like_main=['main']), "a task in like_main cannot be 'main'"),
     (omni(shard=['backbone']), "unknown key 'shard'. Did you mean 'shared'"),
     (omni(tasks=[headed()]), 'Give models by name'),
     (omni(web=dict(type='Trunk')), "task 'web': it is a Trunk, and not a BaseModel"),
@@ -277,12 +278,9 @@ def test_a_static_graph_is_refused():
     on_ranks(with_static_graph)
 
 
-def test_differences_that_fit_are_listed_in_a_warning():
+def test_another_normalisation_gets_a_warning():
     web = dict(headed(gain=2, norm='SyncBN'), data_preprocessor=IMAGES)
     log = log_of(make_runner(None, model=omni(web=web)))
-    assert (
-        'differently: gain is 2 here, and 1 in the main task; norm.type is Sync' in log
-    )
     assert "Task 'web' normalises its input differently" in log
     assert 'mean is [1, 2, 3] here, and None there' in log
     assert 'differently' not in log_of(make_runner(None, model=omni()))

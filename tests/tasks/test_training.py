@@ -77,13 +77,14 @@ def test_a_shared_parameter_exists_once_under_the_main_tasks_name():
     stored = torch.load(f'{runner.work_dir}/iter_4.pth', weights_only=False)
     own = ['tasks.web.scale', 'tasks.web.head.weight', 'tasks.web.head.bias']
     statistics = 'running_mean', 'running_var', 'num_batches_tracked'
-    own += [f'norms.web.backbone%2Enorm.{name}' for name in statistics]
+    own += [f'task_norms.web.backbone%2Enorm.{name}' for name in statistics]
+    own += ['own_settings.web']
     keys = [*MODELS.build(headed()).state_dict(), *own]
     assert list(stored['state_dict']) == list(ema.ema_model.module.state_dict()) == keys
     rates = [group['lr'] for group in runner.optim_wrapper.optimizer.param_groups]
     assert rates == [0.05, *[0] * 4, *[0.05] * 5]
     for model in (net(runner), ema.ema_model.module):
-        assert model.tasks.web.backbone is model.backbone
+        assert model.tasks.web.backbone.linear.weight is model.backbone.linear.weight
 
 
 def test_each_task_is_initialised_by_its_own_rules_and_leaves_the_others_alone():
@@ -113,7 +114,8 @@ def test_syncbn_is_reverted_in_every_task_even_if_it_is_itself_what_is_shared():
     )
     model = net(train(two_sources(), model=model))
     web = model.tasks.web.backbone
-    assert web.norm is model.backbone.norm and web.linear is not model.backbone.linear
+    assert web.norm.weight is model.backbone.norm.weight
+    assert web.linear.weight is not model.backbone.linear.weight
     assert not isinstance(web.norm, nn.SyncBatchNorm)
     assert web.norm.num_batches_tracked == 4
 

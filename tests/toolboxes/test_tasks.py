@@ -1,7 +1,9 @@
 """A detector, a segmentor and a classifier on one ResNet, and their export."""
 
+import copy
 import json
 import pickle
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -9,7 +11,7 @@ from statistics import mean
 
 import pytest
 import torch
-from mmengine.config import Config
+from mmengine.config import Config, ConfigDict
 from mmengine.dist import barrier
 from mmengine.model import convert_sync_batchnorm
 from mmengine.registry import MODELS
@@ -26,21 +28,15 @@ from tests.support.toolboxes.running import (
     runner_of,
     weights_at,
 )
-from tests.support.toolboxes.tasks import SCORES, three_tasks
+from tests.support.toolboxes.tasks import SCORES, plain, predictions, three_tasks
 from tests.support.toy_tasks import MIXES
-from tests.support.toys import Do, log_of, logged
+from tests.support.toys import ROOT, Do, log_of, logged
 
 EMA = dict(type='EMAHook', momentum=0.5, update_buffers=True)
 
 
 def assert_same_bits(first, second):
     torch.testing.assert_close(first, second, rtol=0, atol=0)
-
-
-def predictions(sample):
-    if 'pred_instances' in sample:
-        return sample.pred_instances.bboxes, sample.pred_instances.scores
-    return sample.seg_logits.data if 'seg_logits' in sample else sample.pred_score
 
 
 def without_this_package(toolbox, folder, image):
@@ -71,8 +67,6 @@ def test_three_tasks_learn_and_each_scores_the_same_once_exported():
         assert mean(logged(runner, key)[-8:]) < 0.8 * mean(logged(runner, key)[:8]), key
     metrics = eval_history(runner)[-1]['metrics']
     assert all(metrics[key] > 0 for key in SCORES.values())
-    assert 'strides is (1, 2, 1, 1) here, and (1, 2, 2, 2)' in log_of(runner)
-    assert 'out_indices is (3,) here' in log_of(runner)
     assert 'class 0 is' not in log_of(runner) and 'normalises' not in log_of(runner)
 
     toolboxes = dict(main='mmdet', seg='mmseg', cls='mmpretrain')
@@ -109,11 +103,11 @@ def test_with_one_task_it_reaches_the_plain_models_bits(name):
         (runner := runner_of(cfg)).train()
         return weights_at('run/iter_8.pth'), eval_history(runner)
 
-    plain, cfg = run(narrowed(name)), narrowed(name)
+    alone, cfg = run(narrowed(name)), narrowed(name)
     cfg.model = dict(type='OmniModel', tasks=dict(main=cfg.model))
     weights, history = run(cfg)
-    assert_same_bits(weights, plain[0])
-    assert history == plain[1]
+    assert_same_bits(weights, alone[0])
+    assert history == alone[1]
 
 
 def whole_and_resumed():
@@ -174,6 +168,54 @@ def test_the_main_tasks_settings_and_checks_hold():
         runner_of(cfg).train()
 
 
+@pytest.mark.parametrize('training', [False, True])
+def test_each_task_has_the_features_of_its_plain_model(training):
+    model, images = runner_of(three_tasks()).model, torch.randn(2, 3, 64, 64)
+    model.init_weights()
+    sides = {}
+    for name, task in model.train(training).routes.tasks.items():
+        own = MODELS.build(ConfigDict(copy.deepcopy(task.model), _scope_=task.scope))
+        own.train(training).load_state_dict(model.model_for(name).state_dict())
+        features = model.model_for(name).backbone(images)
+        assert_same_bits(features, own.backbone(images))
+        sides[name] = [level.shape[-1] for level in features]
+    assert sides == dict(main=[16, 8, 4, 2], seg=[16, 8, 8, 8], cls=[2])
+
+
+def test_the_readmes_example_trains_with_the_line_that_its_refusal_shows():
+    plain('retinanet').dump('det.py')
+    plain('deeplabv3').dump('seg.py')
+    blocks = re.findall(r'```python\n(.*?)```', (ROOT / 'README.md').read_text(), re.S)
+    (text,) = (block for block in blocks if 'OmniModel' in block)
+    Path('both.py').write_text(text := text.replace('max_epochs=12', 'max_epochs=1'))
+    with pytest.raises(ConfigError, match="task 'seg'.*stem.0.weight") as refusal:
+        runner_of(Config.fromfile('both.py'))
+    line = str(refusal.value).splitlines()[-1]
+    assert line.endswith("backbone=dict(type='ResNet'))")
+    Path('both.py').write_text(text + line)
+    (runner := runner_of(Config.fromfile('both.py'))).train()
+    assert runner.model.tasks.seg.backbone.strides == (1, 2, 1, 1)
+    assert len(logged(runner, 'loss/seg')) == 4
+
+
+def train_with_cp():
+    train_command.main(['three.py', '--launcher', 'pytorch', '--work-dir', 'run'])
+
+
+@pytest.mark.slow
+def test_with_cp_under_ddp_changes_no_weight():
+    def parameters(with_cp):
+        cfg = three_tasks(**{'train_cfg.max_epochs': 1, 'train_cfg.val_begin': 9})
+        for task in cfg.model.tasks.values():
+            task.setdefault('backbone', {})['with_cp'] = with_cp
+        cfg.dump('three.py')
+        on_ranks(train_with_cp)
+        state = weights_at('run/epoch_1.pth')
+        return {key: one for key, one in state.items() if key.endswith('weight')}
+
+    assert_same_bits(parameters(True), parameters(False))
+
+
 def test_yolox_switches_its_mode_beside_another_task():
     narrowed('deeplabv3').dump('seg.py')
     cfg = narrowed('yolox')
@@ -208,7 +250,7 @@ def test_the_example_builds_as_it_is_and_converts_to_syncbn():
     model = runner_of(Config.fromfile(EXAMPLES / 'three_tasks.py')).model
     model = convert_sync_batchnorm(model)
     tasks = [model.model_for(name) for name in SCORES]
-    assert all(task.backbone is model.backbone for task in tasks)
+    assert all(task.backbone.bn1.weight is model.backbone.bn1.weight for task in tasks)
     layers = (one for task in tasks for one in task.modules())
     kinds = {type(layer) for layer in layers if hasattr(layer, 'running_mean')}
     assert kinds == {torch.nn.SyncBatchNorm}
@@ -217,7 +259,6 @@ def test_the_example_builds_as_it_is_and_converts_to_syncbn():
 @pytest.mark.parametrize(
     ('change', 'message'),
     [
-        ({'model.tasks.seg.backbone.type': 'ResNetV1c'}, "task 'seg'.*stem.0.weight"),
         (
             {'val_cfg.sources.city': dict(like='seg')},
             "set 'city'.*is routed to task 'main'.*routes={'city': 'seg'}",

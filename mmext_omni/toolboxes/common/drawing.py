@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 from mmengine.config import Config
 from mmengine.hooks import Hook
 from mmengine.registry import HOOKS, VISUALIZERS, DefaultScope
@@ -11,6 +12,7 @@ from mmengine.visualization import Visualizer
 
 from ...compat.ancestry import is_a
 from ...utils.errors import ConfigError
+from ...utils.patching import overriding
 from ...utils.settings import Settings, without_directives
 from ..registry import TOOLBOXES, Drawing
 
@@ -39,9 +41,9 @@ def is_drawing(hook: Hook) -> bool:
 
 
 def build_visualizer(
-    cfg: Config | Settings, scope: str | None, main: Visualizer
+    cfg: Config | Settings, scope: str | None, main: Visualizer | None = None
 ) -> Any:
-    """Build the visualizer of ``cfg``, on the backends of the visualizer ``main``.
+    """Build the visualizer of ``cfg``, on the backends of any visualizer ``main``.
 
     The new visualizer never becomes mmengine's current one.
     """
@@ -52,11 +54,59 @@ def build_visualizer(
             kind = registry.get(kind)
         if kind is None:
             raise ConfigError(f'{cfg["visualizer"]["type"]} is not known in {scope}.')
-        visualizer = kind(
-            **{**settings, 'name': main.instance_name, 'vis_backends': None}
-        )
-    visualizer._vis_backends = main._vis_backends
+        name = main.instance_name if main else 'visualizer'
+        visualizer = kind(**{**settings, 'name': name, 'vis_backends': None})
+    if main is not None:
+        visualizer._vis_backends = main._vis_backends
     return visualizer
+
+
+class Painter:
+    """Draws data samples on their images, with a toolbox's visualizer.
+
+    Args:
+        cfg: A config, whose ``visualizer`` replaces the toolbox's default.
+        scope: The toolbox.
+        metainfo: The names and colours of the samples' classes.
+    """
+
+    def __init__(
+        self, cfg: Config | Settings, scope: str | None, metainfo: Settings
+    ) -> None:
+        if (drawing := _drawing_of(scope)) is None:
+            raise ConfigError(
+                f'no visualizer of {scope} is known, so it cannot be drawn.'
+            )
+        cfg = cfg if cfg.get('visualizer') else drawing_config(scope)
+        self._visualizer = visualizer = build_visualizer(cfg, scope)
+        self._draw = getattr(visualizer, drawing.method)
+        metainfo = dict(metainfo)
+        count = len(metainfo.get('classes') or ())
+        if len(metainfo.get('palette') or ()) < count:
+            colours = np.random.default_rng(0).integers(256, size=(count, 3))
+            metainfo['palette'] = list(map(tuple, colours.tolist()))
+        visualizer.dataset_meta = metainfo
+        if drawing.metainfo_method:
+            getattr(visualizer, drawing.metainfo_method)(metainfo)
+
+    def draw(self, image: np.ndarray, sample: Any, truth: bool = False) -> np.ndarray:
+        """Return an RGB ``image`` with a sample's prediction, or its ``truth``."""
+        from ...utils.plotting import without_formulas  # slow to import
+
+        pictures = []
+
+        def keep(name: str, picture: np.ndarray, *args: Any, **kwargs: Any) -> None:
+            pictures.append(picture)
+
+        with overriding(self._visualizer, add_image=keep), without_formulas():
+            self._draw(
+                name='',
+                image=image.copy(),
+                data_sample=sample,
+                draw_gt=truth,
+                draw_pred=not truth,
+            )
+        return image if pictures[0] is None else pictures[0]
 
 
 def build_drawing_hook(

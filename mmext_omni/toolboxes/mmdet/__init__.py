@@ -1,7 +1,7 @@
 """The tables of mmdetection."""
 
 from ..registry import Drawing, Toolbox
-from . import datasets, heads, metrics
+from . import datasets, heads, inference, metrics
 
 TOOLBOX = Toolbox(
     'mmdet',
@@ -17,6 +17,11 @@ TOOLBOX = Toolbox(
     random_resizers=['mmdet.BatchSyncRandomResize'],
     infinite_samplers=['mmdet.MultiSourceSampler'],
     fixed_size_batch_samplers=['AspectRatioBatchSampler'],
+    image_input=inference.DetectorInput(),
+    plain_resizes=[
+        *('mmcv.Resize', 'mmdet.Resize', 'mmdet.FixScaleResize'),
+        *('mmcv.Pad', 'mmdet.Pad'),
+    ],
     drawing=Drawing('DetLocalVisualizer', 'DetVisualizationHook', 'draw'),
     picture_folders={
         'mmdet.DetVisualizationHook': 'test_out_dir',

@@ -1,7 +1,7 @@
 """The tables of mmpose."""
 
 from ..registry import Drawing, Toolbox
-from . import datasets, heads, metrics
+from . import datasets, heads, inference, metrics
 
 TOOLBOX = Toolbox(
     'mmpose',
@@ -13,7 +13,13 @@ TOOLBOX = Toolbox(
     classless_models=['PoseLifter'],
     random_resizers=['mmpose.BatchSyncRandomResize'],
     infinite_samplers=['mmpose.MultiSourceSampler'],
-    drawing=Drawing('PoseLocalVisualizer', 'PoseVisualizationHook', 'enable'),
+    image_input=inference.PoseInput(),
+    drawing=Drawing(
+        'PoseLocalVisualizer',
+        'PoseVisualizationHook',
+        'enable',
+        metainfo_method='set_dataset_meta',
+    ),
     picture_folders={
         'mmpose.PoseVisualizationHook': 'out_dir',
         'mmpose.BadCaseAnalysisHook': 'out_dir',

@@ -1,7 +1,7 @@
 """The tables of mmsegmentation."""
 
 from ..registry import Drawing, Toolbox
-from . import datasets, heads, metrics
+from . import datasets, heads, inference, metrics
 
 TOOLBOX = Toolbox(
     'mmseg',
@@ -12,5 +12,7 @@ TOOLBOX = Toolbox(
     heads_not_remappable=['mmseg.PointHead', 'mmseg.SegmenterMaskTransformerHead'],
     parts_with_other_classes=['STDCHead'],
     text_encoders=['text_encoder'],
+    image_input=inference.SegmentorInput(),
+    plain_resizes=['mmseg.Resize'],
     drawing=Drawing('SegLocalVisualizer', 'SegVisualizationHook', 'draw'),
 )

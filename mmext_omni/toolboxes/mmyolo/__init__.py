@@ -1,8 +1,11 @@
 """The tables of mmyolo, whose datasets and metrics are mmdetection's."""
 
-from ..registry import Toolbox
+from ..mmdet.inference import DetectorInput
+from ..registry import Drawing, Toolbox
 
 TOOLBOX = Toolbox(
     'mmyolo',
+    image_input=DetectorInput(),
+    drawing=Drawing('mmdet.DetLocalVisualizer', 'mmdet.DetVisualizationHook', 'draw'),
     loader_rebuilding_hooks=['mmyolo.YOLOXModeSwitchHook'],
 )

@@ -35,3 +35,9 @@ def three_tasks(**options):
     cfg = Config.fromfile('tasks.py')
     cfg.merge_from_dict(options)
     return cfg
+
+
+def predictions(sample):
+    if 'pred_instances' in sample:
+        return sample.pred_instances.bboxes, sample.pred_instances.scores
+    return sample.seg_logits.data if 'seg_logits' in sample else sample.pred_score

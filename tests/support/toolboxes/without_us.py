@@ -1,4 +1,4 @@
-"""Tests an exported task where mmext_omni cannot be imported: TOOLBOX FOLDER IMAGE."""
+"""Tests an exported task with nothing but its own toolbox: TOOLBOX FOLDER IMAGE."""
 
 import importlib
 import pickle
@@ -20,7 +20,8 @@ def infer(toolbox, folder, image):
 
 
 def main(toolbox, folder, image):
-    sys.modules['mmext_omni'] = None
+    for package in {'mmext_omni', 'mmdet', 'mmseg', 'mmpretrain'} - {toolbox}:
+        sys.modules[package] = None
     home = Path(importlib.import_module(toolbox).__file__).parent
     files = f'{folder}/config.py', f'{folder}/model.pth'
     sys.argv = ['test.py', *files, '--work-dir', f'{folder}/test']

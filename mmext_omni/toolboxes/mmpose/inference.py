@@ -1,0 +1,21 @@
+"""How a pose model is given a single image."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ...utils.settings import Settings
+from ..common.inference import ImageInput, Shape
+
+
+class PoseInput(ImageInput):
+    """A top-down model takes the whole image as its one box."""
+
+    locates = True
+    takes_any_image = False
+
+    def fields(self, shape: Shape, metainfo: Settings) -> dict[str, Any]:
+        box = np.array([[0, 0, shape[1], shape[0]]], np.float32)
+        return dict(metainfo, bbox=box, bbox_score=np.ones(1, np.float32))

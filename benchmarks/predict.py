@@ -61,6 +61,7 @@ def exported_models():
     detector = init_detector(*files['main'], device='cpu')
     segmentor = init_model(*files['seg'], device='cpu')
     segmentor.cfg.test_pipeline = segmentor.cfg.test_dataloader.dataset.pipeline
+    init_default_scope('mmpretrain')
     classifier = ImageClassificationInferencer(*files['cls'], device='cpu')
 
     def run(image):

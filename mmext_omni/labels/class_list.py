@@ -54,6 +54,11 @@ class ClassList:
         return kind_of(self.main.metainfo)
 
     @cached_property
+    def label_of(self) -> dict[str, int]:
+        """The label of each name."""
+        return {name: label for label, name in enumerate(self.names)}
+
+    @cached_property
     def stuff(self) -> int:
         """How many of the names, at their end, are panoptic stuff."""
         return sum(self.traits.get(name, {}).get('stuff', 0) for name in self.names)

@@ -43,23 +43,17 @@ def cover(
     lenient = replace(naming, placeholders=naming.placeholders | {*background})
     renumbering = classes.renumbering(lenient, entry.renames)
     table = dict(enumerate(renumbering.table))
-    label_of = {name: label for label, name in enumerate(classes.names)}
+    meanings = _coarse_labels(naming, entry, classes)
 
-    meanings: dict[int, Labels] = {}  # by the dataset's own label
-    for own, name in enumerate(names):
-        if isinstance(members := entry.renames.get(name), tuple):
-            meanings[own] = _labels_of(f'labels of {name!r}', members, label_of)
-    if meanings:
-        _check_can_be_coarse(naming, entry)
-    labelled = frozenset(table.values()).union(*meanings.values()) - {DROPPED}
+    labelled = frozenset(table.values()).union(*meanings.values())
     lacking = frozenset(range(len(classes.names))) - labelled
-    unstated = lacking - _absent(entry, classes, lacking, label_of)
+    unstated = lacking - _absent(entry, classes, lacking)
     # If nothing taught a class at all, the model might predict it anywhere.
-    unknown = unstated - {label_of[name] for name in classes.never_labelled}
-
-    is_scored = entry.is_set and naming.target == 'pixels'
+    unknown = unstated - _labels_of('classes', classes.never_labelled, classes)
     if unknown and naming.target == 'pixels' and entry.background is None:
         _check_has_no_others_background(names, entry, classes)
+
+    is_scored = entry.is_set and naming.target == 'pixels'
     for own, name in enumerate(names):
         if name not in background or table[own] == classes.void:
             continue
@@ -73,16 +67,26 @@ def cover(
     if is_scored:
         meanings.update(_rest_of_one_class(table, meanings, lacking))
 
-    for own in meanings:
-        table[own] = DROPPED
-    stand_ins = _choose_stand_ins(meanings, {*table.values(), classes.void}, names)
-    table.update({own: stand_ins[meant] for own, meant in meanings.items()})
-    coarse = {label: meant for meant, label in stand_ins.items() if len(meant) > 1}
-    renumbering = replace(renumbering, table=tuple(table.values()))
-    return renumbering, Coverage(unknown, coarse)
+    numbers, coarse = _number_coarse_labels(table, meanings, classes.void, names)
+    return replace(renumbering, table=numbers), Coverage(unknown, coarse)
 
 
-def _labels_of(key: str, names: Iterable[str], label_of: Mapping[str, int]) -> Labels:
+def _coarse_labels(
+    naming: LabelNames, entry: DatasetEntry, classes: ClassList
+) -> dict[int, Labels]:
+    """Return the classes that ``labels`` lists for some of the dataset's own labels."""
+    meanings = {
+        own: _labels_of(f'labels of {name!r}', members, classes)
+        for own, name in enumerate(naming.names or ())
+        if isinstance(members := entry.renames.get(name), tuple)
+    }
+    if meanings:
+        _check_can_be_coarse(naming, entry)
+    return meanings
+
+
+def _labels_of(key: str, names: Iterable[str], classes: ClassList) -> Labels:
+    label_of = classes.label_of
     with error_context(key):
         check_keys('class', names, label_of)
     return frozenset(label_of[name] for name in names)
@@ -101,15 +105,10 @@ def _check_can_be_coarse(naming: LabelNames, entry: DatasetEntry) -> None:
         )
 
 
-def _absent(
-    entry: DatasetEntry,
-    classes: ClassList,
-    lacking: Labels,
-    label_of: Mapping[str, int],
-) -> Labels:
+def _absent(entry: DatasetEntry, classes: ClassList, lacking: Labels) -> Labels:
     if entry.absent_names == ALL:
         return lacking
-    stated = _labels_of('absent', entry.absent_names, label_of)
+    stated = _labels_of('absent', entry.absent_names, classes)
     if present := [classes.names[label] for label in sorted(stated - lacking)]:
         raise ConfigError(
             f'absent names {quote_some(present)}, which it labels. Remove that from '
@@ -149,10 +148,18 @@ def _rest_of_one_class(
     return dict.fromkeys(dropped, lacking)
 
 
-def _choose_stand_ins(
-    meanings: Mapping[int, Labels], taken: set[int], names: tuple[str, ...]
-) -> dict[Labels, int]:
-    """Give each set of classes the number of one of them that no other label has."""
+def _number_coarse_labels(
+    table: Mapping[int, int],
+    meanings: Mapping[int, Labels],
+    void: int,
+    names: Sequence[str],
+) -> tuple[tuple[int, ...], dict[int, Labels]]:
+    """Give each set of classes the number of one of them that no other label has.
+
+    Returns:
+        The number of each of the dataset's labels, and ``Coverage.coarse``.
+    """
+    taken = {void, *(label for own, label in table.items() if own not in meanings)}
     stand_ins: dict[Labels, int] = {}
     for own, meant in sorted(meanings.items(), key=lambda pair: len(pair[1])):
         if meant in stand_ins:
@@ -164,4 +171,6 @@ def _choose_stand_ins(
                 'names. In labels, give it one name, or None.'
             )
         stand_ins[meant] = own if own in free else min(free)
-    return stand_ins
+    numbers = {**table, **{own: stand_ins[meant] for own, meant in meanings.items()}}
+    coarse = {label: meant for meant, label in stand_ins.items() if len(meant) > 1}
+    return tuple(numbers.values()), coarse

@@ -99,7 +99,7 @@ class ClassList:
         labels: dict[str | None, int] = {
             **dict.fromkeys(naming.placeholders, DROPPED),
             **self._by_alias(),
-            **{name: label for label, name in enumerate(self.names)},
+            **self.label_of,
             None: DROPPED,
         }
         dataset_names = naming.names or ()
@@ -125,7 +125,7 @@ class ClassList:
         aliases, titles = self.main.aliases, self.main.names or ()
         if titles == self.names[: len(titles)]:  # by place, since two may be the same
             return {alias: label for label, alias in enumerate(aliases)}
-        labels = {name: label for label, name in enumerate(self.names)}
+        labels = self.label_of
         pairs = ((a, self.main_renames.get(b, b)) for a, b in zip(aliases, titles))
         return {a: labels[b] for a, b in pairs if isinstance(b, str) and b in labels}
 

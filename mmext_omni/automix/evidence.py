@@ -34,7 +34,7 @@ class ProbeResult(NamedTuple):
 
     #: By source, from -1 to 1. The target is compared with a second batch of its own.
     agreements: Mapping[str, float]
-    #: The sources that reach parameters which the target does not.
+    #: The sources that train parameters, or classes, which the target does not.
     with_own_head: Collection[str] = ()
 
 

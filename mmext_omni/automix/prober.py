@@ -13,8 +13,10 @@ from mmengine.runner import Runner
 
 from ..compat.log_buffers import set_gauge
 from ..extension import LoopExtension
+from ..labels.classes_hook import ClassesHook
 from ..loading.train_loader import TrainLoader
 from ..mixing.combine import Step
+from ..toolboxes.common.renumbering import DROPPED
 from ..utils.errors import ConfigError, add_note, log
 from ..utils.files import replacing
 from ..utils.hashing import hash_at
@@ -47,6 +49,7 @@ class Prober(LoopExtension):
                 'agree with it. Raise that, or name another target.'
             )
         self._loader = loader
+        self._with_own_classes = _with_own_classes(runner, mix.target)
         factors = {
             name: loss_factor(source.loss_weight, mix.run.accumulation)
             for name, source in loader.plan.sources.items()
@@ -98,7 +101,8 @@ class Prober(LoopExtension):
             for name, direction in directions:
                 self._check_shares_parameters(name, direction, first)
                 values[name] = [direction.agreement(first), direction.agreement(second)]
-                if direction.signs.keys() - first.signs.keys() - second.signs.keys():
+                own = direction.signs.keys() - first.signs.keys() - second.signs.keys()
+                if own or name in self._with_own_classes:
                     with_own_head.append(name)
         known = {n: [v for v in both if v is not None] for n, both in values.items()}
         agreements = {name: sum(v) / len(v) for name, v in known.items() if v}
@@ -189,3 +193,12 @@ class Prober(LoopExtension):
         ]
         with replacing(Path(self._runner.work_dir, FOUND_FILE)) as draft:
             draft.write_text('\n'.join(lines), encoding='utf-8')
+
+
+def _with_own_classes(runner: Runner, target: str) -> set[str]:
+    """Return the sources that label a class which the target does not."""
+    labelled = {
+        name: {*class_map.label_of.values()} - {DROPPED, *class_map.coarse}
+        for name, class_map in ClassesHook.of(runner).classes.source_maps.items()
+    }
+    return {name for name, own in labelled.items() if own - labelled.get(target, own)}

@@ -83,7 +83,8 @@ def save_results(predictor: OmniPredictor, image: Path, out: Path, name: Path) -
         with replacing(Path(f'{path}.png')) as draft:
             Image.fromarray(picture).save(draft, 'png', compress_level=1)
         sample = samples[task].cpu()
-        sample.pop('seg_logits', None)  # hundreds of megabytes for a street scene
+        if 'seg_logits' in sample:  # hundreds of megabytes for a street scene
+            del sample.seg_logits
         with replacing(Path(f'{path}.pkl')) as draft:
             draft.write_bytes(pickle.dumps(sample))
 

@@ -167,9 +167,9 @@ def _check_same_model(
     if found:
         raise CheckpointError(
             'the checkpoint was trained with another model: '
-            f'{listed_differences(found)}. Leave '
-            "the config out, to take the checkpoint's own. To run with a change, "
-            "give it in --cfg-options. Undo one in a task's own file."
+            f'{listed_differences(found)}. Give the config that the run wrote into its '
+            "work dir, or give omni-export none, to take the checkpoint's own. To run "
+            "with a change, give it in --cfg-options. Undo one in a task's own file."
         )
 
 

@@ -59,7 +59,9 @@ def cover(
             continue
         meant = meanings.get(own) or frozenset({table[own]} - {DROPPED})
         # A set's score must not depend on whether the training data can be read.
-        rest = (unstated if meant else unstated or lacking) if is_scored else unknown
+        rest = unstated if is_scored else unknown
+        if is_scored and not (meant or rest):
+            rest = _backgrounds_among(lacking, classes) or lacking
         if rest:
             meanings[own] = meant | rest
         elif not meant:  # then the model needs a class of that name
@@ -68,6 +70,12 @@ def cover(
         meanings.update(_rest_of_one_class(table, meanings, lacking))
 
     numbers, coarse = _number_coarse_labels(table, meanings, classes.void, names)
+    if is_scored and len(set(numbers) - {DROPPED}) == 1:
+        raise ConfigError(
+            'it would be scored in only one class, so a model that predicts that '
+            "everywhere would get 100. It needs one of the model's classes, and other "
+            "pixels that metainfo=dict(classes=...) names, as 'background' if need be."
+        )
     return replace(renumbering, table=numbers), Coverage(unknown, coarse)
 
 
@@ -128,6 +136,15 @@ def _check_has_no_others_background(
             )
 
 
+def _backgrounds_among(labels: Labels, classes: ClassList) -> Labels:
+    return frozenset(
+        label
+        for label in labels
+        if is_usual_background(name := classes.names[label])
+        or name in classes.backgrounds
+    )
+
+
 def _rest_of_one_class(
     table: Mapping[int, int], meanings: Mapping[int, Labels], lacking: Labels
 ) -> dict[int, Labels]:
@@ -138,14 +155,9 @@ def _rest_of_one_class(
     meant = {own: meanings.get(own, label) for own, label in table.items()}
     if len(set(meant.values()) - {DROPPED}) != 1:
         return {}
-    dropped = [own for own, label in meant.items() if label == DROPPED]
-    if not (dropped and lacking):
-        raise ConfigError(
-            'it would be scored in only one class, so a model that predicts that '
-            'everywhere would get 100. Give the other pixels of its masks a number, '
-            "and name it 'background' in metainfo=dict(classes=...)."
-        )
-    return dict.fromkeys(dropped, lacking)
+    return {
+        own: lacking for own, label in meant.items() if label == DROPPED and lacking
+    }
 
 
 def _number_coarse_labels(

@@ -67,11 +67,11 @@ class DatasetEntry:
     def __post_init__(self) -> None:
         read_renames(self.labels)
         check_choice('compete', self.compete, ('all', 'own', None))
-        if self.background not in (None, False) and not isinstance(
-            self.background, str
+        if not (
+            self.background is False or isinstance(self.background, (str, type(None)))
         ):
             raise ConfigError(
-                f'background is {self.background!r}. Give one class, or False.'
+                f"background is {self.background!r}. Give one class's name, or False."
             )
         if self.keeps_numbers and (
             self.background or self.absent_names not in (ALL, ())

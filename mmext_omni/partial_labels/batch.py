@@ -122,9 +122,10 @@ class BatchGaps:
         source = self._source_of_rows(tables, logits, images)
         labels = labels.masked_fill((labels < 0) | (labels > count), count)
         group = tables.group[source.view(-1, *[1] * (labels.ndim - 1)), labels]
-        inside = tables.members[group].movedim(-1, 1)
-        inside = torch.empty_like(logits).copy_(inside)  # one layout is much faster
-        return _Pool.apply(logits, inside, labels.clamp(max=count - 1).unsqueeze(1))
+        # In the logits' own layout, which makes each pass over both much faster.
+        is_member = torch.empty_like(logits, dtype=torch.bool)
+        is_member.copy_(tables.members[group].movedim(-1, 1))
+        return _Pool.apply(logits, is_member, labels.clamp(max=count - 1).unsqueeze(1))
 
     def tables(self, logits: Tensor, with_background: bool = False) -> Tables:
         """Return the gaps as tensors that fit ``logits``."""
@@ -166,23 +167,27 @@ class BatchGaps:
 
 
 class _Pool(torch.autograd.Function):
-    """Moves the logits where ``inside`` is 1 into ``label``'s, as their log-sum-exp.
+    """Moves the logits at ``is_member`` into that of ``label``, as their log-sum-exp.
 
-    On a segmentor's logits, masks and autograd's own backward take twice as long.
+    On a segmentor's logits, autograd's own backward takes much longer.
     """
 
     @staticmethod
-    def forward(ctx: Any, logits: Tensor, inside: Tensor, label: Tensor) -> Tensor:
-        outside, is_coarse = 1 - inside, inside.gather(1, label)
-        log_shares = logits.add(outside, alpha=UNSEEN).log_softmax(1).to(logits.dtype)
+    def forward(ctx: Any, logits: Tensor, is_member: Tensor, label: Tensor) -> Tensor:
+        exact = logits.to(torch.promote_types(logits.dtype, torch.float32))
+        log_shares = exact.add(~is_member, alpha=UNSEEN).log_softmax(1)
+        is_coarse = is_member.gather(1, label)
         # For each member, log-sum-exp = its logit - log(its share).
-        total = logits.gather(1, label) - is_coarse * log_shares.gather(1, label)
-        ctx.save_for_backward(log_shares, outside, is_coarse, label)
-        return logits.add(inside, alpha=UNSEEN).scatter_(1, label, total)
+        total = exact.gather(1, label) - is_coarse * log_shares.gather(1, label)
+        ctx.save_for_backward(log_shares, is_member, is_coarse, label)
+        hidden = logits.masked_fill(is_member, UNSEEN)
+        return hidden.scatter_(1, label, total.to(logits.dtype))
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        log_shares, outside, is_coarse, label = ctx.saved_tensors
-        divided = log_shares.exp().mul_(is_coarse * gradient.gather(1, label))
-        return divided.addcmul_(gradient, outside), None, None
+        log_shares, is_member, is_coarse, label = ctx.saved_tensors
+        of_total = is_coarse * gradient.gather(1, label)
+        # Not a product with 0, since some losses have a NaN gradient at UNSEEN.
+        others = gradient.masked_fill(is_member, 0)
+        return others.addcmul_(log_shares.softmax(1), of_total), None, None

@@ -11,11 +11,11 @@ from torch import nn
 from ..labels.building import fields_of, first_sample
 from ..labels.matching import ClassMap
 from ..toolboxes.common.renumbering import DROPPED
-from ..utils.errors import ConfigError, quote_some
+from ..utils.errors import ConfigError, log, quote_some
 from ..utils.settings import type_name
 from .batch import Gaps
 from .masks import MaskHead, lacks_masks
-from .rules import Needs, WrongSetting
+from .rules import Needs, Untrained, WrongSetting
 from .tables import Head
 
 _HOW_TO_REGISTER = 'see "A head of your own" in docs/partial-labels.md'
@@ -85,9 +85,16 @@ def _has_negatives(dataset: object, class_map: ClassMap, heads: Sequence[Head]) 
 
 
 def check_rules(
-    model: nn.Module, heads: Sequence[Head], findings: Sequence[Finding], needs: Needs
+    model: nn.Module,
+    heads: Sequence[Head],
+    findings: Sequence[Finding],
+    needs: Needs,
+    trained: Sequence[str] = (),
 ) -> None:
-    """Refuse a model with a head or a loss that cannot allow for the ``findings``."""
+    """Refuse a model with a head or a loss that cannot allow for the ``findings``.
+
+    ``trained`` has the paths that get weights from elsewhere; ``''`` means all.
+    """
     # The model itself comes last, since a head is more likely to be what is new.
     for path, module, rule in [*heads[1:], heads[0]]:
         where = f'model.{path}' if path else 'the model'
@@ -96,7 +103,10 @@ def check_rules(
                 raise ConfigError('no rule is known for its loss.')
             rule.check(module, model, needs)
         except WrongSetting as error:
-            raise ConfigError(f'{where}: {error}') from None
+            is_trained = any(f'{path}.'.startswith(f'{p}.') or not p for p in trained)
+            if not (isinstance(error, Untrained) and is_trained):
+                raise ConfigError(f'{where}: {error}') from None
+            log(f'{where} must have learnt this elsewhere: {error}')
         except ConfigError as error:
             raise refusal(
                 findings,

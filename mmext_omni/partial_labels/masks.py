@@ -5,17 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from mmengine.dataset import BaseDataset
 from torch import Tensor
 
 from ..toolboxes.common.datasets import leaves
 from ..toolboxes.common.pipelines import transforms_of
+from ..toolboxes.common.rows import has_masks
 from ..utils.errors import ConfigError, quote_some
-from .rules import Call, HeadRule, Needs, WrongSetting
-
-_ROWS_READ = 200
+from .rules import Call, HeadRule, Needs, Untrained
 
 
 def lacks_masks(dataset: object) -> bool:
@@ -23,22 +21,12 @@ def lacks_masks(dataset: object) -> bool:
     loads = [t.with_mask for t in transforms_of(dataset) if hasattr(t, 'with_mask')]
     if not any(loads):
         return bool(loads)
-    by_leaf = {_has_masks(leaf) for leaf in leaves(dataset)} - {None}
+    by_leaf = {has_masks(leaf) for leaf in leaves(dataset)} - {None}
     if len(by_leaf) > 1:
         raise ConfigError(
             'only some of the datasets that it joins have masks. Make a source of each.'
         )
     return by_leaf == {False}
-
-
-def _has_masks(dataset: object) -> bool | None:
-    """Return whether some rows' objects have masks; ``None`` if they show no object."""
-    if not isinstance(dataset, BaseDataset):
-        return None
-    rows = {*np.linspace(0, len(dataset) - 1, _ROWS_READ, dtype=int).tolist()}
-    infos = (type(dataset).get_data_info(dataset, row) for row in rows)
-    found = ['mask' in one for info in infos for one in info.get('instances', ())]
-    return any(found) if found else None
 
 
 class RowsWithBoxMasks:
@@ -65,14 +53,14 @@ class MaskHead(HeadRule):
 
     def check(self, head: Any, model: Any, needs: Needs) -> None:
         if needs.trains and all(gaps.lacks_masks for gaps in needs.gaps):
-            raise WrongSetting(
-                'no source has masks, so it would stay untrained. Give LoadAnnotations '
+            raise Untrained(
+                'no source has masks, so nothing trains it. Give LoadAnnotations '
                 'with_mask=True, on files that have masks, or remove the mask head.'
             )
         if not head.class_agnostic and (
             names := needs.untrained_rows(needs_masks=True)
         ):
-            raise WrongSetting(
+            raise Untrained(
                 f'it predicts a mask for each class, and no source has masks of '
                 f'{quote_some(names)}. Give it class_agnostic=True, so that all '
                 'classes learn from the masks that there are.'

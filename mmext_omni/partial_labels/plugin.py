@@ -9,6 +9,7 @@ from mmengine.dataset import BaseDataset
 from mmengine.runner import Runner
 from torch import nn
 
+from ..compat.runner import checkpoint_to_load
 from ..extension import LOSS_ADAPTERS, ContextFactory, LoopExtension, LossAdapter
 from ..labels.building import BuiltDataset
 from ..labels.classes_hook import ClassesHook
@@ -101,12 +102,11 @@ class _Training(LoopExtension):
                 "use combine='concat' or 'sum'",
             )
         is_mixed = self._combine == 'concat' and any(one != gaps[0] for one in gaps)
-        check_rules(
-            model,
-            heads,
-            findings,
-            Needs(gaps, [one.class_map for one in findings], is_mixed),
-        )
+        needs = Needs(gaps, [one.class_map for one in findings], is_mixed)
+        routes = routes_of(runner.model)
+        task = routes.tasks[routes.task_of(sources[0])]
+        is_loaded = checkpoint_to_load(runner) or task.load_from or runner.iter
+        check_rules(model, heads, findings, needs, [''] if is_loaded else routes.shared)
         cleanup.enter_context(applying_rules(model, heads))
         for name in sources:
             for leaf in leaves(datasets[name]) if self._gaps[name].lacks_masks else ():

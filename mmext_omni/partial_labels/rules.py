@@ -64,6 +64,10 @@ class WrongSetting(ConfigError):
     """A head has a rule, but a setting stands in its way. The message has the fix."""
 
 
+class Untrained(WrongSetting):
+    """No source would train a part of a head, which matters less if it is trained."""
+
+
 class Call(NamedTuple):
     """An intercepted call: its head, that head's model, the batch, and the method."""
 

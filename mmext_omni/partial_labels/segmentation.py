@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ..compat.ancestry import is_a
-from ..utils.errors import ConfigError
+from ..utils.errors import ConfigError, quote_some
 from ..utils.patching import intercepting
 from .rules import Call, HeadRule, Needs, activation_of, require_activation
 
@@ -66,10 +66,13 @@ class SegmentQueries(HeadRule):
     def check(self, head: Any, model: Any, needs: Needs) -> None:
         require_activation(head.loss_cls, 'softmax')
         unknown = [gaps.without_coarse_labels().unknown for gaps in needs.gaps]
-        if needs.trains and frozenset.intersection(*unknown):
+        never, maps = frozenset.intersection(*unknown), filter(None, needs.class_maps)
+        if needs.trains and never:
+            names = next(maps).classes.names
             raise ConfigError(
                 'it learns a class only from a source that labels it by itself, and '
-                'some class is part of a background or a coarse label in all of them.'
+                f'{quote_some([names[label] for label in sorted(never)])} is part of a '
+                'background or a coarse label in all of them.'
             )
 
     def run(

@@ -11,6 +11,7 @@ from torch import nn
 from ..compat.ancestry import ancestors
 from ..toolboxes.registry import ClassName, qualified_name
 from ..utils.errors import ConfigError, check_choice
+from .assigners import AssignedByScore, AssignedInBatches
 from .classification import BatchAugments, MultiLabel, SingleLabel
 from .detection import (
     ClassScores,
@@ -36,16 +37,16 @@ RULES: dict[str, HeadRule] = {
     'mmdet.AnchorHead': _BY_IMAGE,
     'mmdet.ATSSHead': _BY_IMAGE,
     'mmdet.GFLHead': _BY_IMAGE,
-    'mmdet.RTMDetHead': _BY_IMAGE,
-    'mmdet.DETRHead': _BY_IMAGE,
-    'mmdet.DINOHead': _BY_IMAGE,
+    'mmdet.RTMDetHead': AssignedByScore(),
+    'mmdet.DETRHead': AssignedByScore(),
+    'mmdet.DINOHead': AssignedByScore(),
     'mmdet.FCOSHead': JoinedLevels(),
     'mmdet.YOLOXHead': Objectness(),
     'mmdet.RPNHead': Proposals(),
     'mmdet.BBoxHead': RoIScores(),
     'mmdet.FCNMaskHead': MaskHead(),
     'mmyolo.YOLOv5Head': ObjectnessByLevel(),
-    'mmyolo.YOLOv8Head': _BY_IMAGE,
+    'mmyolo.YOLOv8Head': AssignedInBatches(),
     'mmseg.EncoderDecoder': StockLoss(),
     'mmseg.BaseDecodeHead': PixelScores(),
     'mmseg.BaseCascadeDecodeHead': PixelScores(),

@@ -5,17 +5,19 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Union
 
 import numpy as np
 from mmengine.dataset import Compose
 from mmengine.registry import TRANSFORMS, DefaultScope
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..compat.ancestry import ancestors, is_a
 from ..toolboxes.common.inference import ImageInput
 from ..toolboxes.registry import TOOLBOXES, all_rows, qualified_name
 from ..utils.errors import ConfigError, SampleError, describe_error
+from ..utils.patching import intercepting
 from ..utils.settings import Settings, type_name
 
 #: A file, or pixels as OpenCV holds them: (height, width, 3), in BGR.
@@ -56,7 +58,7 @@ class ImagePipeline:
     def load(self, image: Image) -> dict[str, Any]:
         """Return the pipeline's results after its first step."""
         if isinstance(image, np.ndarray):
-            if image.ndim != 3:
+            if self._load.color_type == 'color' and image.shape[2:] != (3,):
                 raise SampleError(f'the image has shape {image.shape}. Give (H, W, 3).')
             pixels = image.astype(np.float32 if self._load.to_float32 else image.dtype)
             shapes = dict.fromkeys(('img_shape', 'ori_shape'), image.shape[:2])
@@ -85,6 +87,8 @@ class ImagePipeline:
             return
         plain = set(map(qualified_name, all_rows('plain_resizes')))
         others = [step for step in main._steps if ancestors(step)[0] not in plain]
+        # `scale_factor` holds only the last of several.
+        others += [step for step in main._steps if 'Resize' in type_name(step)][1:]
         if self.input.locates and (others or not self.input.takes_any_image):
             what = type_name(others[0]) if others else 'input'
             raise ConfigError(
@@ -93,33 +97,33 @@ class ImagePipeline:
             )
         self._follows_other_toolbox = True
 
-    def pad_like_first(
-        self,
-        inputs: list[Tensor],
-        results: Any,
-        preprocess: Callable[..., Any],
-        *args: Any,
-        **kwargs: Any,
-    ) -> Any:
-        """Preprocess a batch, and pad it as the first task's is, if it follows main.
+    def padding_like(
+        self, inputs: Tensor, results: Settings, preprocessor: nn.Module
+    ) -> AbstractContextManager[None]:
+        """Return a context in which a task of another toolbox takes main's padding.
 
         Args:
-            inputs: Those of the tasks that have run on this image. It gains one.
-            results: What main's pipeline made of the image.
-            preprocess: The preprocessor's ``forward``, before its arguments.
+            inputs, results: What main's preprocessor and pipeline made of the image.
+            preprocessor: This task's.
         """
-        batch = preprocess(*args, **kwargs)
-        inputs.append(own := batch['inputs'])
-        if self._follows_other_toolbox:
-            if inputs[0][..., : own.shape[-2], : own.shape[-1]].equal(own):
-                batch['inputs'] = inputs[0]  # the same pixels, normalised alike
+
+        def pad(preprocess: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+            batch = preprocess(*args, **kwargs)
+            height, width = batch['inputs'].shape[-2:]
+            if inputs[..., :height, :width].equal(batch['inputs']):
+                batch['inputs'] = inputs  # the same pixels, normalised alike
             x, y = results.get('scale_factor', (1, 1))
-            height, width = results['ori_shape']
-            image, whole = (round(height * y), round(width * x)), batch['inputs'].shape
-            self.input.note_padding(
-                batch['data_samples'][0], image, (whole[2], whole[3])
+            image = (
+                round(results['ori_shape'][0] * y),
+                round(results['ori_shape'][1] * x),
             )
-        return batch
+            whole = batch['inputs'].shape[-2], batch['inputs'].shape[-1]
+            self.input.note_padding(batch['data_samples'][0], image, whole)
+            return batch
+
+        if not self._follows_other_toolbox:
+            return nullcontext()
+        return intercepting(preprocessor, 'forward', pad)
 
 
 def _built_steps(dataset: Settings, scope: str | None) -> list[Any]:

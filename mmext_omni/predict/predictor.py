@@ -5,7 +5,8 @@ from __future__ import annotations
 import copy
 import os
 from collections.abc import Mapping, Sequence
-from functools import cached_property, partial
+from contextlib import ExitStack
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -14,14 +15,12 @@ from mmengine.device import get_device
 from mmengine.model import revert_sync_batchnorm
 from mmengine.registry import DefaultScope
 from mmengine.structures import BaseDataElement
-from torch import Tensor
 
 from ..export.plain_config import plain_config
 from ..export.trained_run import TrainedRun
 from ..sources.config_files import find_config
 from ..toolboxes.common.drawing import Painter
 from ..utils.errors import error_context
-from ..utils.patching import intercepting
 from ..utils.settings import Settings
 from .one_pass import OnePass
 from .pipelines import Image, ImagePipeline
@@ -90,22 +89,30 @@ class OmniPredictor:
         Args:
             image: A file, or an array as ``cv2.imread`` gives.
         """
-        samples, common = {}, self._common and self._common.transform(image)
-        inputs: list[Tensor] = []
         with (
             DefaultScope.overwrite_default_scope(self._scope),
             self._one_pass.one_image(),
+            ExitStack() as stack,
         ):
+            common = self._common and self._follow_main(self._common, image, stack)
+            samples = {}
             for task, source in self._sources.items():
-                pipeline, model = self._pipelines[task], self.model.task_models[task]
+                pipeline = self._pipelines[task]
                 batch = pipeline.pack(common or pipeline.transform(image))
-                pad = partial(pipeline.pad_like_first, inputs, common)
-                with (
-                    self.model.serving(source),
-                    intercepting(model.data_preprocessor, 'forward', pad),
-                ):
-                    (samples[task],) = model.test_step(batch)
+                with self.model.serving(source):
+                    (samples[task],) = self.model.task_models[task].test_step(batch)
         return samples
+
+    def _follow_main(
+        self, main: ImagePipeline, image: Image, stack: ExitStack
+    ) -> Settings:
+        """Run main's pipeline, and make the tasks pad alike until ``stack`` ends."""
+        results = main.transform(image)
+        inputs = self.model.origin.data_preprocessor(main.pack(results))['inputs']
+        for task, pipeline in self._pipelines.items():
+            preprocessor = self.model.task_models[task].data_preprocessor
+            stack.enter_context(pipeline.padding_like(inputs, results, preprocessor))
+        return results
 
     def draw(
         self, image: Image, samples: Mapping[str, BaseDataElement]

@@ -15,6 +15,7 @@ _HARMLESS_SETTINGS = (
     'pretrained',
     'init_cfg',
     'inplace',
+    'with_cp',
     'zero_init_residual',
 )
 
@@ -54,7 +55,7 @@ def setting_differences(task_module: nn.Module, main_module: nn.Module) -> list[
     """
     found: dict[str, str] = {}
     own, mains = (
-        {path: _settings(layer) for path, layer in module.named_modules()}
+        {path: plain_settings(layer) for path, layer in module.named_modules()}
         for module in (task_module, main_module)
     )
     missing = dict(type='missing')
@@ -74,7 +75,8 @@ def listed_differences(differences: Sequence[str]) -> str:
     return f'{listed}; and {more} more' if more > 0 else listed
 
 
-def _settings(module: nn.Module) -> dict[str, object]:
+def plain_settings(module: nn.Module) -> dict[str, object]:
+    """Return a module's type, and its attributes that a config could hold."""
     # The Runner turns SyncBN into BatchNorm and back, as the launcher needs.
     kind = 'BatchNorm' if is_batch_norm(module) else type(module).__name__
     settings: dict[str, object] = dict(type=kind)

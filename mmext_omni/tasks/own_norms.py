@@ -79,6 +79,15 @@ class TaskNorms(OwnNorms):
         layers = _layers_within(model, tied)
         super().__init__(main, {k: without_weights(v) for k, v in layers.items()})
 
+    def taken_from(self, state: Mapping[str, Any]) -> dict[str, Any]:
+        """Return a state for ``layers``, from a ``state`` of the task's plain model."""
+        return {
+            f'{key_of(path)}.{name}': state[f'{path}.{name}']
+            for path in self.paths
+            for name in STATISTICS
+            if f'{path}.{name}' in state
+        }
+
     def follow_conversion(self) -> None:
         """Turn the task's layers into SyncBN or back, if ``layers`` have been."""
         for path in self.paths:

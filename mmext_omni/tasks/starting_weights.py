@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import zlib
 from collections import OrderedDict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from mmengine.model import BaseModel
@@ -50,6 +51,9 @@ class StartingWeights:
         self._prefixes = {name: tasks[name].key_prefix for name in self._others}
         self._files = {n: task.load_from for n, task in tasks.items() if task.load_from}
         self._is_done = False
+        #: By the path of a task's statistics, what its ``load_from`` had: the keys of
+        #: the tied weights, their checksum, and those statistics.
+        self._in_files: dict[str, tuple[Collection[str], int, State]] = {}
         #: By task, the unshared parameters that the last loaded checkpoint lacked.
         self.lacking: dict[str, list[str]] = {}
         #: A callback that may edit a task's ``load_from`` checkpoint before the load.
@@ -71,8 +75,11 @@ class StartingWeights:
         if not resumes:
             for task in self._files:
                 self._load_task_file(task)
-        for norms in self._norms.values():
+        main_state = self._models[self._main].state_dict()
+        for path, norms in self._norms.items():
             norms.reset()
+            own = self._statistics_from_file(path, main_state, '')
+            norms.layers.load_state_dict(own, strict=False)
         self._is_done = not resumes
 
     def unloaded_keys(self, task: str) -> list[str]:
@@ -95,8 +102,7 @@ class StartingWeights:
         }
         self._move_keys_to_tasks(state, prefix, absent)
         check_some_match('the checkpoint', state, self._whole, prefix)
-        untrained = [task for task in absent if self._task_module(task).state_dict()]
-        self.trained_settings.check(state, prefix, untrained)
+        self.trained_settings.check(state, prefix, self._held_by(state, prefix, absent))
         for task in filter(self._files.__contains__, absent):
             if not self._is_done:  # as in a test, which initialises nothing
                 self._load_task_file(task)
@@ -105,9 +111,30 @@ class StartingWeights:
             self.lacking[task] = lacking(state, self._task_module(task), task_prefix)
         keys = {id(buffer): prefix + key for key, buffer in self._whole.named_buffers()}
         for path, norms in self._norms.items():
-            for key, value in norms.starting_from(state, keys).items():
+            own = self._statistics_from_file(path, state, prefix)
+            for key, value in {**norms.starting_from(state, keys), **own}.items():
                 state.setdefault(f'{prefix}{path}.{key}', value)
         self._is_done = True
+
+    def _held_by(self, state: State, prefix: str, absent: Collection[str]) -> list[str]:
+        """List the tasks of which ``state`` has tied weights, and weights of their own.
+
+        A hook may load less, as mmdet's ``SyncNormHook`` loads only the norm layers.
+        """
+        return [
+            task
+            for task in self._others
+            if all(prefix + key in state for key in self._ties.weights(task))
+            and not (task in absent and self._task_module(task).state_dict())
+        ]
+
+    def _statistics_from_file(self, path: str, weights: State, prefix: str) -> State:
+        """Return a task's ``load_from``'s statistics, if it had these tied ``weights``.
+
+        Those of other weights would not fit, so the main task's are taken.
+        """
+        keys, checksum, statistics = self._in_files.get(path, ((), None, {}))
+        return statistics if _checksum(weights, keys, prefix) == checksum else {}
 
     def _move_keys_to_tasks(
         self, state: State, prefix: str, prefixes: Mapping[str, str]
@@ -143,6 +170,21 @@ class StartingWeights:
         )
         with self._ties.protected_from(task):
             load_state_dict(self._models[task], state)
+        for path, norms in self._norms.items():
+            if norms is self._ties.norms.get(task):
+                keys = list(self._ties.weights(task))
+                self._in_files[path] = (
+                    keys,
+                    _checksum(state, keys),
+                    norms.taken_from(state),
+                )
+
+
+def _checksum(state: State, keys: Collection[str], prefix: str = '') -> int:
+    checksum = 0
+    for tensor in (state[prefix + key] for key in keys if prefix + key in state):
+        checksum = zlib.crc32(tensor.detach().float().cpu().numpy().tobytes(), checksum)
+    return checksum
 
 
 def weights_in(checkpoint: Mapping[str, Any]) -> State:

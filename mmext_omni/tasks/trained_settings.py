@@ -37,26 +37,23 @@ class TrainedSettings:
             {t: torch.tensor(float(t not in ties.like_main)) for t in self.tasks}
         )
 
-    def check(
-        self, state: dict[str, Any], prefix: str, absent: Collection[str]
-    ) -> None:
+    def check(self, state: dict[str, Any], prefix: str, held: Collection[str]) -> None:
         """Refuse a ``state`` that ran with other settings, and put this record in it.
 
         Args:
             state, prefix: What is being loaded.
-            absent: The tasks that the checkpoint was not trained on.
+            held: The tasks whose trained weights it holds.
         """
-        ties, ran_like_main, changed = self._ties, [], []
+        ties, ran_like_main = self._ties, []
+        differing = [t for t in self.tasks if t in held and ties.differences[t]]
         for task in self.tasks:
             key = f'{prefix}{RECORD}.{key_of(task)}'
-            was_like_main = not state.get(key, 0)
+            if task in differing and not state.get(key, 0):
+                ran_like_main.append(task)
             state[key] = self.record.state_dict()[key_of(task)]
-            if task in absent or not ties.differences[task]:
-                continue
-            ran_like_main += [task] * was_like_main
-            changed += [task] * (was_like_main != (task in ties.like_main))
-        if changed:
-            self._report(changed[0], ran_like_main)
+        for task in differing:
+            if (task in ran_like_main) != (task in ties.like_main):
+                return self._report(task, ran_like_main)
 
     def _report(self, task: str, ran_like_main: list[str]) -> None:
         own, mains = 'its own settings', "the main task's settings"

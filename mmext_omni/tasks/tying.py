@@ -17,7 +17,7 @@ from ..toolboxes.common.models import normalisation_of
 from ..utils.errors import ConfigError, error_context, log
 from ..utils.patching import overriding
 from ..utils.settings import Settings
-from .cures import line_that_fits
+from .cures import like_main_line, line_that_fits
 from .differences import listed_differences, setting_differences, shape_differences
 from .module_view import (
     find_module,
@@ -108,12 +108,19 @@ class Ties:
         if name in self.like_main or module is main_module:
             put_module(model, path, copy.deepcopy(main_module))
         elif mismatches := shape_differences(module, main_module):
+            line = line_that_fits(name, path, entries, self._models)
+            outcome = "and see that the task's heads still fit"
+            if line is None:
+                line = like_main_line([*self.like_main, name])
+                outcome = (
+                    "if the task's heads fit the main task's module with all of its "
+                    f'settings ({listed_differences(self.differences[name])})'
+                )
             raise ConfigError(
                 f"its {path} has other weights than the main task's, so they cannot be "
                 f'tied: {listed_differences(mismatches)}. Remove {path!r} from shared, '
-                'or add this line at the end of the config that has the OmniModel, and '
-                "see that the task's heads still fit:\n"
-                + line_that_fits(name, path, entries, main_module, self.like_main)
+                'or add this line at the end of the config that has the OmniModel, '
+                f'{outcome}:\n{line}'
             )
 
     def _warn_of_inputs(self, name: str, model: BaseModel) -> None:
@@ -139,6 +146,11 @@ class Ties:
     def modules(self, name: str) -> list[nn.Module]:
         """Return the modules of a task that have tied weights."""
         return list(map(self._models[name].get_submodule, self.paths[name]))
+
+    def weights(self, name: str) -> Iterator[str]:
+        """Yield the keys of a task's tied parameters."""
+        for path, module in zip(self.paths[name], self.modules(name)):
+            yield from (key for key, _ in module.named_parameters(path))
 
     def layers(self, name: str) -> Iterator[tuple[nn.Module, nn.Module]]:
         """Yield each layer of those modules, with the main task's at the same path."""

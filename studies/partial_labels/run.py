@@ -103,38 +103,41 @@ def apart(study):
 def new_class(study):
     split, models = splits.SPLITS['cells 2'], (DETECTORS[0], DETECTORS[3])
     before = {m: means(study.start(m, 'cells 2', 'only 0')) for m in models}
+    ways = 'only 0', 'plain', 'rule'
     pending = {
-        model: [
-            study.start(model, 'cells 2', way, start='only 0')
-            for way in ('plain', 'rule')
-        ]
-        for model in models
+        m: [study.start(m, 'cells 2', way, start='only 0') for way in ways]
+        for m in models
     }
-    heading(
-        'model',
+    old = (
         'old classes before',
-        'after a plain merge',
-        'after the rule',
-        'the new class: plain',
+        'after the old source alone',
+        'a plain merge',
         'the rule',
     )
+    heading('model', *old, 'the new class: a plain merge', 'the rule')
     for model, results in pending.items():
-        after = [
-            means(r, classes)
-            for classes in (split.first, split.second)
-            for r in results
-        ]
+        after = [means(result, split.first) for result in results]
+        after += [means(result, split.second) for result in results[1:]]
         row(model, *map(cell, [before[model], *after]))
 
 
+def void(study):
+    cases = [(SEGMENTORS[0], 'street 1'), (SEGMENTORS[0], 'street 2')]
+    pending = {c: [study.start(*c, way) for way in ('void', 'rule')] for c in cases}
+    heading('split', 'backgrounds ignored', 'the rule')
+    for (_, split), results in pending.items():
+        row(split, *(cell(means(result)) for result in results))
+
+
 def batches(study):
-    pending = [study.start(SEGMENTORS[1], 'street 2', way) for way in ('rule', 'mixed')]
-    heading('sources in turn', 'mixed batches')
+    ways = 'rule', 'summed', 'mixed'
+    pending = [study.start(SEGMENTORS[1], 'street 2', way) for way in ways]
+    heading('sources in turn', 'summed in one step', 'mixed batches')
     row(*(cell(means(result)) for result in pending))
 
 
 def main():
-    tables = merges, fewer_labels, apart, new_class, batches
+    tables = merges, fewer_labels, void, apart, new_class, batches
     parts = {table.__name__: table for table in tables}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument('data', type=Path, metavar='DATA')

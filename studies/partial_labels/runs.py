@@ -22,6 +22,8 @@ import mmext_omni
 SEGMENTORS = 'FPN segmentor', 'FPN segmentor, backbone trained'
 #: Among labelled red cells, these are slow to learn the few platelets.
 SLOW_LEARNERS = 'RTMDet', 'YOLOX'
+#: The ways in which the sources make one step, and their `combine`.
+JOINT = dict(mixed='concat', summed='sum')
 #: Begins the name of a class's score on the images of its own source alone.
 OWN_IMAGES = 'own images: '
 
@@ -29,8 +31,8 @@ OWN_IMAGES = 'own images: '
 class Run(NamedTuple):
     """One training run.
 
-    `way` is 'full', 'plain', 'rule' or 'mixed'; 'only 0' or 'only 1' for one source; or
-    'fewer' for full labels on half the images.
+    `way` is 'full', 'plain', 'rule', or one of `JOINT`; 'only 0' or 'only 1' for one
+    source; 'fewer' for full labels on half the images; 'void' to ignore backgrounds.
     `start` is the way of a run whose weights it starts from.
     """
 
@@ -105,6 +107,8 @@ def config_of(run, out, weights, steps):
         sources.append(loader(folder / f'{kind} {half}', classes, run, trains=True))
         if run.way == 'plain':
             sources[-1]['absent'] = 'all'
+        if run.way == 'void':
+            sources[-1]['labels'], classes = dict(background=None), split[1 + half]
         names += [name for name in classes if name not in names]
 
     test = loader(folder / 'test', split.classes, run, trains=False)
@@ -128,7 +132,7 @@ def config_of(run, out, weights, steps):
     if run.model in SLOW_LEARNERS:
         steps, rate = 3 * steps, 1e-2
     steps = steps // 2 if run.start else steps
-    mix = dict(type='JointMix', combine='concat') if run.way == 'mixed' else None
+    mix = dict(type='JointMix', combine=JOINT[run.way]) if run.way in JOINT else None
     start = run._replace(way=run.start, start='').path(out, '.pth')
     return Config(
         dict(
@@ -181,7 +185,7 @@ def scores_of(run, out, weights, steps):
         contextlib.redirect_stdout(io.StringIO()),
     ):
         (runner := Runner.from_cfg(cfg)).train()
-        if run.way == 'only 0':
+        if run.way == 'only 0' and not run.start:
             runner.save_checkpoint(
                 str(path.parent),
                 run.path(out, '.pth').name,

@@ -70,3 +70,24 @@ def test_a_union_has_a_background_only_if_no_other_class_can_be_in_it():
 def test_a_union_has_the_classes_of_a_coarse_label(main, web, expected):
     sources = SourceNames(named(*'ab'), main), SourceNames(named('c'), web)
     assert union(*sources) == expected
+
+
+def test_a_background_by_number_is_refused():
+    with pytest.raises(ConfigError, match="background is 0. Give one class's name"):
+        covered('ab', background=0)
+
+
+def test_a_set_whose_only_class_is_dropped_is_refused():
+    with pytest.raises(ConfigError, match='scored in only one class'):
+        covered(['background', 'lane'], labels=dict(lane=None), is_set=True)
+
+
+@pytest.mark.parametrize('absent', ['all', ['b']])
+def test_a_sets_background_of_another_name_excludes_what_is_absent(absent):
+    model = 'background', 'a', 'b'
+    keys = dict(background='other', absent=absent, is_set=True)
+    entry = DatasetEntry('web', 'web', 'main', None, **keys)
+    renumbering, coverage = cover(
+        named('other', 'a'), entry, ClassList(model, named(*model))
+    )
+    assert renumbering.table == (0, 1) and not coverage.coarse

@@ -1,5 +1,8 @@
 """The two changes of logits, against their definitions."""
 
+from functools import partial
+
+import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
@@ -14,6 +17,7 @@ GAPS = st.builds(
     CLASSES,
 )
 BATCHES = st.lists(GAPS, min_size=1, max_size=4)
+CAR_OR_TRUCK = Gaps(coarse={0: frozenset({0, 1})})
 
 
 def draw(images, seed, *shape):
@@ -35,6 +39,27 @@ def test_a_label_gets_the_sum_of_its_classes(by_image, seed, with_background):
             expected = logits[image, :, place].softmax(0)[members].sum()
             actual = seen[image, :, place].softmax(0)[label]
             assert torch.isclose(actual, expected, rtol=1e-4)
+
+
+@given(BATCHES, st.integers(0, 100), st.booleans())
+def test_the_gradient_is_that_of_the_pooled_logits(by_image, seed, with_background):
+    logits, labels = draw(len(by_image), seed)
+    pool = partial(BatchGaps(by_image).pool, with_background=with_background)
+    logits = logits.double().requires_grad_()
+    assert torch.autograd.gradcheck(lambda one: pool(one, labels), logits)
+
+
+def test_a_loss_with_no_gradient_at_a_probability_of_0():
+    logits, batch = torch.zeros(1, 3, requires_grad=True), BatchGaps([CAR_OR_TRUCK])
+    batch.pool(logits, torch.tensor([0])).sigmoid().sqrt().sum().backward()
+    assert logits.grad.tolist()[0] == pytest.approx([0.06804, 0.06804, 0.17678], 1e-3)
+
+
+def test_a_far_lower_logit_costs_no_precision():
+    logits = torch.tensor([[-40, 0.3, 0]], dtype=torch.bfloat16)
+    assert (
+        BatchGaps([CAR_OR_TRUCK]).pool(logits, torch.tensor([0]))[0, 0] == logits[0, 1]
+    )
 
 
 @given(BATCHES, st.integers(0, 100))

@@ -21,6 +21,7 @@ from tests.support.resuming import assert_resumes_exactly
 from tests.support.toy_tasks import RUN, Trunk, both_sets, headed, omni, two_sources
 from tests.support.toys import (
     ROOT,
+    Do,
     Rows,
     by_iter,
     loader,
@@ -230,3 +231,26 @@ def test_weights_of_a_tasks_own_design_are_refused_under_like_main():
     runner = make_runner(None, model=dict(model, like_main='web'), load_from='own.pth')
     with pytest.raises(CheckpointError, match=r"its own settings(.|\n)*'\] = \[\]"):
         runner.load_or_resume()
+
+
+def test_a_hook_may_load_just_the_norm_layers():
+    """As mmdet's `SyncNormHook` does before each validation."""
+    model = MODELS.build(omni(web=headed(3, gain=2)))
+    model.tasks.web.own_norm = nn.BatchNorm1d(2)
+    state = {key: one for key, one in model.state_dict().items() if 'norm' in key}
+    missing, _ = model.load_state_dict(state, strict=False)
+    assert 'backbone.linear.weight' in missing and 'own_settings.web' not in missing
+
+
+@pytest.mark.parametrize('stage', ['train', 'val'])
+def test_the_exported_tasks_start_a_model_with_their_own_statistics(stage):
+    model = omni(web=headed(3, gain=2))
+    Config(dict(RUN, model=model, train_cfg=two_sources(), work_dir='run')).dump('a.py')
+    (whole := Runner.from_cfg(Config.fromfile('a.py'))).train()
+    for task in ('main', 'web'):
+        export.main(['a.py', 'run/iter_4.pth', '--out', task, '--task', task])
+    model['tasks']['web']['load_from'], found = 'web/model.pth', {}
+    note = Do(**{f'before_{stage}': lambda runner: found.update(weights(runner))})
+    options = dict(model=model, load_from='main/model.pth', **both_sets())
+    getattr(make_runner(two_sources(), hooks=[note], **options), stage)()
+    assert found == weights(whole)

@@ -15,10 +15,10 @@ from mmpretrain.apis import ImageClassificationInferencer
 from mmseg import apis as mmseg
 from PIL import Image
 
-from mmext_omni import ConfigError, OmniPredictor
+from mmext_omni import ConfigError, OmniPredictor, SampleError
 from mmext_omni.cli import export, predict
 from tests.support.toolboxes.configs import narrowed
-from tests.support.toolboxes.running import runner_of
+from tests.support.toolboxes.running import runner_of, weights_at
 from tests.support.toolboxes.tasks import predictions, three_tasks
 
 RUN = 'three.py', 'run/epoch_1.pth'
@@ -91,13 +91,18 @@ def test_on_mains_pipeline_what_is_alike_runs_once(run):
     torch.testing.assert_close(samples['seg'].seg_logits.data, expected[0])
 
 
-def test_a_pipeline_that_crops_is_refused_for_a_segmentor(run):
+@pytest.mark.parametrize(
+    'step', [dict(type='CenterCrop', crop_size=32), dict(type='Resize', scale=(32, 32))]
+)
+def test_a_pipeline_that_cannot_be_traced_back_is_refused_for_a_segmentor(run, step):
     steps = Config.fromfile('three.py').test_dataloader.dataset.pipeline
-    steps.insert(2, dict(type='CenterCrop', crop_size=32))
+    steps.insert(2, step)
     options = dict(
         main_pipeline=True, cfg_options={'test_dataloader.dataset.pipeline': steps}
     )
-    with pytest.raises(ConfigError, match="task 'seg': mmseg cannot .* CenterCrop"):
+    with pytest.raises(
+        ConfigError, match=f"task 'seg': mmseg cannot .* {step['type']}"
+    ):
         OmniPredictor(*RUN, **options)
     assert (
         'pred_score' in OmniPredictor(*RUN, tasks=['cls'], **options)('wide.png')['cls']
@@ -126,6 +131,7 @@ def test_the_command_draws_and_saves_all_that_it_can_read(run, tmp_path, capsys)
     for task in ('seg', 'cls'):
         picture = Image.open(out / task / 'b/ü $1$.JPG.png')
         assert picture.size == original.size and picture.tobytes() != original.tobytes()
+    assert (out / 'seg/a/x.png.pkl').stat().st_size < 60 * 100 * 10  # no logits
     saved = pickle.loads((out / 'seg/a/x.png.pkl').read_bytes())
     assert saved.pred_sem_seg.data.equal(samples['seg'].pred_sem_seg.data)
 
@@ -150,6 +156,15 @@ def test_mistakes_are_refused(run, words, message, capsys):
 def test_a_toolboxs_inferencer_is_sent_to_the_commands(run, kind):
     with pytest.raises(ConfigError, match='omni-predict CONFIG.*omni-export CONFIG'):
         kind(*RUN)
+
+
+def test_bare_weights_are_drawn_by_number_and_odd_arrays_are_refused(run, tmp_path):
+    torch.save(weights_at(RUN[1]), tmp_path / 'bare.pth')
+    predictor = OmniPredictor(RUN[0], tmp_path / 'bare.pth')
+    pictures = predictor.draw('wide.png', predictor('wide.png'))
+    assert {picture.shape for picture in pictures.values()} == {(60, 100, 3)}
+    with pytest.raises(SampleError, match=r'shape \(8, 8, 4\)'):
+        predictor(np.zeros((8, 8, 4), 'uint8'))
 
 
 @pytest.mark.slow

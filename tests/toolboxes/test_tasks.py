@@ -198,6 +198,15 @@ def test_the_readmes_example_trains_with_the_line_that_its_refusal_shows():
     assert len(logged(runner, 'loss/seg')) == 4
 
 
+def test_a_detector_beside_a_segmentor_is_offered_its_own_strides():
+    plain('retinanet').dump('det.py')
+    cfg = plain('deeplabv3')
+    tasks = dict(main=cfg.model, det=dict(like='det.py'))
+    cfg.model = dict(type='OmniModel', tasks=tasks, shared=['backbone'])
+    with pytest.raises(ConfigError, match=r'backbone=dict\(deep_stem=True\)\)$'):
+        runner_of(cfg)
+
+
 def train_with_cp():
     train_command.main(['three.py', '--launcher', 'pytorch', '--work-dir', 'run'])
 

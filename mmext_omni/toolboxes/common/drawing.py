@@ -16,6 +16,9 @@ from ...utils.patching import overriding
 from ...utils.settings import Settings, without_directives
 from ..registry import TOOLBOXES, Drawing
 
+#: Classes without names are drawn by their numbers, up to this one.
+_MOST_UNNAMED = 25_000
+
 
 def drawing_config(scope: str | None) -> dict[str, Any]:
     """Return the drawing settings of a toolbox's default runtime config."""
@@ -80,8 +83,8 @@ class Painter:
         cfg = cfg if cfg.get('visualizer') else drawing_config(scope)
         self._visualizer = visualizer = build_visualizer(cfg, scope)
         self._draw = getattr(visualizer, drawing.method)
-        metainfo = dict(metainfo)
-        count = len(metainfo.get('classes') or ())
+        metainfo = {'classes': tuple(map(str, range(_MOST_UNNAMED))), **metainfo}
+        count = len(metainfo['classes'])
         if len(metainfo.get('palette') or ()) < count:
             colours = np.random.default_rng(0).integers(256, size=(count, 3))
             metainfo['palette'] = list(map(tuple, colours.tolist()))

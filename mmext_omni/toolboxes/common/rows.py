@@ -7,11 +7,13 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+from mmengine.dataset import BaseDataset
 
 from ...utils.settings import Settings, to_builtin
 from .renumbering import DROPPED, Renumbering, refuse_unknown_fields
 
 Row = dict[str, Any]
+_ROWS_READ = 200
 #: The keys of a whole image's label or labels: mmpretrain's, and mmaction2's.
 _IMAGE_LABELS = ('gt_label', 'label')
 #: The keys of a row's lists of dicts, and the key of the label in each dict.
@@ -37,6 +39,16 @@ def labels_in(row: Settings) -> list[int]:
     of_image = (np.ravel(row[key]).tolist() for key in _IMAGE_LABELS if key in row)
     parts = (part[name] for key, name in PARTS.items() for part in row.get(key, ()))
     return [*(label for labels in of_image for label in labels), *parts]
+
+
+def has_masks(dataset: object) -> bool | None:
+    """Return whether some rows' objects have masks; ``None`` if they show no object."""
+    if not isinstance(dataset, BaseDataset):
+        return None
+    rows = {*np.linspace(0, len(dataset) - 1, _ROWS_READ, dtype=int).tolist()}
+    infos = (type(dataset).get_data_info(dataset, row) for row in rows)
+    found = ['mask' in one for info in infos for one in info.get('instances', ())]
+    return any(found) if found else None
 
 
 def renumber_rows(

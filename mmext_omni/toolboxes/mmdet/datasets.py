@@ -19,8 +19,9 @@ from ...utils.settings import Settings, type_name
 from ..common.coco import Category, CocoFile
 from ..common.formats import DatasetFormat, Masks, NamesInFiles
 from ..common.metainfo import ClassMetainfo, metainfo_of
-from ..common.pipelines import find_target_step
+from ..common.pipelines import find_target_step, transforms_of
 from ..common.renumbering import DROPPED, Renumbering
+from ..common.rows import has_masks
 
 _RESIZES = ('mmdet.Resize', 'mmdet.ResizeShortestEdge')
 _MOVES = re.compile('Resize|Crop|Flip|Shift|Affine|Rotate|Shear|Translate|Expand')
@@ -48,6 +49,13 @@ class Boxes(DatasetFormat):
                 'compute_loss.'
             )
         return _scale_targets if resizes else None
+
+    def before_scoring(self, dataset: Any) -> None:
+        # A copy of an instance segmentor's set may have only boxes.
+        loading = [t for t in transforms_of(dataset) if getattr(t, 'with_mask', False)]
+        if loading and has_masks(dataset) is False:
+            for transform in loading:
+                transform.with_mask = False
 
 
 class Coco(Boxes):

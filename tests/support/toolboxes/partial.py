@@ -5,12 +5,15 @@ Main labels red and green, and web labels blue.
 
 import re
 from collections import defaultdict
+from pathlib import Path
 from unittest import mock
 
 import mmcv
+import numpy as np
 import torch
 from mmengine.config import Config
 from mmengine.hub import get_config
+from PIL import Image
 
 from mmext_omni import current_source
 from tests.support.toolboxes import data
@@ -207,3 +210,9 @@ def segmentation(name, **train_cfg):
     main = masks('main', dict(red='red', green='green'))
     web = masks('web', dict(background='red', blue='blue'))
     return config_of(model, 'mmseg', dict(dataset=main), dict(dataset=web), **train_cfg)
+
+
+def only_background(cfg):
+    for path in Path('web/mask').iterdir():
+        data.save(path, np.zeros_like(Image.open(path)))
+    return cfg

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from mmext_omni import ConfigError
+from mmext_omni import ConfigError, eval_history
 from mmext_omni.partial_labels import ClassScores, register_head, tables
 from tests.support.toolboxes.classes import edit_json
 from tests.support.toolboxes.partial import (
@@ -120,6 +120,29 @@ def test_a_coarse_object_raises_each_of_its_classes(name):
     assert raised(gradients(cfg, pattern)['web']) == {GREEN, BLUE}
 
 
+@each(['detr', 'dino', 'rtmdet', 'yolov8'])
+def test_an_assigner_treats_the_classes_of_a_coarse_label_alike(name):
+    """The model is the same, with the rows of green and blue swapped."""
+
+    def found(order):
+        cfg = all_absent(detection(name, iterations=1))
+        cfg.train_cfg.sources.web.labels = dict(blue=('green', 'blue'))
+        cfg.optim_wrapper.optimizer.lr = 0
+
+        def swap(model):
+            for layer in layers(model, CLASS_LAYERS[name][0]):
+                *_, layer = layer.modules()
+                layer.weight[GREEN].normal_(std=3)
+                layer.weight[BLUE], layer.bias[BLUE] = 0, -10
+                for tensor in (layer.weight, layer.bias):
+                    tensor[[GREEN, BLUE]] = tensor[order]
+
+        outputs = gradients(cfg, CLASS_LAYERS[name][0], swap)['web']
+        return [(g.movedim(1, -1) if g.ndim == 4 else g)[..., order] for g in outputs]
+
+    torch.testing.assert_close(found([GREEN, BLUE]), found([BLUE, GREEN]))
+
+
 def without_masks(file):
     for annotation in file['annotations']:
         del annotation['segmentation']
@@ -219,6 +242,25 @@ def test_what_would_stay_untrained_is_refused():
     cfg.train_dataloader.labels = dict(red=('red', 'green'), green=None)
     with pytest.raises(ConfigError, match="'green' is only part.*reg_class_agnostic"):
         runner_of(cfg).train()
+
+
+def boxes_for_mask_rcnn(**evaluator):
+    cfg = detection('mask_rcnn', iterations=1)
+    for name in ('main', 'web'):
+        edit_json(f'{name}.json', without_masks)
+    torch.save(runner_of(cfg).model.state_dict(), 'trained.pth')
+    cfg.load_from, cfg.val_cfg = 'trained.pth', dict(type='OmniValLoop')
+    cfg.val_dataloader = cfg.train_dataloader
+    cfg.val_evaluator = dict(type='CocoMetric', ann_file='main.json', **evaluator)
+    return runner_of(cfg)
+
+
+def test_a_trained_mask_rcnn_is_tuned_and_scored_on_boxes_alone():
+    (runner := boxes_for_mask_rcnn(metric='bbox')).train()
+    assert 'must have learnt this elsewhere: no source has masks' in log_of(runner)
+    assert 'coco/bbox_mAP' in eval_history(runner)[-1]['metrics']
+    with pytest.raises(ConfigError, match=r"no masks.*evaluator=dict\(metric='bbox'"):
+        boxes_for_mask_rcnn(metric=['bbox', 'segm']).train()
 
 
 def test_a_rule_that_has_no_effect_stops_the_first_step(monkeypatch):

@@ -9,12 +9,12 @@ from tests.support.toolboxes.partial import (
     RED,
     detection,
     gradients,
+    only_background,
     pushed_down,
     segmentation,
 )
 from tests.support.toys import needs_gpu
 from tests.toolboxes.partial_labels.test_detection import CLASS_LAYERS
-from tests.toolboxes.partial_labels.test_segmentation import only_background
 
 pytestmark = [
     needs_gpu,

@@ -5,7 +5,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from PIL import Image
 
 from mmext_omni import ConfigError
 from tests.support.toolboxes.data import save
@@ -16,6 +15,7 @@ from tests.support.toolboxes.partial import (
     RED,
     gradients,
     masks,
+    only_background,
     pushed_down,
     segmentation,
 )
@@ -28,12 +28,6 @@ HEADS = dict(
     dice=dict(loss_decode=DICE),
     sigmoid_dice=dict(loss_decode=[CE, dict(type='DiceLoss')]),
 )
-
-
-def only_background(cfg):
-    for path in Path('web/mask').iterdir():
-        save(path, np.zeros_like(Image.open(path)))
-    return cfg
 
 
 @pytest.mark.parametrize('mix', [None, CONCAT], ids=['in turn', 'mixed'])

@@ -10,10 +10,14 @@ from mmext_omni.cli import export
 from tests.support.processes import on_ranks
 from tests.support.toolboxes.classes import edit_json
 from tests.support.toolboxes.partial import (
+    BLUE,
     CONCAT,
     all_absent,
     detection,
     gradients,
+    only_background,
+    pushed_down,
+    segmentation,
 )
 from tests.support.toolboxes.running import runner_of, weights_at
 
@@ -101,6 +105,31 @@ def test_compiled(monkeypatch):
     compiled = trained(cfg.copy(), compile=dict(backend='eager'))
     assert torch.allclose(compiled, trained(cfg), rtol=0, atol=1e-7)
     assert not torch.allclose(compiled, trained(all_absent(cfg)), rtol=0, atol=1e-6)
+
+
+def test_auto_mix_keeps_the_only_source_of_a_class():
+    cfg = detection('retinanet', with_objects=False, mix=dict(type='AutoMix'))
+    assert pushed_down(gradients(cfg, 'retina_cls')['web']) == {BLUE}  # of its probes
+    (runner := runner_of(cfg)).train()
+    assert runner.message_hub.get_scalar('train/share/web').current() >= 0.1 / 1.1
+
+
+def test_each_task_has_its_own_rule_on_tied_weights():
+    segmentor, cfg = (
+        segmentation('deeplabv3'),
+        detection('retinanet', with_objects=False),
+    )
+    segmentor.model.backbone.type = 'ResNet'
+    streets = dict(seg=segmentor.train_dataloader, more=segmentor.train_cfg.sources.web)
+    cfg.train_cfg.sources.update(
+        {n: dict(s, _scope_='mmseg') for n, s in streets.items()}
+    )
+    tasks = dict(main=cfg.model, seg=dict(segmentor.model, _scope_='mmseg'))
+    cfg.model = dict(
+        type='OmniModel', tasks=tasks, shared=['backbone'], routes=dict(more='seg')
+    )
+    found = gradients(only_background(cfg), 'retina_cls|conv_seg')
+    assert pushed_down(found['web']) == pushed_down(found['more']) == {BLUE}
 
 
 def test_with_no_unknown_class_the_bits_are_those_of_absent_all():

@@ -46,7 +46,7 @@ check-install: $(VENV)/.dev
 bench: $(VENV)/.dev $(TOOLBOXES)/.ready
 	$(PIP) $(PINS) -e '.[bench]'
 	$(BIN)/python benchmarks/run.py
-	$(TOOLBOXES)/bin/python benchmarks/run.py --only toolboxes start_up partial_labels predict
+	$(TOOLBOXES)/bin/python benchmarks/run.py --only toolboxes start_up check partial_labels predict
 	$(TOOLBOXES)/bin/python benchmarks/vis_lr_speed.py
 
 soak: $(VENV)/.demo

@@ -37,6 +37,8 @@ for kind in "${@:2}"; do
     "$kind/bin/omni-export" $config "$kind/run/iter_20.pth" --out "$kind/plain" >log
     test -s "$kind/plain/model.pth"
     "$kind/bin/omni-predict" --help >log
+    "$kind/bin/omni-check" $config --work-dir "$kind/run" --iter 7 --out "$kind/7.html" >log
+    test -s "$kind/7.html"
     "$kind/bin/omni-vis-lr" $config --not-show --save-path "$kind/lr.png" >log
     test -s "$kind/lr.png"
     "$kind/bin/omni-report" "$kind/run" --not-show --save-path "$kind/run.png" >log

@@ -20,8 +20,9 @@ CORE = (
     'large',
     'soak',
 )
-#: The others need the toolboxes, and 'gpu' a GPU too.
-BENCHMARKS = (*CORE, 'toolboxes', 'start_up', 'partial_labels', 'predict', 'gpu')
+#: These need the toolboxes, and 'gpu' a GPU too.
+OTHERS = 'toolboxes', 'start_up', 'check', 'partial_labels', 'predict', 'gpu'
+BENCHMARKS = CORE + OTHERS
 
 
 def main():

@@ -22,7 +22,7 @@ PLUGINS = dict(
     tasks='OmniModel|OmniPredictor',
     partial_labels='register_partial_labels',
 )
-TOOLS = ('cli', 'demo', 'export', 'predict', 'preview', 'report')
+TOOLS = ('check', 'cli', 'demo', 'export', 'predict', 'preview', 'report')
 TRAIN_AND_RESUME = """
 import sys, torch, mmext_omni
 from mmext_omni.cli import test, train, vis_lr
@@ -104,6 +104,7 @@ def test_the_added_hooks_are_few_and_logged():
     assert names == [
         'WorkDirHook',
         'ResumeHook',
+        'TrainHistoryHook',
         'ClassesHook',
         'EvalHistoryHook',
         'ConfigHook',

@@ -14,7 +14,7 @@ from mmengine.structures import BaseDataElement
 
 import mmext_omni
 from mmext_omni import toolboxes
-from mmext_omni.cli import export, predict, report, train, vis_lr
+from mmext_omni.cli import check, export, predict, report, train, vis_lr
 from mmext_omni.cli import test as test_command
 from mmext_omni.sources.train_spec import TrainSpec
 from mmext_omni.toolboxes import Toolbox
@@ -28,7 +28,7 @@ FIRST_PAGE = 'docs/getting-started.md'
 COMMANDS = dict(
     train=train, test=test_command, export=export, predict=predict, report=report
 )
-COMMANDS['vis-lr'] = vis_lr
+COMMANDS.update({'vis-lr': vis_lr, 'check': check})
 READERS_CONFIG = f"""
 _base_ = {CONFIG!r}
 train_pipeline = []

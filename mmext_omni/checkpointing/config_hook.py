@@ -19,7 +19,7 @@ from ..evaluation.hook_sets import validation_datasets
 from ..extension import RunnerHook
 from ..sources.routes import routes_of
 from ..state.format import peek_state, store_state
-from ..toolboxes.common.datasets import leaves
+from ..toolboxes.common.datasets import INPUT_KEYS, leaves
 from ..utils.settings import Settings, get_setting
 from .best_scores import changed_sets, forget_best_files, rescore
 from .config_changes import (
@@ -33,8 +33,6 @@ from .lr_schedule import ResumedSchedule
 
 _MOST_LISTED = 30
 _ROWS_IN_DIGEST = 32
-#: The keys under which the toolboxes' rows name their input.
-_INPUT_KEYS = ('img_path', 'filename', 'frame_dir')
 
 
 class ConfigHook(RunnerHook):
@@ -162,7 +160,7 @@ def digest_of_files(dataset: object, with_labels: bool) -> str | None:
 
     ``with_labels`` adds their masks, and the annotation file.
     """
-    keys = (*_INPUT_KEYS, 'seg_map_path') if with_labels else _INPUT_KEYS
+    keys = (*INPUT_KEYS, 'seg_map_path') if with_labels else INPUT_KEYS
     files = [
         (os.path.basename(path), _size(path))
         for leaf in leaves(dataset)

@@ -7,10 +7,14 @@ from collections.abc import Iterator
 import torch
 from mmengine.dist import all_gather_object
 from mmengine.runner import Runner
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
 from ..compat.modules import unwrapped
+
+#: The key in the message hub of the last report of a loss that was not finite. Only
+#: rank 0 has a log file, so the error repeats it.
+CAUSE = 'omni/not_finite'
 
 
 class FiniteWeights:
@@ -36,13 +40,14 @@ class FiniteWeights:
         diverged = (
             name for name, _ in self._not_finite() if name not in self._by_design
         )
-        names = all_gather_object(next(diverged, None)) if together else diverged
+        found = next(diverged, None), self._runner.message_hub.get_info(CAUSE, '')
+        names, causes = zip(*(all_gather_object(found) if together else [found]))
         if name := next(filter(None, names), None):
             raise FloatingPointError(
                 f'training has diverged by iteration {self._runner.iter + 1}: {name} '
                 'holds NaN or infinity. The checkpoints are from before that. Lower '
                 'the learning rate, set clip_grad, or look for a bad sample, and '
-                'resume.'
+                'resume.' + ''.join(f'\n{cause}' for cause in causes if cause)
             )
 
     def _not_finite(self) -> Iterator[tuple[str, Tensor]]:
@@ -55,6 +60,13 @@ class FiniteWeights:
             is_statistic = name.endswith(('running_mean', 'running_var'))
             if (~tensor.isfinite() if is_statistic else tensor.isnan()).any():
                 yield name, tensor
+
+
+def has_nan_parameter(model: nn.Module) -> bool:
+    """Return whether this rank's share of any parameter holds a NaN."""
+    return any(
+        t.isnan().any() for _, t in _local_float_tensors(model.named_parameters())
+    )
 
 
 def _local_float_tensors(

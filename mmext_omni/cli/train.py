@@ -16,10 +16,9 @@ from ..checkpointing.signals import exiting_on_signal
 from ..checkpointing.work_dir import CheckpointFolders, check_no_orphan_checkpoints
 from ..checkpointing.work_dir_hook import WorkDirHook
 from ..compat.loops import names_stock_loop
-from ..sources.set_entries import set_entries
-from ..sources.train_spec import TrainSpec
+from ..evaluation.switching_off import disable_validation
 from ..utils.errors import USE_OMNI_LOOP, ConfigError
-from ..utils.settings import get_setting, type_name
+from ..utils.settings import type_name
 from .common import add_run_arguments, load_run_config
 from .launch import launch
 
@@ -78,7 +77,7 @@ def _configure(args: argparse.Namespace) -> Config:
     if args.auto_scale_lr:
         _enable_lr_scaling(cfg)
     if args.no_validate:
-        _disable_validation(cfg)
+        disable_validation(cfg)
     return cfg
 
 
@@ -126,32 +125,6 @@ def _enable_lr_scaling(cfg: Config) -> None:
             'auto_scale_lr=dict(base_batch_size=...) to the config.'
         )
     cfg.auto_scale_lr.enable = True
-
-
-def _disable_validation(cfg: Config) -> None:
-    default_hooks = cfg.get('default_hooks') or {}
-    custom_hooks = cfg.get('custom_hooks') or ()
-    hooks = [*default_hooks.values(), *custom_hooks]
-    if routes := get_setting(cfg.get('model'), 'routes'):
-        removed = {
-            *set_entries(cfg.get('val_cfg') or {}),
-            *(get_setting(hook, 'name') for hook in hooks if _evaluates(hook)),
-        } - {
-            *TrainSpec.parse(cfg.train_cfg).source_names,
-            *set_entries(cfg.get('test_cfg') or {}),
-        }
-        cfg.model.routes = {
-            name: task for name, task in routes.items() if name not in removed
-        }
-    cfg.val_cfg = cfg.val_dataloader = cfg.val_evaluator = None
-    cfg.default_hooks = {
-        name: hook for name, hook in default_hooks.items() if not _evaluates(hook)
-    }
-    cfg.custom_hooks = [hook for hook in custom_hooks if not _evaluates(hook)]
-
-
-def _evaluates(hook: object) -> bool:
-    return type_name(hook) == 'OmniEvalHook'
 
 
 if __name__ == '__main__':

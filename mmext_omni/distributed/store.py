@@ -100,6 +100,26 @@ class LeaderElection:
             yield False
 
 
+class FirstOnAnyRank:
+    """Finds the first step at which something happens on any rank. No rank waits."""
+
+    def __init__(self, subject: str) -> None:
+        self._key = _new_key(subject)
+        self._step: int | None = None
+
+    def claim(self, step: int) -> bool:
+        """Return whether no rank has claimed another step before this one."""
+        if self._step is not None:
+            return False
+        self._step = step
+        if get_dist_info()[1] == 1:
+            return True
+        store = default_store()
+        if store.add(f'{self._key}/claims', 1) == 1:
+            store.add(self._key, step + 1)
+        return not 0 < store.add(self._key, 0) <= step
+
+
 class OptionalBarrier:
     """A barrier that says whether all ranks came, so that no collective hangs."""
 

@@ -24,7 +24,7 @@ from ..distributed.collectives import failing_together
 from ..extension import OmniEvalLoop, gathered
 from ..sources.routes import model_for
 from ..sources.set_entries import title_of
-from ..toolboxes.common.datasets import leaves
+from ..toolboxes.common.datasets import common_annotations, leaves
 from ..toolboxes.common.metrics import is_per_class, rules_of
 from ..toolboxes.common.models import branches_of
 from ..utils.context import using_source
@@ -33,6 +33,7 @@ from ..utils.errors import (
     describe_error,
     did_you_mean,
     error_context,
+    log,
     quote_some,
 )
 from ..utils.seeding import preserve_generators
@@ -54,7 +55,17 @@ def check_validation(runner: Runner, reported: Collection[str]) -> None:
         for name, dataset in validation_datasets(runner).items():
             with error_context(title_of(name)):
                 check_images_are_there(dataset)
+                _warn_if_trained_on(title_of(name), dataset, runner)
     _check_watched_keys(runner, reported)
+
+
+def _warn_if_trained_on(title: str, dataset: object, runner: Runner) -> None:
+    for name, source in getattr(runner.train_loop, 'datasets', {}).items():
+        if path := common_annotations(dataset, source):
+            log(
+                f'{title[0].upper()}{title[1:]} reads {path}, as source {name!r} does, '
+                'so it scores images that are trained on. omni-check lists them.'
+            )
 
 
 def _check_watched_keys(runner: Runner, reported: Collection[str]) -> None:

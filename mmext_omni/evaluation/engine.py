@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
@@ -22,9 +23,10 @@ from ..sources.set_entries import title_of
 from ..toolboxes.common.metrics import is_no_score, is_per_class
 from ..toolboxes.common.models import branches_of, default_branch, predicting_on
 from ..utils.context import using_source
-from ..utils.errors import ConfigError, add_note, check_choice, error_context
+from ..utils.errors import ConfigError, add_note, check_choice, error_context, log
 from ..utils.patching import overriding
 from ..utils.tensors import as_scalar
+from .class_scores import ClassScores, noting_class_scores
 from .losses import Losses, forward_in_mode
 from .outputs import LossMeans, per_sample, per_sample_on_cpu, split_off_losses
 from .sets import EvalSet
@@ -51,6 +53,9 @@ class EvalCallback:
 
     def take_results(self, eval_set: EvalSet, results: list[Any]) -> None:
         """Receive one result for each sample, in dataset order, on rank 0."""
+
+    def take_class_scores(self, scores: ClassScores) -> None:
+        """Receive a set's scores for each class, whose keys begin with its name."""
 
 
 @dataclass(frozen=True)
@@ -179,12 +184,21 @@ class EvalEngine:
 
         if evaluator is None or wants_results:
             results = self._collect(eval_set, results)
+        by_class: ClassScores = {}
+        if eval_set.name is not None:  # metrics print tables that do not say whose
+            log(f'Scoring {title_of(eval_set.name)}.', logging.INFO)
         try:
-            with _collecting_on(self.collect_device, evaluator):
+            with (
+                _collecting_on(self.collect_device, evaluator),
+                noting_class_scores(evaluator, by_class),
+            ):
                 metrics = _score(eval_set, results)
         except Exception as error:
             add_note(error, f'This happened in scoring {title_of(eval_set.name)}.')
             raise
+        callback.take_class_scores(
+            {eval_set.prefix + k: v for k, v in by_class.items()}
+        )
         if wants_results and dist.is_main_process():
             callback.take_results(eval_set, results)
         loss_means = returned_means.gather()

@@ -123,6 +123,11 @@ class OmniEvalHook(Hook):
         self._reporter = EvalReporter(flush_buffer, visualization_config)
         self._sets: list[EvalSet] = []
 
+    @property
+    def own_sets(self) -> list[EvalSet]:
+        """The hook's set, once training has begun, unless it scores the Runner's."""
+        return self._sets if self._has_own_set else []
+
     def before_run(self, runner: Runner) -> None:
         self._history_hook = EvalHistoryHook.of(runner)
         self._classes_hook = ClassesHook.of(runner)

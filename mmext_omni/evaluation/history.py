@@ -37,9 +37,17 @@ class History:
     def load_state_dict(self, state: Settings) -> None:
         self.records, self.evaluated_at = state['records'], state['evaluated_at']
 
-    def add(self, epoch: int, iteration: int, metrics: Settings) -> None:
+    def add(
+        self,
+        epoch: int,
+        iteration: int,
+        metrics: Settings,
+        by_class: Settings | None = None,
+    ) -> None:
         """Record one evaluation."""
         record = dict(epoch=epoch, iter=iteration, metrics=_for_json(metrics))
+        if by_class:
+            record['classes'] = _for_json(by_class)
         for number in self._adopted:
             adopted = self.records[number]
             has_same_keys = adopted['metrics'].keys() == metrics.keys()

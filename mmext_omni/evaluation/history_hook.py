@@ -12,6 +12,7 @@ from ..extension import RunnerHook
 from ..state.format import store_state, take_state
 from ..utils.settings import Settings
 from .checks import check_validation
+from .class_scores import ClassScores
 from .history import HISTORY_FILE, VALIDATION, History, KeyClaims
 
 
@@ -19,7 +20,7 @@ def eval_history(runner: Runner) -> list[dict[str, Any]]:
     """Return a ``dict(epoch, iter, metrics)`` for each evaluation, oldest first.
 
     ``epoch`` and ``iter`` count the epochs and iterations completed. Test results are
-    under ``test/``.
+    under ``test/``. If a metric has a score for each class, ``classes`` holds those.
 
     Args:
         runner: A Runner with an Omni loop or an ``OmniEvalHook``. Others keep none.
@@ -34,6 +35,7 @@ class EvalHistoryHook(RunnerHook):
     Attributes:
         history: The records.
         claims: Which loop or hook reports each key.
+        class_scores: Those of the evaluation that is under way.
         checks_validation: Whether to run ``check_validation`` before training.
     """
 
@@ -41,6 +43,7 @@ class EvalHistoryHook(RunnerHook):
         super().__init__(runner)
         self.history = History()
         self.claims = KeyClaims()
+        self.class_scores: ClassScores = {}
         self.checks_validation = False
         self._training = False
         self._loaded_progress = 0, 0
@@ -49,7 +52,8 @@ class EvalHistoryHook(RunnerHook):
         self, runner: Runner, epoch: int, iteration: int, metrics: Settings
     ) -> None:
         """Record one evaluation."""
-        self.history.add(epoch, iteration, metrics)
+        self.history.add(epoch, iteration, metrics, self.class_scores)
+        self.class_scores = {}
         # A lone validation or test must not touch the file of the run that it scores.
         folder = runner.work_dir if self._training else runner.log_dir
         self.history.write(Path(folder, HISTORY_FILE))
@@ -74,6 +78,7 @@ class EvalHistoryHook(RunnerHook):
 
     def after_test_epoch(self, runner: Runner, metrics: Settings | None = None) -> None:
         named = {f'test/{key}': value for key, value in (metrics or {}).items()}
+        self.class_scores = {f'test/{k}': v for k, v in self.class_scores.items()}
         self.add(runner, *self._progress(runner), named)
 
     def after_load_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:

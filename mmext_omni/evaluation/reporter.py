@@ -13,7 +13,9 @@ from ..compat.log_buffers import Gauge
 from ..utils.errors import ConfigError
 from ..utils.files import safe_name
 from ..utils.tensors import scalars_of
+from .class_scores import ClassScores
 from .engine import EvalCallback, Metrics
+from .history_hook import EvalHistoryHook
 from .sets import EvalSet, find_method
 
 
@@ -42,8 +44,8 @@ class EvalReporter:
             )
 
     def callback(self, runner: Runner, prefix: str, step: int) -> EvalCallback:
-        """Return the callback that draws the pictures of one evaluation."""
-        return _PictureCallback(runner, self._visualization_config or {}, prefix, step)
+        """Return the callback that takes an evaluation's pictures and class scores."""
+        return _HookCallback(runner, self._visualization_config or {}, prefix, step)
 
     def report(
         self, runner: Runner, metrics: Metrics, epoch: int, iteration: int, step: int
@@ -97,14 +99,20 @@ class EvalReporter:
         )
 
 
-class _PictureCallback(EvalCallback):
+class _HookCallback(EvalCallback):
     def __init__(
         self, runner: Runner, config: Mapping[str, Any], prefix: str, step: int
     ) -> None:
         self._visualizer = runner.visualizer
+        self._history = EvalHistoryHook.of(runner)
         self._config = config
         self._prefix = prefix
         self._step = step
+
+    def take_class_scores(self, scores: ClassScores) -> None:
+        self._history.class_scores.update(
+            {self._prefix + k: v for k, v in scores.items()}
+        )
 
     def wants_results(self, eval_set: EvalSet) -> bool:
         return find_method(eval_set.source, 'visualize') is not None

@@ -99,9 +99,9 @@ class ClassList:
         labels: dict[str | None, int] = {
             **dict.fromkeys(naming.placeholders, DROPPED),
             **self._by_alias(),
-            **self.label_of,
             None: DROPPED,
         }
+        labels.update(self.label_of.items())
         dataset_names = naming.names or ()
         pairs = zip(dataset_names, targets)
         if missing := {old: new for old, new in pairs if new and new not in labels}:

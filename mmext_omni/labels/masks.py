@@ -83,6 +83,16 @@ class MaskRenumbering:
         with error_context(str(path)):
             return renumber(results)
 
+    def mask_of(self, row: int) -> np.ndarray | None:
+        """Return a row's whole mask in the model's labels, if it loads by itself."""
+        info = self._dataset.get_data_info(row)
+        path, results = (
+            info.get('seg_map_path'),
+            _apply_steps(self._steps_to_load(), info),
+        )
+        mask = (results or {}).get(_MASK)
+        return None if mask is None else self._renumber(mask, path)
+
     def _steps(self) -> list[Step]:
         return steps_of(self._dataset.pipeline) or [self._dataset.pipeline]
 

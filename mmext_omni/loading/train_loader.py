@@ -86,6 +86,11 @@ class TrainLoader(PlanLoader):
         self._new_main = source
 
     def begin(self, horizon: int) -> Iterator[Step]:
+        self.apply_changes()
+        return super().begin(horizon)
+
+    def apply_changes(self) -> None:
+        """Take over what hooks have done to main's loader and to the datasets."""
         if self._new_main is not None:
             self._swap_main(self._new_main)
         self._pipeline_sync.follow(self.plan.main)
@@ -93,7 +98,6 @@ class TrainLoader(PlanLoader):
             self._restart()
         if self.pool is None or self._has_presharded:
             self._follow_sizes()
-        return super().begin(horizon)
 
     def commit(self) -> set[str]:
         names = super().commit()

@@ -10,8 +10,10 @@ from mmengine.registry import LOOPS
 from mmengine.runner import Runner, TestLoop, ValLoop
 
 from ..compat.log_buffers import Gauge
+from ..evaluation.class_scores import ClassScores
 from ..evaluation.engine import EvalCallback, EvalEngine, Metrics
 from ..evaluation.history import KeyClaims
+from ..evaluation.history_hook import EvalHistoryHook
 from ..evaluation.output_paths import separate_output_paths, separating_pictures
 from ..evaluation.score import add_score, read_score
 from ..evaluation.set_builder import SetBuilder
@@ -127,6 +129,9 @@ class _SetsLoop(OmniEvalLoop, EvalCallback):
             stage, batch_idx=self._batch_idx, data_batch=batch, outputs=outputs
         )
         self._batch_idx += 1
+
+    def take_class_scores(self, scores: ClassScores) -> None:
+        EvalHistoryHook.of(self.runner).class_scores.update(scores)
 
     def _exempt_from_smoothing(self, metrics: Metrics) -> None:
         """Keep the log from smoothing these metrics.

@@ -20,12 +20,14 @@ from ..labels.classes_hook import ClassesHook
 from ..loading.waits import ValWaitHook
 from ..mixing.base import Mix
 from ..utils.settings import type_name
+from .history_hook import TrainHistoryHook
 
 
 def add_training_hooks(runner: Runner, mix: Mix) -> list[LoopExtension]:
     """Add what an Omni train loop needs, and return the plugins' extensions."""
     WorkDirHook.of(runner)
     ResumeHook.of(runner)
+    TrainHistoryHook.of(runner)
     val_loop = given_loop(runner, 'val')
     if val_loop is not None and not issubclass(loop_class(val_loop), OmniEvalLoop):
         ValWaitHook.of(runner)

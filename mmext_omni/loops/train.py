@@ -35,6 +35,7 @@ from ..loading.view import MainView
 from ..loading.waits import ValWaitHook
 from ..mixing import MIXES, Mix
 from ..mixing.amounts import Amounts
+from ..mixing.combine import Step, StepLogs
 from ..planning.plan import Plan
 from ..planning.summary import format_origins, format_table, origins_of, summarize
 from ..sources.config_files import keep_order_in_dumps, read_for
@@ -49,6 +50,7 @@ from ..utils.hashing import derive_key, hash_at
 from ..utils.seeding import seed_everything
 from ..utils.settings import Settings
 from .base import BaseTrainLoop, loader_length
+from .history_hook import TrainHistoryHook
 from .hooks import add_training_hooks, log_added_hooks
 from .log_lines import LogLines
 from .logs import TrainLogs, WeightLines
@@ -87,6 +89,7 @@ class _TrainLoop(BaseTrainLoop):
             for step in steps:
                 seed the generators from (seed, iteration, step)
                 model.train_step(step)      # as the mix's Combination says
+                history.note(its loss)      # and reports one that is not finite
             with plugins.committing():
                 loader.commit()             # the cursor moves past the iteration
             hooks.after_train_iter()        # checkpoints are saved here
@@ -200,6 +203,24 @@ class _TrainLoop(BaseTrainLoop):
     def iterations_done(self) -> int:
         return self._plan.cursor.iteration
 
+    @property
+    def loader(self) -> TrainLoader:
+        """The loader of all sources, which holds the plan."""
+        return self._loader
+
+    def train_step(self, step: Step) -> StepLogs:
+        """Train on ``step``, without seeding, calling hooks or moving the plan."""
+        wrapper = self.runner.optim_wrapper
+        return self._plan.combination.train(step, self._source_steps, wrapper)
+
+    def seed_of_step(self, iteration: int, number: int, rank: int) -> int:
+        """Return what seeds the generators of ``rank`` for a step of an iteration."""
+        return hash_at(hash_at(self._key_of(rank), iteration), number)
+
+    def _key_of(self, rank: int) -> int:
+        rank = rank if seeds_differ_by_rank(self.runner) else 0
+        return derive_key(shared_seed(self.runner), 'model', rank)
+
     def restart_workers(self) -> None:
         """Make a change to a dataset take effect at the next iteration."""
         self._loader.restart_workers()
@@ -235,6 +256,8 @@ class _TrainLoop(BaseTrainLoop):
             self._bind_to_run()
             for extension in self._extensions:
                 extension.on_start(self._loader)
+            self._history = TrainHistoryHook.of(runner)
+            self._history.start(self._loader, self.cleanup)
             self._log_start()
 
             self._call_hooks('before_train')
@@ -260,8 +283,7 @@ class _TrainLoop(BaseTrainLoop):
         """Give the plan the final seed, and the optimizer the number of steps."""
         runner, plan, wrapper = self.runner, self._plan, self.runner.optim_wrapper
         seed = shared_seed(runner)  # which a resume restores after the loop is built
-        rank = runner.rank if seeds_differ_by_rank(runner) else 0
-        self._key = derive_key(seed, 'model', rank)
+        self._key = self._key_of(runner.rank)
         self._window = accumulation(wrapper)
         plan.bind(self.max_iters, seed, self._window)
         plan.rewind_samplers(seed)
@@ -295,6 +317,7 @@ class _TrainLoop(BaseTrainLoop):
         if not self.by_epoch:
             runner.model.train()
         steps = loader.begin(self.max_iters if loader.is_persistent else epoch_end)
+        steps = self._history.begin(steps)
         first = next(steps)
         source, batch = combination.present(first)
         key = hash_at(self._key, self._iter)
@@ -307,14 +330,14 @@ class _TrainLoop(BaseTrainLoop):
             if number < loader.steps_in_iteration:  # trained on before the checkpoint
                 continue
             seed_everything(hash_at(key, number))
-            logs.append(
-                combination.train(step, self._source_steps, runner.optim_wrapper)
-            )
+            logs.append(self.train_step(step))
+            self._history.note(step, logs[-1])
             loader.steps_in_iteration += 1
         has_updated = (
             self.steps % self._window + loader.steps_in_iteration >= self._window
         )
         names = self._commit(key)
+        self._history.end()
         if has_updated:
             self._weights_check.settle()
 

@@ -43,6 +43,19 @@ class Step(NamedTuple):
     rows: Sequence[Sequence[object] | None]
     batches: Sequence[object]
 
+    @classmethod
+    def joining(cls, steps: Sequence[Step]) -> Step:
+        """Return one step with the batches of all ``steps``."""
+        return cls(
+            [name for step in steps for name in step.sources],
+            [rows for step in steps for rows in step.rows],
+            [batch for step in steps for batch in step.batches],
+        )
+
+    def part(self, place: int) -> Step:
+        """Return one source's part of a step that has a batch for each."""
+        return Step([self.sources[place]], [self.rows[place]], [self.batches[place]])
+
     def describe(self) -> str:
         """Name the step's sources and rows, for a message."""
         return ' and '.join(

@@ -14,8 +14,7 @@ from mmengine.registry import TRANSFORMS, DefaultScope
 from torch import Tensor, nn
 
 from ..compat.ancestry import ancestors, is_a
-from ..toolboxes.common.inference import ImageInput
-from ..toolboxes.registry import TOOLBOXES, all_rows, qualified_name
+from ..toolboxes.registry import all_rows, image_input_of, qualified_name
 from ..utils.errors import ConfigError, SampleError, describe_error
 from ..utils.patching import intercepting
 from ..utils.settings import Settings, type_name
@@ -44,8 +43,7 @@ class ImagePipeline:
                 'or choose other tasks.'
             )
         self.scope, self._metainfo = scope, metainfo
-        toolbox = TOOLBOXES.get(scope or '')
-        self.input = (toolbox and toolbox.image_input) or ImageInput()
+        self.input = image_input_of(scope)
         steps = _built_steps(dataloader['dataset'], scope)
         if len(steps) < 2 or not is_a(steps[0], 'mmcv.LoadImageFromFile'):
             raise ConfigError(

@@ -23,8 +23,8 @@ _PER_GROUP = ('base_values', '_last_value', 'min_values')
 
 
 @contextmanager
-def pretend_ranks(world_size: int) -> Iterator[None]:
-    """Act as rank 0 of ``world_size`` within the context.
+def pretend_ranks(world_size: int, rank: int = 0) -> Iterator[None]:
+    """Act as ``rank`` of ``world_size`` within the context.
 
     Samplers ask torch for the world size directly, so this fakes a process group.
     """
@@ -40,7 +40,7 @@ def pretend_ranks(world_size: int) -> Iterator[None]:
 
     excepthook = sys.excepthook  # which torch wraps, to prefix the rank
     dist.init_process_group(
-        'fake', rank=0, world_size=world_size, store=fake_pg.FakeStore()
+        'fake', rank=rank, world_size=world_size, store=fake_pg.FakeStore()
     )
     try:
         yield

@@ -1,19 +1,52 @@
-"""Takes each source's loss and samples, and the LR, from training lines."""
+"""Takes each source's loss and samples, and the LR, from a history or the log."""
 
 from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
+from ..state.train_history import JOINT, Stretch
 from ..utils.settings import Settings
 
 #: Values by iteration, in rising order.
 Curve = dict[int, float]
 #: The name of a run's only source, which the log does not tell.
 MAIN = 'main'
-#: The name of the loss of a joint batch.
-JOINT = '(all sources)'
+
+
+class Curves(NamedTuple):
+    """Losses and samples by source, and learning rates by their key."""
+
+    losses: dict[str, Curve]
+    samples: dict[str, Curve]
+    rates: dict[str, Curve]
+
+
+def training_curves(lines: Sequence[Settings], stretches: Iterable[Stretch]) -> Curves:
+    """Join the log's ``lines`` of the jobs without a history to the others'."""
+    curves = Curves(loss_curves(lines), sample_curves(lines), rate_curves(lines))
+    for stretch in stretches:
+        means = {name: losses.mean for name, losses in stretch.losses.items()}
+        _add_points(curves.losses, stretch.last, means)
+        _add_points(curves.samples, stretch.last, stretch.samples)
+        _add_points(curves.rates, stretch.last, stretch.rates)
+    for key, curve in list(curves.rates.items()):
+        of_first_group = curves.rates.get(key.replace('base_', ''))
+        if key.endswith('base_lr') and curve == of_first_group:
+            del curves.rates[key]
+    return Curves(
+        *({n: dict(sorted(c.items())) for n, c in kind.items()} for kind in curves)
+    )
+
+
+def _add_points(
+    curves: dict[str, Curve], iteration: int, values: Mapping[str, float | None]
+) -> None:
+    for name, value in values.items():
+        if value is not None:
+            curves.setdefault(name, {})[iteration] = value
 
 
 def sources_in(line: Settings) -> dict[str, str]:
@@ -70,15 +103,11 @@ def sample_curves(lines: Sequence[Settings]) -> dict[str, Curve]:
 
 
 def rate_curves(lines: Sequence[Settings]) -> dict[str, Curve]:
-    """Return each optimizer's ``lr``, and its ``base_lr`` if that differs, by key."""
+    """Return each optimizer's ``lr``, and any ``base_lr``, by key."""
     curves: dict[str, Curve] = defaultdict(dict)
     for line in lines:
         endings = tuple(sources_in(line).values())
         for key, value in line.items():
             if re.fullmatch(r'([^/]+\.)?(base_)?lr', key) and not key.endswith(endings):
                 curves[key][line['iter']] = value
-    return {
-        key: curve
-        for key, curve in curves.items()
-        if not key.endswith('base_lr') or curve != curves.get(key.replace('base_', ''))
-    }
+    return dict(curves)

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import json
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ..state.train_history import TrainHistory
+from ..utils.errors import ConfigError
 from ..utils.settings import Settings
 
 _FOLDER = re.compile(r'\d{8}_\d{6}')
@@ -46,12 +49,17 @@ class Job:
     lines: list[dict[str, Any]] = field(default_factory=list)
     validations: list[Validation] = field(default_factory=list)
     broken_lines: int = 0
+    #: Its own record, which an Omni train loop writes, and how far that goes.
+    history: TrainHistory | None = None
+    finished: int = 0
 
     def may_have_reached(self, iteration: int) -> bool:
         """Return whether the job may have trained as far as ``iteration``.
 
         Its last line lags behind, by up to two intervals at the end of an epoch.
         """
+        if self.history is not None:
+            return iteration <= self.finished
         marks = [self.start, *(line['iter'] for line in self.lines)]
         interval = max((b - a for a, b in zip(marks, marks[1:])), default=0)
         return iteration <= marks[-1] + 2 * interval
@@ -85,10 +93,34 @@ def read_job(folder: Path) -> Job:
         job.epoch_length = int(length[1])
     units = dict(iterations=1, epochs=job.epoch_length or 0)
     job.saved = {int(count) * units[unit] for count, unit in _SAVED.findall(log)}
+    if history := TrainHistory.find(folder):
+        ends = [(one.last, one.is_saved) for one in history.stretches()]
+        job.history, job.trained, job.start = history, True, history.header.start
+        job.saved = {last for last, is_saved in ends if is_saved}
+        job.finished = max((last for last, _ in ends), default=job.start)
     config = _text(data / 'config.py')
     if config.strip():
         job.keeps_history = bool(_KEEPS_HISTORY.search(config))
     return job
+
+
+def jobs_up_to(folder: Path) -> tuple[list[Job], bool]:
+    """Return the jobs that trained in a work dir or, given a log folder, up to that.
+
+    The second result is whether they go up to the work dir's last.
+    """
+    if not folder.is_dir():
+        raise ConfigError(f'{folder} is no folder. Give the work dir of a run.')
+    work_dir = folder.parent if is_job_folder(folder) else folder
+    folders = sorted(filter(is_job_folder, work_dir.iterdir()))
+    every = [job for job in map(read_job, folders) if job.trained]
+    jobs = [j for j in every if folder == work_dir or j.folder.name <= folder.name]
+    return jobs, len(jobs) == len(every)
+
+
+def stops_of(chain: Sequence[Job]) -> list[float]:
+    """Return the last iteration of each job of a ``lineage`` that was not redone."""
+    return [*(job.start for job in chain[1:]), math.inf]
 
 
 def lineage(jobs: Sequence[Job]) -> list[Job]:

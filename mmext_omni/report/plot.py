@@ -47,6 +47,8 @@ def draw(
         for number, panel in enumerate(panels):
             axes = figure.add_subplot(rows, columns, number + 1)
             _draw_panel(axes, panel, colours, log_y)
+            if panel.kind == 'loss':
+                _mark_spikes(axes, panel, runs, colours)
             axes.set_xlim(0, max(1, *(run.iterations for run in runs)))
             set_integer_ticks(axes.xaxis, ticks=4)
             if number >= len(panels) - columns:
@@ -117,6 +119,24 @@ def _plot_lines(axes: Axes, panel: Panel, colours: Mapping[str, Any]) -> dict[st
                     **run_style,
                 )
     return shown
+
+
+def _mark_spikes(
+    axes: Axes, panel: Panel, runs: Sequence[Run], colours: Mapping[str, Any]
+) -> None:
+    """Mark each spike at the top edge, since its height would flatten the curves."""
+    for run, colour in zip(runs, _palette(len(runs))):
+        for spike in (spike for spike in run.spikes if spike.source in panel.names):
+            colour = colour if len(runs) > 1 else colours[spike.source]
+            axes.axvline(spike.iteration, color=colour, lw=0.8, ls=':')
+            axes.plot(
+                spike.iteration,
+                1,
+                marker='v' if math.isfinite(spike.loss) else 'X',
+                color=colour,
+                transform=axes.get_xaxis_transform(),
+                clip_on=False,
+            )
 
 
 def _plot_stack(axes: Axes, panel: Panel, colours: Mapping[str, Any]) -> dict[str, Any]:

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import csv
 import math
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from ..utils.errors import ConfigError
 from ..utils.files import replacing
-from .curves import Curve, loss_curves, rate_curves, sample_curves, sources_in
-from .evaluations import read_evaluations
-from .jobs import Job, is_job_folder, lineage, read_job
+from .curves import Curve, sources_in, training_curves
+from .evaluations import Evaluation, read_evaluations, read_tests
+from .jobs import Job, is_job_folder, jobs_up_to, lineage, stops_of
+from .spikes import Spike, largest_spikes
 
 
 @dataclass(frozen=True)
@@ -31,12 +31,23 @@ class Run:
     epochs: dict[int, int]
     resumed_at: Sequence[int]
     notes: Sequence[str]
+    #: By a metric's key, and then by the class.
+    class_scores: Mapping[str, Mapping[str, Curve]] = field(default_factory=dict)
+    spikes: Sequence[Spike] = ()
+
+    @property
+    def every_score(self) -> dict[str, Curve]:
+        """The scores, and those of each class as ``KEY/CLASS``."""
+        by_class = self.class_scores.items()
+        named = {f'{k}/{name}': one for k, of in by_class for name, one in of.items()}
+        return {**self.scores, **named}
 
     @property
     def iterations(self) -> int:
         """The last iteration that has been logged."""
         curves = (*self.losses.values(), *self.scores.values(), *self.rates.values())
-        return max((max(curve) for curve in curves), default=0)
+        ends = [*map(max, curves), *(spike.iteration for spike in self.spikes)]
+        return max(ends, default=0)
 
     def shares(
         self, most: int | None = None
@@ -63,7 +74,7 @@ class Run:
                 f'share/{n}': dict(zip(edges[1:], s.tolist()))
                 for n, s in shares.items()
             },
-            **{f'score/{key}': curve for key, curve in self.scores.items()},
+            **{f'score/{key}': curve for key, curve in self.every_score.items()},
         }
         with (
             replacing(path) as draft,
@@ -91,52 +102,85 @@ def _drawn(samples: Curve, edges: Sequence[int]) -> np.ndarray:
 
 
 def read_run(folder: Path, name: str) -> Run:
-    """Read the run in a work dir or, given a log folder, the run up to that job."""
-    if not folder.is_dir():
-        raise ConfigError(f'{folder} is no folder. Give the work dir of a run.')
-    work_dir = folder.parent if is_job_folder(folder) else folder
-    folders = sorted(filter(is_job_folder, work_dir.iterdir()))
-    all_jobs = [job for job in map(read_job, folders) if job.trained]
-    jobs = [j for j in all_jobs if folder == work_dir or j.folder.name <= folder.name]
+    """Read the run in a work dir or, given a log folder, the run up to that job.
+
+    Where nothing was trained, read the tests.
+    """
+    jobs, is_latest = jobs_up_to(folder)
+    is_test = is_job_folder(folder) and not (jobs and jobs[-1].folder == folder)
+    notes: list[str] = []
+    if (is_test or not jobs) and (tests := read_tests(folder, notes)):
+        scores, by_class, epochs = _score_curves(tests)
+        return Run(name, {}, {}, scores, {}, epochs, [], notes, by_class)
     if not jobs:
         raise ConfigError(
-            f'{folder} has no log of a training. Give the work dir of a run, which '
-            'holds folders such as 20240131_120000.'
+            f'{folder} has no log of a training or a test. Give the work dir of a run, '
+            'which holds folders such as 20240131_120000.'
         )
+    return _read_training(name, jobs, is_latest)
+
+
+def _read_training(name: str, jobs: Sequence[Job], is_latest: bool) -> Run:
     chain = lineage(jobs)
-    notes = _notes(jobs, chain)
-    stops = [*(job.start for job in chain[1:]), math.inf]
+    parts, notes = list(zip(chain, stops_of(chain))), _notes(jobs, chain)
+    histories = [(job.history, stop) for job, stop in parts if job.history]
     lines = [
         line
-        for job, stop in zip(chain, stops)
+        for job, stop in parts
         for line in job.lines
-        if line['iter'] <= stop
+        if line['iter'] <= stop and not job.history
     ]
-
-    scores: dict[str, Curve] = defaultdict(dict)
-    epochs = {}
-    is_latest = jobs[-1] is all_jobs[-1]
-    evaluations = read_evaluations(chain, work_dir if is_latest else None, notes)
-    for iteration, epoch, results in evaluations:
-        if epoch:
-            epochs[iteration] = epoch
-        for key, value in results.items():
-            scores[key][iteration] = value
-    if not lines and not scores:
+    stretches = (
+        s for one, stop in histories for s in one.stretches() if s.last <= stop
+    )
+    losses, samples, rates = training_curves(lines, stretches)
+    work_dir = chain[-1].folder.parent if is_latest else None
+    scores, by_class, epochs = _score_curves(read_evaluations(chain, work_dir, notes))
+    spikes = largest_spikes(histories)
+    if not (rates or losses or scores or spikes):
         raise ConfigError(
-            f'{chain[-1].folder} has logged no values. They come from LoggerHook, '
-            "through the visualizer's LocalVisBackend. Wait for its first line or, for "
-            'an earlier run in that work dir, give its log folder.'
+            f'{chain[-1].folder} has logged no values. Under a stock loop they come '
+            "from LoggerHook, through the visualizer's LocalVisBackend. Wait for its "
+            'first line or, for an earlier run in that work dir, give its log folder.'
         )
-    if not lines:
+    if not (lines or histories):
         notes.append('There is no training line from LocalVisBackend.')
-    samples = sample_curves(lines)
-    last_sources = sources_in(lines[-1]) if lines else {}
-    if unsized := [name for name in last_sources if name not in samples]:
+    last = chain[-1].history
+    sources = (
+        last.header.pass_lengths if last else sources_in(lines[-1] if lines else {})
+    )
+    if len(sources) > 1 and (unsized := [n for n in sources if n not in samples]):
         notes.append(f'The shares leave out {unsized}, whose samples are not counted.')
-    losses, rates = loss_curves(lines), rate_curves(lines)
     resumed_at = [job.start for job in chain if job.start]
-    return Run(name, losses, samples, dict(scores), rates, epochs, resumed_at, notes)
+    return Run(
+        name,
+        losses,
+        samples,
+        scores,
+        rates,
+        epochs,
+        resumed_at,
+        notes,
+        by_class,
+        spikes,
+    )
+
+
+def _score_curves(
+    evaluations: Sequence[Evaluation],
+) -> tuple[dict[str, Curve], dict[str, dict[str, Curve]], dict[int, int]]:
+    """Return a run's ``scores``, ``class_scores`` and ``epochs``."""
+    scores: dict[str, Curve] = {}
+    by_class: dict[str, dict[str, Curve]] = {}
+    for evaluation in evaluations:
+        for key, value in evaluation.scores.items():
+            scores.setdefault(key, {})[evaluation.iter] = value
+        for key, values in evaluation.by_class.items():
+            for name, value in values.items():
+                by_class.setdefault(key, {}).setdefault(name, {})[evaluation.iter] = (
+                    value
+                )
+    return scores, by_class, {one.iter: one.epoch for one in evaluations if one.epoch}
 
 
 def _notes(jobs: Sequence[Job], chain: Sequence[Job]) -> list[str]:
@@ -146,13 +190,18 @@ def _notes(jobs: Sequence[Job], chain: Sequence[Job]) -> list[str]:
             f'It was resumed at iteration {start:,}, from a run logged elsewhere.'
         )
     fresh = [
-        j.folder.name for j in jobs if not j.start and j.lines and j is not chain[0]
+        j.folder.name
+        for j in jobs
+        if not j.start and (j.lines or j.finished) and j is not chain[0]
     ]
     if fresh:
         notes.append(
             f'Left out what started afresh in {", ".join(fresh)}. For an earlier run, '
             'give its last log folder.'
         )
-    if broken := sum(job.broken_lines for job in chain):
+    counts = (
+        len(j.history.broken_lines) if j.history else j.broken_lines for j in chain
+    )
+    if broken := sum(counts):
         notes.append(f'Left out {broken} broken line(s) of the log.')
     return notes

@@ -26,6 +26,7 @@ _BETTER_IF = dict(
     ),
     lowest=re.compile(r'loss|err|error|epe|nme|mpjpe|mae|r?mse|fid'),
 )
+_MOST_CLASSES = 12
 _PICKS: dict[str, Callable[..., Any]] = dict(highest=max, lowest=min)
 
 
@@ -48,13 +49,17 @@ def keep_matching(runs: Sequence[Run], patterns: Sequence[str]) -> list[Run]:
         name = f'/{key.removesuffix(RUNNING_MEAN)}'
         return name.endswith(f'/{pattern}') or fnmatchcase(name, f'*/{pattern}')
 
-    keys = list(dict.fromkeys(key for run in runs for key in run.scores))
+    keys = list(dict.fromkeys(key for run in runs for key in run.every_score))
     check_keys(
         'score', [p for p in patterns if not any(fits(k, p) for k in keys)], keys
     )
     kept = {key for key in keys if any(fits(key, pattern) for pattern in patterns)}
     return [
-        replace(run, scores={k: v for k, v in run.scores.items() if k in kept})
+        replace(
+            run,
+            scores={k: v for k, v in run.every_score.items() if k in kept},
+            class_scores={},
+        )
         for run in runs
     ]
 
@@ -69,8 +74,32 @@ def format_scores(run: Run) -> str:
     for row in _rows(run):
         table.add_row(*map(Text, row))
     lines = table_as_text(table).splitlines() if run.scores else ['No evaluation.']
+    lines += [*_lowest_classes(run), *_spikes(run)]
     lines += [f'note: {note}' for note in run.notes]
     return '\n'.join([head, *(f'  {line}' for line in lines)])
+
+
+def _lowest_classes(run: Run) -> Iterator[str]:
+    for key, by_name in run.class_scores.items():
+        at = max(max(curve) for curve in by_name.values())
+        last = {name: curve.get(at, math.nan) for name, curve in by_name.items()}
+        known = sorted((v, name) for name, v in last.items() if not math.isnan(v))
+        listed = ', '.join(f'{name} {v:.4g}' for v, name in known[:_MOST_CLASSES])
+        left = len(known) - _MOST_CLASSES
+        more = f', and {left:,} more' if left > 0 else ''
+        yield f'{key} by class at {at:,}, lowest first: {listed}{more}'
+
+
+def _spikes(run: Run) -> Iterator[str]:
+    for spike in run.spikes:
+        loss = 'was not finite'
+        if math.isfinite(spike.loss):
+            loss = f'was {spike.loss:.4g}, {spike.ratio:.1f} times its usual highest,'
+        yield (
+            f'spike: the loss of {spike.source!r} {loss} at iteration '
+            f'{spike.iteration:,} on rank {spike.rank}'
+        )
+        yield f'  {spike.command}'
 
 
 def _rows(run: Run) -> Iterator[list[str]]:

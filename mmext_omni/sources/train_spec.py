@@ -99,12 +99,18 @@ class TrainSpec:
         """
         if main is None:
             return {}
-        entries, others = {self.main_name: main}, self._beside_main()
-        resolver = LikeResolver({**entries, **others}, read_config)
-        for name, entry in others.items():
-            with error_context(f'source {name!r}'), preserve_generators():
-                entries[name] = resolver.resolve(entry, (name,))
-        return entries
+        others = self.source_names[1:]
+        resolved = {name: self.entry(name, main, read_config) for name in others}
+        return {self.main_name: main, **resolved}
+
+    def entry(
+        self, name: str, main: object, read_config: Callable[[str], Config]
+    ) -> Any:
+        """Return one of the ``entries`` beside main."""
+        others = self._beside_main()
+        resolver = LikeResolver({self.main_name: main, **others}, read_config)
+        with error_context(f'source {name!r}'), preserve_generators():
+            return resolver.resolve(others[name], (name,))
 
     def _beside_main(self) -> dict[str, Any]:
         check_name(self.main_name, {})

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Union
 
 from ..compat.ancestry import STOCK_PACKAGES, ancestors, is_a
 from ..utils.errors import ConfigError, error_context
+from .common.inference import ImageInput
 
 if TYPE_CHECKING:
     from .common.formats import DatasetFormat
     from .common.heads import ClassLayer
-    from .common.inference import ImageInput
     from .common.metrics import MetricRules
 
 #: A class, or its name as in ``'mmdet.CocoDataset'``, which needs no import.
@@ -138,6 +138,12 @@ def register_toolbox(toolbox: Toolbox) -> None:
     TOOLBOXES.update({toolbox.name: toolbox, **others})
     if toolbox.is_stock:
         STOCK_PACKAGES.add(toolbox.name)
+
+
+def image_input_of(scope: str | None) -> ImageInput:
+    """Return how the models of a toolbox are given a single image."""
+    toolbox = TOOLBOXES.get(scope or '')
+    return (toolbox and toolbox.image_input) or ImageInput()
 
 
 def all_rows(table: str) -> list[Any]:

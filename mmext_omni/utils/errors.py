@@ -89,7 +89,7 @@ def check_choice(key: str, value: object, choices: Collection[object]) -> None:
         raise ConfigError(f'{key} cannot be {value!r}.{_advice(value, choices)}')
 
 
-def check_keys(kind: str, given: Iterable[object], known: Collection[str]) -> None:
+def check_keys(kind: str, given: Iterable[object], known: Collection[object]) -> None:
     """Refuse the first key in ``given`` that is not in ``known``."""
     for key in given:
         if key not in known:

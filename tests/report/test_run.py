@@ -1,6 +1,7 @@
 """Real runs, read back from their work dirs."""
 
 import csv
+import itertools
 import json
 import time
 from contextlib import suppress
@@ -11,6 +12,7 @@ from mmengine.config import Config
 from mmengine.runner import Runner
 
 from mmext_omni import ConfigError, eval_history
+from mmext_omni.report import jobs
 from mmext_omni.report.run import read_run
 from mmext_omni.report.scores import format_scores
 from tests.support.toys import (
@@ -82,6 +84,17 @@ def job(loop, work_dir='run', killed_at=None, start=None, hooks=(), **options):
     return runner
 
 
+@pytest.fixture(autouse=True, params=['history', 'log'])
+def record(request, monkeypatch):
+    """An earlier release left only the log."""
+    if request.param == 'log':
+        monkeypatch.setattr(jobs.TrainHistory, 'find', lambda folder: None)
+    return request.param
+
+
+only_the_log = pytest.mark.parametrize('record', ['log'], indirect=True)
+
+
 def read(work_dir='run'):
     return read_run(Path(work_dir).absolute(), 'run')
 
@@ -98,8 +111,14 @@ def note_losses(losses):
     return Do(with_args=True, after_train_iter=note)
 
 
-@pytest.mark.parametrize('flat', [False, True])
-@pytest.mark.parametrize('levels', [False, True])
+@pytest.mark.parametrize(
+    ('record', 'flat', 'levels'),
+    [
+        ('history', False, False),
+        *itertools.product(['log'], [False, True], [False, True]),
+    ],
+    indirect=['record'],
+)
 @pytest.mark.parametrize(
     ('mix', 'keys'),
     [
@@ -151,12 +170,12 @@ def test_many_resumes_read_as_the_unbroken_run(log_level):
 
 
 @pytest.mark.parametrize('interval', [1, 4])
-def test_what_was_rewound_is_gone_even_before_it_is_redone(interval):
+def test_what_was_rewound_is_gone_even_before_it_is_redone(interval, record):
     loop = by_iter(20, val_interval=2)
     job(loop, killed_at=18, interval=interval)
     job(loop, start='iter_5', killed_at=7, interval=interval)
     run = read()
-    assert max(run.losses['main']) == (7 if interval == 1 else 4)
+    assert max(run.losses['main']) == (4 if (interval, record) == (4, 'log') else 7)
     assert list(run.scores['error']) == [2, 4, 6]
 
 
@@ -179,6 +198,7 @@ def test_a_branch_that_ended_just_short_of_the_checkpoint_is_left_out():
     assert curves(read()) == curves(read('whole'))
 
 
+@only_the_log
 def test_stock_validations_between_two_training_lines_are_all_kept():
     errors = []
     note = Do(
@@ -234,6 +254,7 @@ def test_a_stock_run_that_went_on_under_an_omni_loop():
     assert list(read().scores['error']) == [5, 10, 15, 20]
 
 
+@only_the_log
 def test_a_stock_loops_validation_loss_is_called_a_running_mean():
     rename = Do(
         'HIGHEST',
@@ -244,6 +265,7 @@ def test_a_stock_loops_validation_loss_is_called_a_running_mean():
     assert 'loss (running mean)' in read().scores and 'loss' not in read().scores
 
 
+@only_the_log
 def test_the_shares_and_the_export():
     points = [(0, [1, 0]), (4, [1, 3])]
     mix = dict(type='WeightedMix', order='even', schedule=dict(points=points))
@@ -259,6 +281,7 @@ def test_the_shares_and_the_export():
     assert (edges, shares['main'].tolist()) == ([0, 4, 12], [1, 0.25])
 
 
+@only_the_log
 def test_best_and_last():
     values = iter([(1, 3.0, 5), (7, float('nan'), 2), (4, 0.5, 3), (2, 2.0, 4)])
 
@@ -279,13 +302,15 @@ def test_lines_that_a_kill_has_cut_are_left_out():
     runner = job(by_iter(10, val_interval=5))
     expected = curves(read())
     log = Path(runner.log_dir, 'vis_data', f'{runner.timestamp}.json')
-    for path in (log, Path('run/eval_history.jsonl')):
+    own = Path(runner.log_dir, 'train_history.jsonl')
+    for path in (log, own, Path('run/eval_history.jsonl')):
         text = path.read_text().replace('\n', '\r\n\r\n')
         path.write_bytes(f'\ufeff{text}{{"lr": 0.\0\0'.encode())
     assert curves(read()) == expected
     assert [note[:24] for note in read().notes] == ['Left out 1 broken line(s'] * 2
 
 
+@only_the_log
 def test_a_work_dir_of_the_first_release():
     run = read(Path(__file__).parents[1] / 'fixtures/work_dir_1')
     history = Path(__file__).parents[1] / 'fixtures/work_dir_1/eval_history.jsonl'
@@ -298,10 +323,11 @@ def test_a_work_dir_of_the_first_release():
     assert run.samples['main'][40] == 800
 
 
+@only_the_log
 def test_what_is_no_run():
     with pytest.raises(ConfigError, match='run is no folder'):
         read()
-    Runner.from_cfg(config(by_iter(), 'run')).val()
+    Runner.from_cfg(config(by_iter(), 'run'))
     with pytest.raises(ConfigError, match='has no log of a training'):
         read()
     job(by_iter(), killed_at=3, interval=50)

@@ -5,22 +5,30 @@ Most functions take either a dataset's config or the built dataset.
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections.abc import Callable, Mapping
+from numbers import Integral
 from typing import Any
 
+import numpy as np
+from mmengine.dataset import BaseDataset
 from mmengine.fileio import join_path
 from mmengine.registry import DATASETS
 from mmengine.utils import is_abs
 
 from ...compat.ancestry import is_a
+from ...compat.rows import stored_row
 from ...utils.errors import ConfigError
 from ...utils.settings import get_setting, to_builtin
 
 #: The keys of files that describe the images of only one dataset.
 OF_ONE_DATASET = ('bbox_file', 'proposal_file')
+#: The keys under which the toolboxes' rows and samples name their input.
+INPUT_KEYS = ('img_path', 'filename', 'frame_dir')
 #: The keys of ``paths_of`` whose paths lead to labels.
 _ANNOTATIONS = ('ann_file', 'seg_map_path', 'sub_data_root')
+_ROWS_COMPARED = 100
 
 
 def build_dataset(dataset: object) -> Any:
@@ -111,10 +119,44 @@ def annotation_folders(leaf: object) -> set[str]:
     return set(paths.values())
 
 
+def common_annotations(scored: object, trained: object) -> str | None:
+    """Return a path from which two datasets read the labels of the same images."""
+    for first, second in itertools.product(leaves(scored), leaves(trained)):
+        paths = annotation_paths(first)
+        if not (
+            paths and paths == annotation_paths(second) and _has_rows(first, second)
+        ):
+            continue
+        # A `split` or `indices` may still part them.
+        some = np.linspace(0, len(first) - 1, _ROWS_COMPARED, dtype=int).tolist()
+        files = {input_of(stored_row(first, row)) for row in some} - {None}
+        rows = range(len(second) if files else 0)
+        if any(input_of(stored_row(second, row)) in files for row in rows):
+            return next(iter(paths.values()))
+    return None
+
+
+def _has_rows(*datasets: object) -> bool:
+    return all(isinstance(one, BaseDataset) and len(one) for one in datasets)
+
+
 def missing_path(dataset: object) -> str | None:
     """Return a local path that ``dataset`` reads and that does not exist, if any."""
     paths = (path for leaf in leaves(dataset) for path in paths_of(leaf).values())
     return next((p for p in paths if '://' not in p and not os.path.exists(p)), None)
+
+
+def input_of(row: Mapping[str, Any]) -> str | None:
+    """Return the image or the video that a row names, if any."""
+    paths = (row[key] for key in INPUT_KEYS if key in row)
+    return next((os.fspath(p) for p in paths if _is_path(p)), None)
+
+
+def file_of_row(dataset: Any, row: object) -> str | None:
+    """Return the image or the video of a row, if its dataset tells."""
+    is_known = hasattr(dataset, 'get_data_info') and isinstance(row, Integral)
+    info = dataset.get_data_info(row) if is_known else None
+    return input_of(info) if isinstance(info, Mapping) else None
 
 
 def why_empty(dataset: object) -> str:

@@ -134,5 +134,10 @@ def build_drawing_hook(
     return hook
 
 
+def can_draw(scope: str | None) -> bool:
+    """Return whether a ``Painter`` knows the toolbox."""
+    return _drawing_of(scope) is not None
+
+
 def _drawing_of(scope: str | None) -> Drawing | None:
     return TOOLBOXES[scope].drawing if scope in TOOLBOXES else None

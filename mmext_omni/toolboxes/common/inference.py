@@ -1,7 +1,9 @@
-"""How a toolbox's model is given an image that no dataset holds."""
+"""How a toolbox's model is given a single image, to predict on it or to draw it."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from mmengine.structures import BaseDataElement
@@ -26,6 +28,12 @@ class ImageInput:
     def fields(self, shape: Shape, metainfo: Settings) -> dict[str, Any]:
         """Return what a dataset's row would hold, besides the image."""
         return {}
+
+    def showing_truth(
+        self, transforms: Iterable[Any]
+    ) -> AbstractContextManager[object]:
+        """Return a context in which a pipeline packs all that a visualizer needs."""
+        return nullcontext()
 
     def note_padding(self, sample: BaseDataElement, image: Shape, whole: Shape) -> None:
         """Say in ``sample`` that the ``image`` is the top left of a ``whole`` input."""

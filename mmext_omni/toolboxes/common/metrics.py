@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...utils.errors import ConfigError
-from ...utils.settings import type_name
+from ...utils.settings import Settings, type_name
 from ..registry import row_for
 
 #: The attributes in which a metric has the folder, or the file, that it writes.
@@ -17,6 +17,7 @@ OUTPUT_FOLDERS = ('output_dir', 'csv_dir', 'save_dir')
 OUTPUT_FILES = ('outfile_prefix', 'out_file_path', 'outfile_path', 'file_path')
 #: The attribute that mmseg's test script sets for ``--out``.
 SET_BY_SCRIPT = 'output_dir'
+ByClass = Mapping[str, Sequence[float]]
 _HELD_TRUTH = ('ann_file', '_coco_api', '_lvis_api', 'coco')
 
 
@@ -95,6 +96,13 @@ class MetricRules:
     def known_keys(self, metric: Any) -> list[str]:
         """List the keys of ``metric``, if it may omit some for an untrained model."""
         return []
+
+    def by_class(self, metric: Any, results: list[Any], values: Settings) -> ByClass:
+        """Return the scores that ``metric`` has for each class, in their order.
+
+        It has just computed its ``values`` from ``results``.
+        """
+        return {k: v for k, v in values.items() if k.endswith('_classwise')}
 
     def order(self, metric: Any) -> Sequence[str] | None:
         """Return the set's names in the order that ``metric`` needs, if any."""

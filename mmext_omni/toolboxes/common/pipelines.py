@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -13,6 +14,7 @@ from .datasets import wrapped_datasets
 #: The attributes, besides ``pipeline``, that say how a ``MultiImageMixDataset``
 #: transforms a sample.
 SWITCHES = ('_skip_type_keys', 'pipeline_types')
+_LOADS_LABELS = re.compile(r'Load\w*Annotations?')
 
 
 def steps_of(pipeline: object) -> list[Any]:
@@ -37,6 +39,17 @@ def transforms_of(dataset: object) -> Iterator[Any]:
 def caches_samples(transform: object) -> bool:
     """Return whether a transform keeps earlier samples, as ``CachedMosaic`` does."""
     return hasattr(transform, 'results_cache')
+
+
+def loads_annotations_late(dataset: object) -> bool:
+    """Return whether a dataset's labels stay as they are while its images are resized.
+
+    That is how the toolboxes' test pipelines keep the truth at its own size.
+    """
+    names = [type(step).__name__ for step in transforms_of(dataset)]
+    before = itertools.takewhile(lambda name: not _LOADS_LABELS.fullmatch(name), names)
+    is_resized = any('Resize' in name for name in before)
+    return is_resized and any(map(_LOADS_LABELS.fullmatch, names))
 
 
 def augments_at_test_time(pipeline: object) -> bool:

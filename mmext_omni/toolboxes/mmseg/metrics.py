@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..common.metrics import MetricRules, ScoredClasses, ScoresOwnFiles
+from ...utils.settings import Settings
+from ..common.metrics import ByClass, MetricRules, ScoredClasses, ScoresOwnFiles
 
 
 class IoU(MetricRules):
@@ -14,6 +15,18 @@ class IoU(MetricRules):
     """
 
     target = 'pixels'
+
+    def by_class(self, metric: Any, results: list[Any], values: Settings) -> ByClass:
+        if metric.format_only:
+            return {}
+        areas = (sum(area) for area in zip(*results))
+        options = metric.metrics, metric.nan_to_num, metric.beta
+        scores = metric.total_area_to_metrics(*areas, *options)
+        return {
+            key: (100 * score.astype(float)).round(2).tolist()
+            for key, score in scores.items()
+            if key != 'aAcc'
+        }
 
     def overrides(self, metric: Any, classes: ScoredClasses) -> dict[str, Any]:
         overrides: dict[str, Any] = dict(ignore_index=classes.void)

@@ -27,6 +27,20 @@ with mock.patch.object(mmcv, '__version__', '2.0.1'):  # mmyolo's cap is below 2
 
 RED, GREEN, BLUE = range(3)
 CONCAT = dict(type='JointMix', combine='concat')
+#: The layers that score classes, and how many logits they give for an anchor.
+CLASS_LAYERS = dict(
+    retinanet=('retina_cls', 3),
+    fcos=('conv_cls', 3),
+    atss=('atss_cls', 3),
+    gfl=('gfl_cls', 3),
+    rtmdet=(r'rtm_cls\.\d', 3),
+    faster_rcnn=('fc_cls', 4),
+    mask_rcnn=('fc_cls', 4),
+    cascade_rcnn=('fc_cls', 4),
+    detr=('fc_cls', 4),
+    dino=(r'cls_branches\.\d', 3),
+    yolov8=(r'cls_preds\.\d', 3),
+)
 DETECTORS = dict(
     retinanet='mmdet::retinanet/retinanet_r18_fpn_1x_coco.py',
     fcos='mmdet::fcos/fcos_r50-caffe_fpn_gn-head_1x_coco.py',

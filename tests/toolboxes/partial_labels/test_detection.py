@@ -8,6 +8,7 @@ from mmext_omni.partial_labels import ClassScores, register_head, tables
 from tests.support.toolboxes.classes import edit_json
 from tests.support.toolboxes.partial import (
     BLUE,
+    CLASS_LAYERS,
     CONCAT,
     GREEN,
     RED,
@@ -21,20 +22,6 @@ from tests.support.toolboxes.running import runner_of
 from tests.support.toys import log_of
 
 EVERY = {RED, GREEN, BLUE}
-#: The layers that score classes, and how many logits they give for an anchor.
-CLASS_LAYERS = dict(
-    retinanet=('retina_cls', 3),
-    fcos=('conv_cls', 3),
-    atss=('atss_cls', 3),
-    gfl=('gfl_cls', 3),
-    rtmdet=(r'rtm_cls\.\d', 3),
-    faster_rcnn=('fc_cls', 4),
-    mask_rcnn=('fc_cls', 4),
-    cascade_rcnn=('fc_cls', 4),
-    detr=('fc_cls', 4),
-    dino=(r'cls_branches\.\d', 3),
-    yolov8=(r'cls_preds\.\d', 3),
-)
 IN_CI = ('retinanet', 'fcos', 'faster_rcnn', 'yolov8', 'yolox')
 MIXES = pytest.mark.parametrize('mix', [None, CONCAT], ids=['in turn', 'mixed'])
 

@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.toolboxes.partial import (
     BLUE,
+    CLASS_LAYERS,
     CONCAT,
     GREEN,
     RED,
@@ -14,7 +15,6 @@ from tests.support.toolboxes.partial import (
     segmentation,
 )
 from tests.support.toys import needs_gpu
-from tests.toolboxes.partial_labels.test_detection import CLASS_LAYERS
 
 pytestmark = [
     needs_gpu,

@@ -2,11 +2,16 @@
 
 One probe is mostly noise, and once a small target is memorised a few steps on a wrong
 source undo much. So a source comes in only on strong evidence, and stays on weak.
+
+In a large pretrained model, all agreements soon fade to noise, and even the target's
+own is a few hundredths. So the first rounds also decide whether a source is *like* the
+target: more data of the same kind, which is worth reading as often as the target is.
 """
 
 from __future__ import annotations
 
 import math
+import statistics
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -24,6 +29,15 @@ _MIN_CHANGES = 5
 #: target's batches repeat each other, the less each of them adds.
 _BASE_WEIGHT_CAP = 0.1
 _CAP_PER_SELF_AGREEMENT = 3
+#: A round of probes follows each of this many first iterations: nothing is memorised
+#: yet, so those tell most.
+FIRST_ROUNDS = 8
+#: In each of those, a like source reaches this fraction of the target's median.
+_LIKE_FRACTION = 0.6
+#: It stays like, unless its agreement falls below 0 by so many standard errors.
+_ERRORS_TO_LEAVE = 3
+#: The like sources' weights add up to at most this.
+_LIKE_WEIGHT_CAP = 3
 #: An untrained head agrees with nothing, so a source that has a head of its own always
 #: gets at least this weight.
 OWN_HEAD_WEIGHT = 0.1
@@ -53,6 +67,8 @@ class Evidence:
     changes: tuple[float, float] = (0.0, 0.0)
     admitted: list[str] = field(default_factory=list)
     with_own_head: list[str] = field(default_factory=list)
+    #: The first rounds' agreements, of each source that has not clearly disagreed.
+    first: dict[str, list[float]] = field(default_factory=dict)
 
     def after(self, result: ProbeResult, target: str) -> Evidence:
         """Return the evidence with one more ``result``."""
@@ -69,6 +85,9 @@ class Evidence:
         total = _DECAY * total + sum(step * step for step in steps) / 2
         count = _DECAY * count
         heads = [name for name in self.with_own_head if name not in new]
+        first = {name: [] for name in new if name not in self.sums} | self.first
+        for name in first.keys() & new.keys():
+            first[name] = [*first[name], new[name]][:FIRST_ROUNDS]
         updated = Evidence(
             sums,
             {**self.last, **new},
@@ -78,7 +97,13 @@ class Evidence:
         )
         others = (name for name in sums if name != target)
         return replace(
-            updated, admitted=[n for n in others if updated._is_admitted(n, target)]
+            updated,
+            admitted=[n for n in others if updated._is_admitted(n, target)],
+            first={
+                name: values
+                for name, values in first.items()
+                if name == target or not updated._disagrees(name)
+            },
         )
 
     def agreement(self, name: str) -> float:
@@ -86,8 +111,13 @@ class Evidence:
         total, mass, _ = self.sums.get(name, (0, 1, 0))
         return total / mass
 
-    def weights(self, target: str, candidates: Collection[str]) -> dict[str, float]:
-        """Return the weights of ``candidates``, relative to 1 for the target."""
+    def weights(self, target: str, candidates: Mapping[str, float]) -> dict[str, float]:
+        """Return the weights of ``candidates``, relative to 1 for the target.
+
+        Args:
+            target: The target's name.
+            candidates: The length of each one's pass, relative to the target's.
+        """
         means = {n: self.agreement(n) for n in candidates if n in self.admitted}
         best = max(means.values(), default=0)
         claims = {
@@ -99,7 +129,23 @@ class Evidence:
         )
         scale = room / max(sum(claims.values()), 1)
         floors = dict.fromkeys(self.with_own_head, OWN_HEAD_WEIGHT)
-        return {n: max(scale * claims.get(n, 0), floors.get(n, 0)) for n in candidates}
+        like = {n: size for n, size in candidates.items() if self._is_like(n, target)}
+        shrink = _LIKE_WEIGHT_CAP / max(sum(like.values()), _LIKE_WEIGHT_CAP)
+        return {
+            n: max(scale * claims.get(n, 0), shrink * like.get(n, 0), floors.get(n, 0))
+            for n in candidates
+        }
+
+    def _is_like(self, name: str, target: str) -> bool:
+        values, own = self.first.get(name, []), self.first.get(target, [])
+        if min(len(values), len(own)) < FIRST_ROUNDS or min(own) <= 0:
+            return False
+        return min(values) >= _LIKE_FRACTION * statistics.median(own)
+
+    def _disagrees(self, name: str) -> bool:
+        return self.changes[1] >= _MIN_CHANGES and (
+            self.agreement(name) < -_ERRORS_TO_LEAVE * self._standard_error(name)
+        )
 
     def _is_admitted(self, name: str, target: str) -> bool:
         if name in self.admitted:

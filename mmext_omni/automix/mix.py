@@ -24,13 +24,10 @@ from ..utils.errors import (
 )
 from ..utils.settings import Settings, without_directives
 from .draws import probe_draws
-from .evidence import Evidence, ProbeResult
+from .evidence import FIRST_ROUNDS, Evidence, ProbeResult
 from .prober import Prober
 
-#: A round of probes follows each of this many first iterations: nothing is memorised
-#: yet, so those tell most.
-_FIRST_ROUNDS = 8
-#: After those, the default number of probes for each iteration.
+#: After the first rounds, the default number of probes for each iteration.
 _PROBES_PER_ITERATION = 0.24
 #: The found schedule has about this many stages at most.
 _MOST_STRETCHES = 50
@@ -86,7 +83,12 @@ class AutoMix(Mix):
             )
         with error_context('fixed'):
             check_keys('source', self.fixed, names)
-        self._searched = [n for n in names if n != self.target and n not in self.fixed]
+        lengths = {source.name: source.pass_length or 1 for source in run.sources}
+        self._searched = {
+            name: lengths[name] / lengths[self.target]
+            for name in names
+            if name != self.target and name not in self.fixed
+        }
         passes = len(names) + 1
         self.interval = self._interval or math.ceil(passes / _PROBES_PER_ITERATION)
 
@@ -130,11 +132,11 @@ class AutoMix(Mix):
 
     def is_due(self, iteration: int) -> bool:
         """Return whether a round of probes follows the step of ``iteration``."""
-        return iteration < _FIRST_ROUNDS or iteration % self.interval == 0
+        return iteration < FIRST_ROUNDS or iteration % self.interval == 0
 
     def rounds_before(self, iteration: int) -> int:
         """Count the rounds of probes that were due before ``iteration``."""
-        first = min(iteration, _FIRST_ROUNDS)
+        first = min(iteration, FIRST_ROUNDS)
         return first + (iteration - 1) // self.interval - (first - 1) // self.interval
 
     def choose(self, iteration: int, memory: Memory) -> tuple[Sequence[str], Memory]:

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from ..labels.class_list import ClassList
 from ..labels.matching import ClassMap
 from ..toolboxes.common.renumbering import DROPPED
-from ..utils.errors import quote_some
+from ..utils.errors import list_some, quote_some
 from .counts import Counts, count_labels, walks_of
 from .datasets import Budget, Part
 from .page import Cell, Page, Table
@@ -88,20 +88,18 @@ def add_classes(page: Page, parts: Sequence[Part], seconds: float | None) -> Non
     columns = [column for _, of_list in by_list.values() for column in of_list]
     if sampled := [c.part.title for c in columns if not c.counts.is_whole]:
         page.notes.append(
-            f'Classes were not counted in all rows of {", ".join(sampled[:5])}'
-            f'{" and others" * (len(sampled) > 5)}. --full counts all that can be read.'
+            f'Classes were not counted in all rows of {list_some(sampled)}. '
+            '--full counts all that can be read.'
         )
 
 
 def _table(title: str, names: Sequence[str], columns: Sequence[_Column]) -> Table:
     def heading(column: _Column) -> str:
         counts = column.counts
-        of = (
-            f'{counts.read:,}'
-            if counts.is_whole
-            else f'{counts.read:,} of {counts.rows:,}'
-        )
-        return column.part.heading + f'\n{counts.unit} in {of} rows' * bool(counts.read)
+        if not counts.read:
+            return column.part.heading
+        of_all = '' if counts.is_whole else f' of {counts.rows:,}'
+        return f'{column.part.heading}\n{counts.unit} in\n{counts.read:,}{of_all} rows'
 
     rows = [[name, *(one.cell(n) for one in columns)] for n, name in enumerate(names)]
     notes = [_LEGEND]

@@ -64,6 +64,9 @@ class Part:
         if self.class_map is None:
             return metainfo_of(self.source.dataset)
         metainfo = self.class_map.metainfo_of(self.source.dataset)
+        classes = self.class_map.classes
+        if palette := classes.describe(classes.main.metainfo).get('palette'):
+            metainfo['palette'] = palette  # so that a class has one colour on the page
         if coarse := self.class_map.coarse_names:
             names = enumerate(metainfo['classes'])
             metainfo['classes'] = tuple(coarse.get(n, name) for n, name in names)

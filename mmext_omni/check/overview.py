@@ -17,7 +17,7 @@ from ..loading.source_key import tag_batch
 from ..mixing.combine import Step
 from ..preview import preview_schedule
 from ..sources.source import IndexedSource
-from ..utils.errors import ConfigError, describe_error_briefly, error_context
+from ..utils.errors import ConfigError, describe_error_briefly, error_context, list_some
 from .broken import add_broken
 from .classes import add_classes
 from .datasets import Part, sets_of, sources_of
@@ -30,6 +30,8 @@ from .steps import ROWS_TRIED, add_pulls, try_set, try_step
 
 #: Without ``full``, the seconds for counting classes, and for seeking shared images.
 _SECONDS = 12
+#: After these, no further step or batch goes through the model, without ``full``.
+_SECONDS_FOR_STEPS, _SECONDS_FOR_SETS = 20, 5
 #: The pictures of a page are shared among its sources and sets, within these bounds.
 _PICTURES, _FEWEST_PICTURES, _MOST_PICTURES = 48, 2, 8
 
@@ -110,6 +112,22 @@ class _Overview:
             if part not in self._failed:
                 yield part
             self._progress.advance(task)
+
+    def _in_time(
+        self, description: str, parts: Sequence[Part], seconds: float, least: int
+    ) -> Iterator[Part]:
+        """Yield the ``least`` first of ``parts``, and more while ``seconds`` last."""
+        end, left_out = time.monotonic() + seconds, []
+        for number, part in enumerate(self._each(description, parts)):
+            if self._options.full or number < least or time.monotonic() < end:
+                yield part
+            else:
+                left_out.append(part.title)
+        if left_out:
+            self._page.notes.append(
+                f'To save time, the model was not tried on {list_some(left_out)}. '
+                '--full tries it on all.'
+            )
 
     @contextmanager
     def _trying(self, part: Part) -> Iterator[None]:
@@ -220,12 +238,13 @@ class _Overview:
         elif runner.train_loop.loader.plan.mix.combine in ('tuple', 'dict'):
             self._try_joint_step()
         else:
-            for part in self._each('Training a step', self._sources):
+            sources, seconds = self._sources, _SECONDS_FOR_STEPS
+            for part in self._in_time('Training a step', sources, seconds, 2):
                 with self._trying(part):
                     pulls[part] = try_step(runner, self._step_of(part))
         if pulls:
             add_pulls(self._page, pulls)
-        for part in self._each('Predicting a batch', sets):
+        for part in self._in_time('Predicting a batch', sets, _SECONDS_FOR_SETS, 1):
             with self._trying(part):
                 count = min(part.source.batch_size or 1, ROWS_TRIED)
                 try_set(runner, part, part.load(part.first_rows(count)).batch)

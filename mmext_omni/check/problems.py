@@ -52,7 +52,9 @@ def add_problem(page: Page, error: BaseException) -> None:
     is_explained = isinstance(error, (ConfigError, CheckpointError))
     text = str(error) if is_explained else describe_error(error)
     ending = text.rpartition(': ')[2] if not is_explained else text
-    if not any(ending in known or known in text for known in page.problems):
+    # Before a loop is built, a set's title also says which stage it is of.
+    known = [problem.replace(' of val_cfg: ', ': ') for problem in page.problems]
+    if not any(ending in problem or problem in text for problem in known):
         page.problems.append(text)
 
 

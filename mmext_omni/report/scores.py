@@ -12,7 +12,7 @@ from typing import Any
 from rich.table import Column, Table
 from rich.text import Text
 
-from ..utils.errors import check_keys
+from ..utils.errors import check_keys, list_some
 from ..utils.tables import table_as_text
 from .evaluations import RUNNING_MEAN
 from .run import Run
@@ -84,10 +84,8 @@ def _lowest_classes(run: Run) -> Iterator[str]:
         at = max(max(curve) for curve in by_name.values())
         last = {name: curve.get(at, math.nan) for name, curve in by_name.items()}
         known = sorted((v, name) for name, v in last.items() if not math.isnan(v))
-        listed = ', '.join(f'{name} {v:.4g}' for v, name in known[:_MOST_CLASSES])
-        left = len(known) - _MOST_CLASSES
-        more = f', and {left:,} more' if left > 0 else ''
-        yield f'{key} by class at {at:,}, lowest first: {listed}{more}'
+        listed = list_some([f'{name} {v:.4g}' for v, name in known], _MOST_CLASSES)
+        yield f'{key} by class at {at:,}, lowest first: {listed}'
 
 
 def _spikes(run: Run) -> Iterator[str]:

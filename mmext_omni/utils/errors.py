@@ -114,8 +114,13 @@ def quote_some(names: Sequence[object], most: int = 12) -> str:
     >>> quote_some('abc', most=2)
     "'a', 'b' and 1 more"
     """
-    quoted = ', '.join(map(repr, names[:most]))
-    return f'{quoted} and {len(names) - most:,} more' if len(names) > most else quoted
+    return list_some([repr(name) for name in names], most)
+
+
+def list_some(texts: Sequence[str], most: int = 5) -> str:
+    """List the first few of ``texts``, and count the rest."""
+    listed = ', '.join(texts[:most])
+    return f'{listed} and {len(texts) - most:,} more' if len(texts) > most else listed
 
 
 def describe_error_briefly(error: BaseException) -> str:

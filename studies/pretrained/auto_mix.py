@@ -17,7 +17,8 @@ TARGET_SIZE = 10
 DUSK = '0001TP'
 #: The target's and the test's images are those whose names begin so.
 TARGETS = {'any scene': '', 'dusk': DUSK}
-SHARES = 25, 50, 75, 90
+#: The clean source's percentages of the steps that are tried as fixed weights.
+SHARES = {'any scene': (50, 75, 90), 'dusk': (25, 50, 75)}
 
 
 def write_masks(out, images, masks):
@@ -90,15 +91,13 @@ def segmentor(args):
 
 
 def config_of(args, target, way, seed):
-    """`way` is the clean source's percentage, 'equal', 'auto' or 'harmful auto'."""
+    """`way` is the clean source's percentage, 'auto' or 'harmful auto'."""
     out = args.out / target
     folders = dict(clean=out / 'clean', wrong=out / 'wrong')
     folders['unrelated'] = args.out / 'unrelated'
-    mix = dict(type='WeightedMix', order='even', weights=[1, 1, 1, 1])
+    mix = dict(type='AutoMix')
     if isinstance(way, int):
-        mix['weights'] = [100 - way, way, 0, 0]
-    elif way != 'equal':
-        mix = dict(type='AutoMix')
+        mix = dict(type='WeightedMix', order='even', weights=[100 - way, way, 0, 0])
     if way == 'harmful auto':
         del folders['clean']
     sources = {name: common.masks(args, path, True) for name, path in folders.items()}
@@ -115,7 +114,7 @@ def config_of(args, target, way, seed):
 
 def row(target, results):
     scores = {way: [r['mIoU'] for r in runs] for way, runs in results.items()}
-    best = max(SHARES, key=lambda share: mean(scores[share]))
+    best = max(SHARES[target], key=lambda share: mean(scores[share]))
     share = mean(
         r['samples/clean'] / sum(v for k, v in r.items() if k.startswith('samples/'))
         for r in results['auto']
@@ -126,7 +125,7 @@ def row(target, results):
 
     return (
         target,
-        *(f'{mean(scores[way]):.1f}' for way in (0, 'equal')),
+        common.cell(scores[0]),
         f'{mean(scores[best]):.1f} ({best}%)',
         f'{mean(scores["auto"]):.1f} ({share:.0%})',
         gain('auto', best),
@@ -136,14 +135,14 @@ def row(target, results):
 
 
 def main():
-    args = common.parse_args(__doc__, 'auto_mix', iterations=800)
+    args = common.parse_args(__doc__, 'auto_mix', iterations=400, width=128)
     write_data(args)
-    ways = 'auto', 'harmful auto', 0, *SHARES, 'equal'
-    results = common.run_all(config_of, args, [(t, w) for w in ways for t in TARGETS])
-    titles = 'target', 'alone', 'equal', 'best fixed', '`AutoMix`', 'over best fixed'
+    ways = {target: ('auto', 0, *SHARES[target], 'harmful auto') for target in TARGETS}
+    results = common.run_all(config_of, args, [(t, w) for t in ways for w in ways[t]])
+    titles = 'target', 'alone', 'best fixed', '`AutoMix`', 'over best fixed'
     common.print_table(
         (*titles, 'harmful: `AutoMix`', 'over alone'),
-        [row(t, {way: results[t, way] for way in ways}) for t in TARGETS],
+        [row(t, {way: results[t, way] for way in ways[t]}) for t in TARGETS],
     )
 
 

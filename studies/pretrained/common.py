@@ -25,7 +25,7 @@ STREET = (
 VOID = len(STREET)
 
 
-def parse_args(description, name, iterations):
+def parse_args(description, name, iterations, width):
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument('data', type=Path, metavar='DATA')
     parser.add_argument(
@@ -38,8 +38,8 @@ def parse_args(description, name, iterations):
         help='keeps each result, so use another for other settings',
     )
     parser.add_argument('--iterations', type=int, default=iterations)
-    parser.add_argument('--width', type=int, default=256, help='of the images')
-    parser.add_argument('--seeds', type=int, nargs='+', default=[0, 1, 2])
+    parser.add_argument('--width', type=int, default=width, help='of the images')
+    parser.add_argument('--seeds', type=int, nargs='+', default=[1, 2, 3])
     parser.add_argument('--jobs', type=int, help='processes; one per core by default')
     args = parser.parse_args()
     args.out = args.out.resolve()

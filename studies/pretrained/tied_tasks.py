@@ -6,23 +6,38 @@ are those of the masks' connected cars and people.
 
 import json
 import shutil
+from contextlib import contextmanager
 
 import common
 import numpy as np
+import torch
+from mmengine.device import get_device
 from mmengine.hub import get_config
+from mmengine.optim import OptimWrapper
+from mmengine.registry import OPTIM_WRAPPERS
 from PIL import Image
 from scipy import ndimage
 
 THINGS = dict(car=['car'], person=['pedestrian', 'bicyclist'])
 FEWEST_PIXELS = 30
+#: The channels of the neck and the heads.
+CHANNELS = 64
 DETECTOR = 'mmdet::retinanet/retinanet_r18_fpn_1x_coco.py'
 SEGMENTOR = 'mmseg::deeplabv3/deeplabv3_r18-d8_4xb2-80k_cityscapes-512x1024.py'
 WAYS = {
     'tied': 'tied weights',
     'like_main': "the detector's module for both (`like_main`)",
-    'frozen': 'tied, with `norm_eval=True` in both',
-    'trained': 'tied, with `norm_eval=False` in both',
 }
+
+
+@OPTIM_WRAPPERS.register_module()
+class Bfloat16Wrapper(OptimWrapper):
+    """Mixed precision on a CPU too, which `AmpOptimWrapper` refuses."""
+
+    @contextmanager
+    def optim_context(self, model):
+        with super().optim_context(model), torch.autocast(get_device(), torch.bfloat16):
+            yield
 
 
 def write_data(source, out):
@@ -51,7 +66,13 @@ def write_data(source, out):
 def detector(args):
     model = get_config(DETECTOR).model
     model.backbone.init_cfg = common.pretrained(args)
-    model.bbox_head.num_classes = len(THINGS)
+    model.neck.out_channels = CHANNELS
+    model.bbox_head.update(
+        num_classes=len(THINGS),
+        in_channels=CHANNELS,
+        feat_channels=CHANNELS,
+        stacked_convs=1,
+    )
     model.bbox_head.anchor_generator.octave_base_scale = 2  # the objects are small
 
     def boxes(split):
@@ -73,7 +94,8 @@ def segmentor(args):
     model.pretrained = None
     model.backbone.update(type='ResNet', init_cfg=common.pretrained(args))
     model.data_preprocessor.update(size=None, size_divisor=32)
-    model.decode_head.num_classes = model.auxiliary_head.num_classes = common.VOID
+    for head in (model.decode_head, model.auxiliary_head):
+        head.update(num_classes=common.VOID, channels=CHANNELS)
     loaders = (
         common.masks(args, args.out / s, s == 'train') for s in ('train', 'test')
     )
@@ -85,8 +107,6 @@ def config_of(args, way, seed):
     sources, sets = {}, {}
     if way in WAYS:
         seg, seg_train, seg_test, seg_metric = segmentor(args)
-        if way in ('frozen', 'trained'):
-            model.backbone.norm_eval = seg.backbone.norm_eval = way == 'frozen'
         model = dict(
             type='OmniModel',
             tasks=dict(main=model, seg=dict(seg, _scope_='mmseg')),
@@ -95,8 +115,13 @@ def config_of(args, way, seed):
         )
         sources['seg'] = dict(seg_train, _scope_='mmseg')
         sets['seg'] = dict(dataloader=seg_test, evaluator=seg_metric, _scope_='mmseg')
+    settings = common.schedule(args, 1e-3, seed, sources=sources)
+    settings['optim_wrapper'].update(
+        type='Bfloat16Wrapper',
+        paramwise_cfg=dict(custom_keys=dict(backbone=dict(lr_mult=0.2))),
+    )
     return dict(
-        common.schedule(args, 2e-4, seed, sources=sources),
+        settings,
         default_scope='mmseg' if way == 'seg' else 'mmdet',
         model=model,
         train_dataloader=train,
@@ -107,7 +132,7 @@ def config_of(args, way, seed):
 
 
 def main():
-    args = common.parse_args(__doc__, 'tied_tasks', iterations=1000)
+    args = common.parse_args(__doc__, 'tied_tasks', iterations=300, width=192)
     for split in ('train', 'test'):
         write_data(args.data / 'camvid' / split, args.out / split)
     results = common.run_all(config_of, args, [(w,) for w in (*WAYS, 'det', 'seg')])

@@ -22,12 +22,12 @@ def bound(mix, max_iters=200, **options):
     return mix
 
 
-def weights_after(rounds, noise=0.02, evidence=None, **means):
+def weights_after(rounds, noise=0.02, evidence=None, sizes=(0.01, 0.01), **means):
     random, evidence = np.random.default_rng(0), evidence or Evidence()
     for _ in range(rounds):
         values = {name: mean + noise * random.normal() for name, mean in means.items()}
         evidence = evidence.after(ProbeResult(values), 'main')
-    return evidence, evidence.weights('main', ['a', 'b'])
+    return evidence, evidence.weights('main', dict(zip('ab', sizes)))
 
 
 @given(st.lists(readings, max_size=20))
@@ -41,7 +41,7 @@ def test_whatever_is_read_the_shares_are_shares_and_the_target_keeps_one(all_rea
         shares = mix.shares(memory := learnt)
         assert math.isclose(sum(shares.values()), 1)
         assert min(shares.values()) >= 0
-        assert shares['main'] >= 1 / (4.1 + 2 * OWN_HEAD_WEIGHT)
+        assert shares['main'] >= 1 / (1 + 3.1 + max(1, OWN_HEAD_WEIGHT))
 
 
 @given(st.integers(1, 12), st.integers(0, 60))
@@ -78,3 +78,30 @@ def test_two_probes_prove_nothing():
 def test_the_better_of_two_helpers_gets_most():
     weights = weights_after(20, 0.001, main=0.3, a=0.2, b=0.1)[1]
     assert weights['a'] == pytest.approx(4 * weights['b'], rel=0.05)
+
+
+#: As a pretrained ResNet-18 starts on street scenes.
+FAINT = dict(noise=0.001, main=0.024, a=0.02, b=0.005)
+
+
+@pytest.mark.parametrize('size, weight', [(0.5, 0.5), (12, 3)])
+def test_a_like_source_is_read_as_often_as_the_target(size, weight):
+    evidence, weights = weights_after(8, sizes=(size, 12), **FAINT)
+    assert weights['a'] == weight and weights['b'] < 0.02
+    evidence, weights = weights_after(30, 0.007, evidence, (size, 12), main=0, a=0, b=0)
+    assert weights['a'] == weight
+    evidence, weights = weights_after(30, 0.007, evidence, main=0, a=-0.03, b=0)
+    assert weights['a'] == 0
+    assert weights_after(8, 0.001, evidence, (12, 12), main=0, a=0, b=0)[1]['a'] == 0
+
+
+def test_like_sources_share_their_cap_by_size():
+    weights = weights_after(8, sizes=(8, 4), **dict(FAINT, b=0.02))[1]
+    assert weights == dict(a=2, b=1)
+
+
+def test_evidence_that_was_stored_without_its_first_rounds_makes_no_source_like():
+    stored = vars(weights_after(8, **FAINT)[0])
+    del stored['first']
+    weights = weights_after(8, evidence=Evidence(**stored), sizes=(12, 12), **FAINT)[1]
+    assert weights['a'] < 0.2

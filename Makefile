@@ -69,7 +69,8 @@ $(TOOLBOXES)/.ready: tests/toolboxes/requirements.txt
 	$(TOOLBOXES)/bin/python -m pip install --quiet -r $<
 	$(TOOLBOXES)/bin/python -m pip install --quiet --no-deps mmdet==3.3.0 \
 		mmsegmentation==1.2.2 mmpose==1.3.2 mmpretrain==1.2.0 mmaction2==1.2.0 \
-		mmyolo==0.6.0 lvis==0.5.3 panopticapi-lite==0.2.0
+		mmyolo==0.6.0 mmocr==1.0.1 imgaug==0.4.0 cityscapesscripts pyquaternion \
+		lvis==0.5.3 panopticapi-lite==0.2.0
 	touch $@
 
 # The first torch whose FSDP2 runs on a CPU, with mmpretrain.

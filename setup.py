@@ -1,11 +1,12 @@
 from setuptools import find_packages, setup
 
-# The configs sit beside the package in a checkout, and inside it once installed.
-CONFIGS = {
-    f'mmext_omni.configs.{name}': f'configs/{name}' for name in ('demo', 'examples')
+# These sit beside the package in a checkout, and inside it once installed.
+BESIDE = {
+    f'mmext_omni.{folder.replace("/", ".")}': folder
+    for folder in ('configs/demo', 'configs/examples', 'tools')
 }
 
 setup(
-    packages=[*find_packages(include=['mmext_omni', 'mmext_omni.*']), *CONFIGS],
-    package_dir=CONFIGS,
+    packages=[*find_packages(include=['mmext_omni', 'mmext_omni.*']), *BESIDE],
+    package_dir=BESIDE,
 )

@@ -37,6 +37,8 @@ for kind in "${@:2}"; do
     "$kind/bin/omni-export" $config "$kind/run/iter_20.pth" --out "$kind/plain" >log
     test -s "$kind/plain/model.pth"
     "$kind/bin/omni-predict" --help >log
+    PORT=$((20000 + $$ % 10000)) "$kind/bin/omni-dist-train" $config 1 --work-dir "$kind/ranks" \
+        --cfg-options train_cfg.max_iters=2 >log 2>&1 || { cat log; exit 1; }
     "$kind/bin/omni-check" $config --work-dir "$kind/run" --iter 7 --out "$kind/7.html" >log
     test -s "$kind/7.html"
     "$kind/bin/omni-vis-lr" $config --not-show --save-path "$kind/lr.png" >log

@@ -12,4 +12,4 @@ forward() { pkill "-$1" -P "$job" || kill -TERM "$job"; }
 supervise "${PYTHON:-python}" -m torch.distributed.run \
     --nnodes "${NNODES:-1}" --node-rank "${NODE_RANK:-0}" --nproc-per-node "$2" \
     --master-addr "${MASTER_ADDR:-127.0.0.1}" --master-port "${PORT:-29500}" \
-    "$tools/train.py" "$1" --launcher pytorch "${@:3}"
+    "${train[@]}" "$1" --launcher pytorch "${@:3}"

@@ -2,6 +2,7 @@
 # A Slurm job that puts itself back in the queue until training ends. The config needs
 # OmniCheckpointHook. Ask for one task a GPU; sbatch's options override those below.
 #   [PYTHON=python SRUN_ARGS=] sbatch [OPTIONS] slurm_job.sh CONFIG WORK_DIR [FLAGS]
+#SBATCH --cpus-per-task=5
 #SBATCH --requeue
 #SBATCH --open-mode=append
 #SBATCH --signal=B:USR1@300
@@ -13,13 +14,17 @@ if [ $# -lt 2 ] || [ -z "${SLURM_JOB_ID:-}" ]; then
     exit 2
 fi
 export MASTER_PORT=${MASTER_PORT:-$((20000 + SLURM_JOB_ID % 10000))}  # jobs share nodes
-read -r -a options <<<"${SRUN_ARGS:-}"
+# From Slurm 22.05 to 23.11, srun does not take the job's CPUs per task by itself.
+options=(--kill-on-bad-exit=1 --cpus-per-task "${SLURM_CPUS_PER_TASK:-1}")
+# mmengine picks a GPU by the local rank, so each rank must see all of its node's.
+[ -z "${SLURM_GPUS_PER_TASK:-}" ] || options+=(--gpu-bind=none)
+read -r -a options <<<"${options[*]} ${SRUN_ARGS:-}"
 latest() { cat "$1/last_checkpoint" 2>/dev/null; }
 began_from=$(latest "$2")
 # The last --resume counts, so a checkpoint among the flags serves only the first start.
 [ "${SLURM_RESTART_COUNT:-0}" -gt 0 ] && [ -n "$began_from" ] && set -- "$@" --resume
 
-srun --kill-on-bad-exit=1 ${options[@]+"${options[@]}"} "${PYTHON:-python}" -u \
+srun "${options[@]}" "${PYTHON:-python}" -u \
     -m mmext_omni.cli.train "$1" --work-dir "$2" --launcher slurm --resume "${@:3}" &
 step=$!
 had_notice=false

@@ -16,4 +16,4 @@ read -r -a options <<<"${SRUN_ARGS:-}"
 
 supervise srun --partition "$1" --job-name "$2" --ntasks "$tasks" \
     --cpus-per-task "${CPUS_PER_TASK:-5}" --kill-on-bad-exit=1 ${options[@]+"${options[@]}"} \
-    "${PYTHON:-python}" -u "$tools/train.py" "$3" --work-dir "$4" --launcher slurm "${@:5}"
+    "${PYTHON:-python}" -u "${train[@]}" "$3" --work-dir "$4" --launcher slurm "${@:5}"

@@ -1,5 +1,9 @@
 # Shared by the launch scripts, which each define `forward SIGNAL`.
 
+# In a checkout, that script finds the package even if it is not installed.
+train=("$tools/train.py")
+[ -f "${train[0]}" ] || train=(-m mmext_omni.cli.train)
+
 usage() {
     echo "usage: $0 $1" >&2
     exit 2

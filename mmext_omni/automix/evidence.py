@@ -85,7 +85,8 @@ class Evidence:
         total = _DECAY * total + sum(step * step for step in steps) / 2
         count = _DECAY * count
         heads = [name for name in self.with_own_head if name not in new]
-        first = {name: [] for name in new if name not in self.sums} | self.first
+        first: dict[str, list[float]] = {n: [] for n in new if n not in self.sums}
+        first.update(self.first)
         for name in first.keys() & new.keys():
             first[name] = [*first[name], new[name]][:FIRST_ROUNDS]
         updated = Evidence(

@@ -14,6 +14,7 @@ from mmengine.dist import all_reduce_params
 from torch import Tensor, nn
 from torch.func import functional_call
 
+from ..compat.modules import uncompiled
 from ..compat.optim import without_optimizer_step
 from ..distributed.collectives import on_any_rank
 from ..sources.routes import model_for, serving
@@ -92,7 +93,8 @@ class _TrainStep(nn.Module):
         self.model = model
 
     def forward(self, batch: object, wrapper: object) -> None:
-        self.model.train_step(batch, optim_wrapper=wrapper)
+        # On torch 2.1, a compiled graph would use the real parameters, not the copies.
+        uncompiled(self.model.train_step)(batch, optim_wrapper=wrapper)
 
 
 @contextmanager

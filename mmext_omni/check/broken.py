@@ -90,7 +90,12 @@ def add_broken(
             failing = sum(fault != NOT_FINITE for *_, fault in rows)
             stops = failing > part.source.max_bad_samples and part.kind != 'test set'
             row, file, fault = rows[0]
-            (page.problems if stops else page.warnings).append(
+            findings = page.problems if stops else page.warnings
+            # This says more than the error of one row, from when samples were drawn.
+            findings[:] = [
+                t for t in findings if not t.startswith(f'{part.title}: index')
+            ]
+            findings.append(
                 f'{title}, and max_bad_samples is {part.source.max_bad_samples}. The '
                 f'first is row {row} {file}: {fault}'
             )

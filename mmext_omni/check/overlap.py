@@ -15,7 +15,6 @@ from array import array
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,8 +29,6 @@ from .pictures import read_image
 
 #: Two perceptual hashes of 64 bits are of one picture if at most so many bits differ.
 _MOST_BITS = 6
-#: Files of one size are compared in full only if so many of their last bytes agree.
-_TAIL_BYTES = 4096
 _MOST_DRAWN = 4
 _MOST_LISTED = 500
 _BITS_IN_A_BYTE = np.array([bin(n).count('1') for n in range(256)], np.uint8)
@@ -58,6 +55,15 @@ class _Image(NamedTuple):
             return os.path.getsize(self.name)
         return zlib.crc32(os.fsencode(self.name))
 
+    def checksum(self) -> int:
+        """Return a number that tells apart the local files of one ``key``."""
+        value = 0
+        if self.pixels is None and os.path.isfile(self.name):
+            with open(self.name, 'rb') as file:
+                while block := file.read(2**20):
+                    value = zlib.crc32(block, value)
+        return value
+
     def perceptual_hash(self) -> int | None:
         import imagehash
 
@@ -79,8 +85,7 @@ class _Image(NamedTuple):
             return 'the same path' if self.name == other.name else None
         if os.path.samefile(*paths):
             return 'the same file'
-        is_equal = _tail(paths[0]) == _tail(paths[1]) and filecmp.cmp(*paths, False)
-        return 'the same content' if is_equal else None
+        return 'the same content' if filecmp.cmp(*paths, False) else None
 
     def picture(self, title: str) -> Picture:
         with suppress(Exception):  # a video, or a broken file
@@ -93,13 +98,6 @@ class _Image(NamedTuple):
 _Found = dict[tuple[Part, Part], dict[str, tuple[_Image, _Image, str]]]
 
 
-@lru_cache(maxsize=100_000)
-def _tail(path: str) -> int:
-    with open(path, 'rb') as file:
-        file.seek(max(os.path.getsize(path) - _TAIL_BYTES, 0))
-        return zlib.crc32(file.read())
-
-
 class _Index:
     """The images of the sets."""
 
@@ -107,6 +105,7 @@ class _Index:
         self._near = near
         self._datasets: list[tuple[Part, Any]] = []
         self._columns = {name: array('Q') for name in ('dataset', 'row', 'key')}
+        self._checksums: dict[int, dict[int, list[int]]] = {}
         self._hashed = {name: array('Q') for name in ('place', 'hash')}
 
     def add(self, part: Part, dataset: Any, rows: Iterator[tuple[int, _Image]]) -> None:
@@ -127,9 +126,9 @@ class _Index:
 
     def matches(self, image: _Image) -> Iterator[tuple[Part, _Image, str]]:
         """Yield each image of a set that is ``image``, with how it is."""
-        key, exact = np.uint64(image.key()), set()
-        ends = (self._keys.searchsorted(key, side) for side in ('left', 'right'))
-        for place in self._order[slice(*ends)].tolist():
+        exact = set()
+        by_checksum = self._with_key(image.key())
+        for place in by_checksum.get(image.checksum(), ()) if by_checksum else ():
             part, other = self._at(place)
             if sameness := image.sameness(other):
                 exact.add(place)
@@ -140,6 +139,18 @@ class _Index:
             for number in np.flatnonzero(distances <= _MOST_BITS):
                 if (place := self._hashed['place'][number]) not in exact:
                     yield *self._at(place), 'a near copy'
+
+    def _with_key(self, key: int) -> dict[int, list[int]]:
+        """Return the places with ``key``, by checksum. Raw tiles all have one size."""
+        if key in self._checksums:
+            return self._checksums[key]
+        ends = (self._keys.searchsorted(np.uint64(key), s) for s in ('left', 'right'))
+        found: dict[int, list[int]] = {}
+        for place in self._order[slice(*ends)].tolist():
+            found.setdefault(self._at(place)[1].checksum(), []).append(place)
+        if found:
+            self._checksums[key] = found
+        return found
 
     def _at(self, place: int) -> tuple[Part, Any]:
         part, dataset = self._datasets[self._columns['dataset'][place]]
@@ -183,7 +194,6 @@ def add_overlap(
             for _, image in images(part, dataset):
                 for scored, other, sameness in index.matches(image):
                     found[part, scored].setdefault(other.name, (image, other, sameness))
-    _tail.cache_clear()
     _report(page, found, near)
     _note_the_rest(page, parts, compared)
 
@@ -192,7 +202,7 @@ def _report(page: Page, found: _Found, near: bool) -> None:
     section = page.section('Images that are both trained on and scored')
     how = 'by path, by content and by look' if near else 'by path and by content'
     section.notes.append(
-        f'Compared {how}{"" if found else ", there are none"}.'
+        f'Compared {how}.{"" if found else " The rows that were compared have none."}'
         + ' --near-copies also finds resized and recompressed copies.' * (not near)
     )
     for (source, scored), by_name in found.items():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -140,7 +141,8 @@ class _Overview:
             # Training never reads a test set.
             is_harmless = part.kind == 'test set'
             findings = self._page.warnings if is_harmless else self._page.problems
-            findings.append(str(error))
+            # A loader's error calls every dataset a source.
+            findings.append(re.sub(r"SampleError: source '.*?', ", '', str(error)))
 
     def _test_sets(self) -> list[Part]:
         cfg = self._cfg

@@ -23,7 +23,7 @@ from ..toolboxes.common.models import normalisation_of
 from ..toolboxes.common.pipelines import loads_annotations_late, transforms_of
 from ..toolboxes.registry import image_input_of
 from ..utils.context import using_source
-from ..utils.errors import describe_error_briefly
+from ..utils.errors import describe_error_briefly, list_some
 from .datasets import Loaded, Part
 from .page import Picture, as_url
 
@@ -86,7 +86,10 @@ class SampleDrawer:
             return Picture(None, caption)
         if self._is_late and files:
             image = read_image(files[0])
-        if self._painter is not None and isinstance(sample, BaseDataElement):
+        is_mixed = (
+            len(_soft_labels(sample)) > 1
+        )  # the toolbox would draw only one label
+        if self._painter and isinstance(sample, BaseDataElement) and not is_mixed:
             image = self._paint(self._painter, image, sample)
         return Picture(as_url(image), caption)
 
@@ -104,15 +107,17 @@ class SampleDrawer:
             return image
 
     def _describe(self, sample: Any, row: object) -> str:
-        counts, names = Counter(labels_of(sample)), self._names
-        words = [
-            f'{names[label] if 0 <= label < len(names) else label}'
-            + (f' ({count})' if count > 1 else '')
-            for label, count in counts.most_common(_MOST_NAMES)
-        ]
-        words += ['...'] * (len(counts) > _MOST_NAMES)
-        parts = [f'row {row}'] * (row is not None) + [', '.join(words)] * bool(words)
-        return ': '.join(parts)
+        def name(label: int) -> object:
+            return self._names[label] if 0 <= label < len(self._names) else label
+
+        if len(shares := _soft_labels(sample)) > 1:
+            words = [f'{name(n)} {share:.0%}' for n, share in shares.items()]
+            words[0] = f'mixed with another image, as {words[0]}'
+        else:
+            counts = Counter(labels_of(sample)).most_common()
+            words = [f'{name(n)}' + (f' ({c})' if c > 1 else '') for n, c in counts]
+        words = [list_some(words, _MOST_NAMES)] if words else []
+        return ': '.join(words if row is None else [f'row {row}', *words])
 
 
 def labels_of(sample: Any) -> list[int]:
@@ -125,6 +130,14 @@ def labels_of(sample: Any) -> list[int]:
     labels = torch.as_tensor(labels).flatten()
     is_one_hot = labels.is_floating_point()  # mmaction2's, with several labels
     return (labels.nonzero().flatten() if is_one_hot else labels).tolist()
+
+
+def _soft_labels(sample: Any) -> dict[int, float]:
+    """Return each class's share of an image, if Mixup or CutMix has made its target."""
+    scores = sample.get('gt_score') if isinstance(sample, BaseDataElement) else None
+    if not isinstance(scores, Tensor) or (scores == scores.round()).all():
+        return {}
+    return {n: share for n, share in enumerate(scores.flatten().tolist()) if share}
 
 
 def read_image(path: str) -> np.ndarray:

@@ -16,7 +16,7 @@ from typing import Any
 
 from mmengine.config import Config
 from mmengine.model import BaseModel
-from mmengine.registry import HOOKS, PARAM_SCHEDULERS
+from mmengine.registry import HOOKS, OPTIMIZERS, PARAM_SCHEDULERS
 from mmengine.runner import Runner
 from torch import nn
 
@@ -41,10 +41,18 @@ from ..sources.set_entries import set_entries, title_of
 from ..sources.sizes import measure
 from ..sources.source import Source
 from ..sources.train_spec import TrainSpec
-from ..utils.errors import CheckpointError, ConfigError, describe_error, error_context
-from ..utils.settings import texts_in, type_name
+from ..utils.errors import (
+    CheckpointError,
+    ConfigError,
+    describe_error,
+    did_you_mean,
+    error_context,
+)
+from ..utils.settings import get_setting, texts_in, type_name
 from .page import Page
 from .start import build_runner
+
+_NO_TYPE = 'None is not a callable object'
 
 
 def add_problem(page: Page, error: BaseException) -> None:
@@ -122,6 +130,15 @@ class FurtherProblems:
         if is_missing and not any(path in known for known in self._page.problems):
             self._page.problems.append(f'load_from is {path!r}, which does not exist.')
         with self._noting():
+            kind = get_setting(self._cfg.optim_wrapper.get('optimizer'), 'type')
+            if isinstance(kind, str) and OPTIMIZERS.get(kind) is None:
+                # mmengine's own error names neither the key nor the value.
+                problems = self._page.problems
+                problems[:] = [one for one in problems if _NO_TYPE not in one]
+                raise ConfigError(
+                    f'optim_wrapper: no optimizer is registered as {kind!r}.'
+                    + did_you_mean(kind, list(OPTIMIZERS.module_dict))
+                )
             wrapper = runner.build_optim_wrapper(copy.deepcopy(self._cfg.optim_wrapper))
             given = self._cfg.get('param_scheduler') or []
             for one in given if isinstance(given, (list, tuple)) else [given]:

@@ -8,8 +8,9 @@ checksums of some batches nearby, which show whether the config still gives the 
 from __future__ import annotations
 
 import itertools
+import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,7 +19,6 @@ from mmengine.config import Config
 from mmengine.runner import Runner
 from rich.progress import Progress
 
-from ..compat.loops import set_progress
 from ..evaluation.switching_off import disable_validation
 from ..loading.marks import mark_of
 from ..mixing.combine import COMBINATIONS, Step
@@ -87,11 +87,13 @@ class Replay:
         self._header, self._stretch = history.header, stretch
         self._combination = COMBINATIONS[history.header.combine]
         loop = runner.train_loop
-        for epoch in range(1, stretch.epoch + 1):  # so that hooks switch pipelines
-            set_progress(loop, epoch, epoch * len(loop.dataloader))
-            loop.loader.apply_changes()
-            runner.call_hook('before_train_epoch')
+        # Hooks may switch pipelines. Each has seen the start of the first epoch.
         loop.loader.apply_changes()
+        if stretch.epoch:
+            hooks = [hook for hook in runner.hooks if not isinstance(hook, TakeOver)]
+            loop.repeat_epochs(
+                range(1, stretch.epoch + 1), dict(before_train_epoch=hooks)
+            )
         self._sources = loop.loader.plan.sources
         self._names = list(self._header.pass_lengths)
         with error_context("the config is not the run's"):
@@ -202,11 +204,22 @@ def replay(
         if any(_is_partly_drawn(g) for one in page.sections for g in one.galleries):
             page.notes.append('Not all samples are drawn. --rank leaves room for more.')
 
-    with trial_config(cfg) as trial:
+    with _in_folder(history.header.folder), trial_config(cfg) as trial:
         _keep_only_training(trial, history.header.seed)
         runner = build_runner(trial)
         with overriding(runner.model, init_weights=lambda: None):
             TakeOver(fill).run(runner)
+
+
+@contextmanager
+def _in_folder(folder: str) -> Iterator[None]:
+    """Work from the folder that the run started in, if this machine has it."""
+    before = os.getcwd()
+    os.chdir(folder if os.path.isdir(folder) else before)
+    try:
+        yield
+    finally:
+        os.chdir(before)
 
 
 def _is_partly_drawn(gallery: Gallery) -> bool:

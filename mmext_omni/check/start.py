@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import copy
 import io
+import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
+from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, mkdtemp
 from typing import Any
 
 from mmengine.config import Config
 from mmengine.device import get_device
+from mmengine.evaluator import Evaluator
 from mmengine.hooks import Hook
 from mmengine.registry import RUNNERS
 from mmengine.runner import Runner
@@ -20,6 +23,7 @@ from mmengine.runner import Runner
 from ..compat.config import check_can_be_dumped
 from ..compat.loops import loop_class, names_stock_loop
 from ..compat.runner import scratch_globals
+from ..evaluation.output_paths import map_output_paths
 from ..extension import OmniTrainLoop
 from ..utils.errors import USE_OMNI_LOOP, ConfigError
 from ..utils.settings import type_name
@@ -92,12 +96,24 @@ def build_runner(cfg: Config) -> Runner:
     check_can_be_dumped(cfg.to_dict())
     cfg = copy.deepcopy(cfg)
     runner = RUNNERS.build(cfg) if 'runner_type' in cfg else Runner.from_cfg(cfg)
+    runner.build_evaluator = partial(_writing_aside, runner, runner.build_evaluator)
     kind = loop_class(cfg.train_cfg)
     if kind is not object and not issubclass(kind, OmniTrainLoop):
         raise CannotCheck(
             f'{type_name(cfg.train_cfg)} cannot be checked. {USE_OMNI_LOOP}.'
         )
     return runner
+
+
+def _writing_aside(
+    runner: Runner, build: Callable[[Any], Evaluator], evaluator: object
+) -> Evaluator:
+    """Build an evaluator whose files cannot replace the user's saved predictions."""
+
+    def aside(key: str, path: str) -> str:
+        return os.path.join(mkdtemp(dir=runner.work_dir), os.path.basename(path))
+
+    return build(map_output_paths(evaluator, aside))
 
 
 class CannotCheck(ConfigError):

@@ -79,10 +79,12 @@ def add_pulls(page: Page, pulls: Mapping[Part, Pull]) -> None:
         if size and mains and math.isfinite(size / mains):
             ratios[part] = size / mains
         loss = '?' if pull.loss is None else f'{pull.loss:.4g}'
-        is_sound = pull.loss is None or math.isfinite(pull.loss)
+        whole = pull.size(list(pull.squares))
+        is_sound = math.isfinite(whole + (pull.loss or 0))
         if not is_sound:
             page.warnings.append(
-                f'The loss of {part.title} is {loss} on its first rows.'
+                f'On the first rows of {part.title}, the loss is {loss} and the '
+                f"gradient's size is {whole:.3g}. In fp32, that would ruin the weights."
             )
         rows.append(
             [
@@ -105,17 +107,17 @@ def add_pulls(page: Page, pulls: Mapping[Part, Pull]) -> None:
 
 
 def _uneven(main: Part, ratios: Mapping[Part, float]) -> Iterator[str]:
-    if not ratios:
-        return
-    weakest, strongest = (pick(ratios, key=ratios.__getitem__) for pick in (min, max))
-    for part, ratio in ratios.items():
-        other = weakest if ratio > 1 else strongest
-        factor = max(ratio / ratios[other], ratios[other] / ratio)
-        # Of two that are far apart, it is the one further from main that should move.
-        if factor >= _UNEVEN and abs(math.log(ratio)) >= abs(math.log(ratios[other])):
-            yield (
-                f'The gradient of {part.title} on the shared weights is {factor:,.0f} '
-                f'times {"larger" if ratio > 1 else "smaller"} than that of '
-                f'{other.title}. loss_weight={part.source.loss_weight / ratio:.2g} '
-                f'would even it with {main.title}.'
-            )
+    # Of two that are far apart, it is the one further from main that should move.
+    by_distance = sorted(ratios, key=lambda part: abs(math.log(ratios[part])))
+    for number, part in enumerate(by_distance):
+        ratio = ratios[part]
+        for other in by_distance[:number]:
+            if (factor := max(ratio / ratios[other], ratios[other] / ratio)) >= _UNEVEN:
+                way = 'larger' if ratio > ratios[other] else 'smaller'
+                yield (
+                    f'The gradient of {part.title} on the shared weights is '
+                    f'{factor:,.0f} times {way} than that of {other.title}. '
+                    f'loss_weight={part.source.loss_weight / ratio:.2g} would even it '
+                    f'with {main.title}.'
+                )
+                break

@@ -20,7 +20,13 @@ from ..extension import OmniTrainLoop, when_training_ends
 from ..loading.workers import shield_workers, unshield_workers
 from ..utils.errors import check_positive
 from .atomic_hook import AtomicCheckpointHook
-from .signals import EXIT_PREEMPTED, DataWaitInterrupted, StopRequest, exiting_on_signal
+from .signals import (
+    EXIT_PREEMPTED,
+    DataWaitInterrupted,
+    StopRequest,
+    exit_alone,
+    exiting_on_signal,
+)
 from .stock_epoch import note_epoch_start, skipping_trained_batches
 from .work_dir_hook import WorkDirHook
 
@@ -139,7 +145,7 @@ class OmniCheckpointHook(AtomicCheckpointHook):
             with self._election.elect() as is_first, acting_alone():
                 if is_first:
                     self._save_to_stop(runner.train_loop.iterations_done)
-        raise SystemExit(EXIT_PREEMPTED) from None
+        raise exit_alone() from None
 
     def _save_to_stop(self, iteration: int) -> None:
         resumable = self.save_optimizer and self.save_param_scheduler
@@ -148,9 +154,7 @@ class OmniCheckpointHook(AtomicCheckpointHook):
         self._background.wait()
         shows_warnings = self._runner.rank == 0 or not is_main_process()
         self._runner.logger.log(
-            logging.WARNING
-            if shows_warnings
-            else logging.ERROR,  # a rank that acts alone
+            logging.WARNING if shows_warnings else logging.ERROR,  # if it acts alone
             f'Stopped by a signal, and saved at iteration {iteration}. Exiting with '
             f'status {EXIT_PREEMPTED}; go on with --resume.',
         )

@@ -69,6 +69,16 @@ def has_nan_parameter(model: nn.Module) -> bool:
     )
 
 
+def first_trained_weights(model: nn.Module) -> Tensor | None:
+    """Return this rank's share of the first parameter that is trained.
+
+    A NaN in a gradient flows back to there from almost anywhere in the model.
+    """
+    trained = ((n, p) for n, p in model.named_parameters() if p.requires_grad)
+    with torch.no_grad():
+        return next((t.detach() for _, t in _local_float_tensors(trained)), None)
+
+
 def _local_float_tensors(
     named: Iterator[tuple[str, Tensor]],
 ) -> Iterator[tuple[str, Tensor]]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from mmengine.hooks import ParamSchedulerHook
@@ -11,6 +12,7 @@ from mmengine.runner import Runner
 
 from ..compat.loops import set_progress, validation_is_due
 from ..compat.optim import monitored_keys, schedulers_of
+from ..toolboxes.registry import is_listed
 from ..utils.errors import ConfigError
 from ..utils.settings import Settings
 
@@ -65,6 +67,24 @@ def replay_schedule(
             'validations that the config would have made so far. The schedule leaves '
             'those out.'
         )
+
+
+def replay_rate_formulas(runner: Runner) -> None:
+    """Take each hook that sets the rates by a formula through the run so far.
+
+    Call it after ``before_train``, in which such a hook reads the base rates.
+    """
+    loop, now = runner.train_loop, (runner.epoch, runner.iter)
+    length = len(loop.dataloader) if loop.by_epoch else runner.max_iters
+    for hook in filter(partial(is_listed, 'rate_formula_hooks'), runner.hooks):
+        for iteration in range(now[1]):
+            epoch, batch_idx = divmod(iteration, length)
+            set_progress(loop, epoch, iteration)
+            hook.before_train_iter(runner, batch_idx)
+            if batch_idx + 1 == length and epoch < now[0]:
+                set_progress(loop, epoch, iteration + 1)
+                hook.after_train_epoch(runner)
+        set_progress(loop, *now)
 
 
 class ReplayedMetrics:

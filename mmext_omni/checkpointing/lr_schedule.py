@@ -7,6 +7,7 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from mmengine.hooks import ParamSchedulerHook
 from mmengine.optim import OptimWrapper
 from mmengine.registry import PARAM_SCHEDULERS
 from mmengine.runner import Runner
@@ -131,6 +132,7 @@ class ResumedSchedule:
         elif lacks_schedulers or self._choice == 'config':
             runner.logger.info("The learning rate is the config's at this iteration.")
         else:
+            self._check_scheduler_hook()
             self._follow_checkpoint(max_iters, schedulers, *self._initial_state)
             return False
         return True
@@ -146,6 +148,19 @@ class ResumedSchedule:
             scheduler.__dict__ = dict(state, optimizer=scheduler.optimizer)
         history = self._runner.message_hub.get_info('omni/evaluation') or {}
         replay_schedule(self._runner, history.get('records', []), is_validated)
+
+    def _check_scheduler_hook(self) -> None:
+        """Refuse a change to a hook that is the schedule, since no state holds it."""
+        hooks = (h for h in self._runner.hooks if isinstance(h, ParamSchedulerHook))
+        if all(type(hook) is ParamSchedulerHook for hook in hooks):
+            return
+        for change in self._changes or ():
+            if change.is_under('default_hooks.param_scheduler'):
+                raise CheckpointError(
+                    f'cannot resume: {change.path} went from {change.old} to '
+                    f"{change.new}, and the checkpoint's schedule can be followed only "
+                    f'with its own settings. Undo that change. {_HOW_TO_FOLLOW_CONFIG}'
+                )
 
     def _follow_checkpoint(
         self,

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import atexit
+import logging
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+
+from mmengine.dist import get_world_size
 
 from ..distributed.store import RankVote
 from ..loading import waits
@@ -21,6 +26,27 @@ GRACE_SECONDS = 10.0
 
 class DataWaitInterrupted(BaseException):
     """Breaks off a wait for data. No dataset's ``except Exception`` can swallow it."""
+
+
+class ExitAlone(SystemExit):
+    """Ends a rank while the others wait for it in a collective."""
+
+
+def exit_alone() -> ExitAlone:
+    """Return what to raise for this rank to exit without tidying its process group.
+
+    Destroying an NCCL communicator waits for the node's other ranks, and the
+    interpreter would do that as it shuts down.
+    """
+
+    def leave() -> None:
+        logging.shutdown()
+        sys.stdout.flush()
+        os._exit(EXIT_PREEMPTED)
+
+    if get_world_size() > 1:
+        atexit.register(leave)
+    return ExitAlone(EXIT_PREEMPTED)
 
 
 @contextmanager

@@ -14,11 +14,10 @@ from rich.progress import Progress
 from ..check.overlap import check_can_find_near_copies
 from ..check.overview import Options, overview
 from ..check.page import Page
-from ..check.problems import add_problem
 from ..check.replay import replay
 from ..sources.config_files import find_config
 from ..utils.errors import ConfigError, check_count
-from .common import add_config_flags, short_errors
+from .common import add_config_flags, explain, short_errors
 from .pictures import check_writable
 
 EXIT_REFUSED = 1
@@ -64,7 +63,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     )
     with short_errors(args.traceback), progress, warnings.catch_warnings():
         warnings.simplefilter('ignore')  # the toolboxes', of their own deprecations
-        path = Path(find_config(args.config))
+        path = Path(find_config(args.config)).absolute()
         ending = 'check' if args.iter is None else f'iter_{args.iter}'
         out = (args.out or Path(f'{path.stem}_{ending}.html')).expanduser()
         _check_flags(args, out)
@@ -98,7 +97,7 @@ def _check(args: argparse.Namespace, path: Path, progress: Progress) -> Page:
     except Exception as error:
         if args.traceback or args.iter:
             raise
-        add_problem(page, error)
+        page.problems.append(explain(error))
         return page
     if args.iter is None:
         options = Options(args.full, args.near_copies, args.samples, args.ngpus)

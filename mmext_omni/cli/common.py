@@ -86,16 +86,22 @@ def short_errors(
         is_explained = isinstance(error, (ConfigError, CheckpointError))
         if show_traceback or not (isinstance(error, ConfigError) or still_setting_up()):
             raise
-        print(f'error: {error if is_explained else _explain(error)}', file=sys.stderr)
+        print(f'error: {error if is_explained else explain(error)}', file=sys.stderr)
         raise SystemExit(EXIT_MISTAKE) from None
 
 
-def _explain(error: BaseException) -> str:
+def explain(error: BaseException) -> str:
+    """Describe an error of the set-up that is not one of ours."""
     if isinstance(error, ImportError):
         # mmengine answers a failed custom import with the whole of sys.path.
         while isinstance(error.__context__, ImportError):
             error = error.__context__
         return f'{describe_error(error)}. Install it, or add its folder to PYTHONPATH.'
+    if isinstance(error, SyntaxError) and 'U+FEFF' in str(error):
+        return (
+            'a config begins with a byte order mark, which mmengine cannot read. Save '
+            'it as plain UTF-8, without a BOM.'
+        )
     where = traceback.extract_tb(error.__traceback__)[-1]
     place = f'{where.filename}:{where.lineno}'
     return f'{describe_error(error)}\n  at {place}; --traceback shows more'

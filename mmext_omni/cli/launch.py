@@ -15,6 +15,7 @@ from mmengine.hooks import Hook
 from mmengine.registry import RUNNERS
 from mmengine.runner import Runner
 
+from ..checkpointing.signals import ExitAlone
 from ..compat.config import check_can_be_dumped
 from ..compat.distributed import is_data_parallel
 from ..utils.errors import ConfigError
@@ -61,8 +62,9 @@ def launch(show_traceback: bool) -> Iterator[Launch]:
     with short_errors(show_traceback, lambda: current.setting_up):
         try:
             yield current
-        except SystemExit:
-            _leave_group(had_group)
+        except SystemExit as stop:
+            if not isinstance(stop, ExitAlone):
+                _leave_group(had_group)
             raise
         # Not after a fault, when the other ranks may never join in.
         _leave_group(had_group)

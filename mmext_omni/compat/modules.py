@@ -15,6 +15,11 @@ not_compiled: Any = torch._disable_dynamo
 STATISTICS = ('running_mean', 'running_var', 'num_batches_tracked')
 
 
+def uncompiled(method: Any) -> Any:
+    """Return a method as it was before ``torch.compile``, if it was compiled."""
+    return getattr(method, '_torchdynamo_orig_callable', method)
+
+
 def is_batch_norm(module: nn.Module) -> bool:
     """Return whether ``module`` is any kind of torch's BatchNorm, SyncBN included."""
     return isinstance(module, nn.modules.batchnorm._BatchNorm)

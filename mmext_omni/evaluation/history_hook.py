@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import copy
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from mmengine.evaluator import Evaluator
 from mmengine.runner import Runner
 
-from ..extension import RunnerHook
+from ..extension import OmniEvalLoop, RunnerHook
 from ..state.format import store_state, take_state
 from ..utils.settings import Settings
 from .checks import check_validation
-from .class_scores import ClassScores
+from .class_scores import ClassScores, noting_class_scores
 from .history import HISTORY_FILE, VALIDATION, History, KeyClaims
 
 
@@ -46,6 +48,7 @@ class EvalHistoryHook(RunnerHook):
         self.class_scores: ClassScores = {}
         self.checks_validation = False
         self._training = False
+        self._watching = ExitStack()
         self._loaded_progress = 0, 0
 
     def add(
@@ -72,11 +75,27 @@ class EvalHistoryHook(RunnerHook):
             }
             check_validation(runner, reported)
 
+    def before_val_epoch(self, runner: Runner) -> None:
+        self._watch(runner.val_loop)
+
+    def before_test_epoch(self, runner: Runner) -> None:
+        self._watch(runner.test_loop)
+
+    def _watch(self, loop: object) -> None:
+        """Take the class scores of a stock loop. Ours hand theirs over."""
+        evaluator = getattr(loop, 'evaluator', None)
+        if isinstance(evaluator, Evaluator) and not isinstance(loop, OmniEvalLoop):
+            self._watching.enter_context(
+                noting_class_scores(evaluator, self.class_scores)
+            )
+
     def after_val_epoch(self, runner: Runner, metrics: Settings | None = None) -> None:
+        self._watching.close()
         self.claims.claim(VALIDATION, metrics or ())
         self.add(runner, *self._progress(runner), metrics or {})
 
     def after_test_epoch(self, runner: Runner, metrics: Settings | None = None) -> None:
+        self._watching.close()
         named = {f'test/{key}': value for key, value in (metrics or {}).items()}
         self.class_scores = {f'test/{k}': v for k, v in self.class_scores.items()}
         self.add(runner, *self._progress(runner), named)

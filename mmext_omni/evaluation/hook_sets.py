@@ -13,7 +13,7 @@ from ..sources.annotations import retarget_evaluator
 from ..sources.set_entries import title_of
 from ..utils.errors import ConfigError, error_context
 from ..utils.settings import Settings, type_name
-from .output_paths import separate_output_paths
+from .output_paths import separate_output_paths, with_own_outputs
 from .set_builder import SetBuilder
 from .sets import EvalSet, build_evaluator, build_source, key_families
 
@@ -75,6 +75,8 @@ def validation_sets(
             scorer = loop.evaluator
             if evaluator is not None:  # which was written with the main set in mind
                 retargeted = retarget_evaluator(evaluator, main, source.dataset)
+                if name is not None:
+                    retargeted = with_own_outputs(retargeted, name, evaluator, None)
                 scorer = build_evaluator(runner, retargeted, fresh=True)
         sets.append(
             EvalSet(

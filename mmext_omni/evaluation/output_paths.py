@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import copy
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 from mmengine.evaluator import DumpResults, Evaluator
 from mmengine.runner import Runner
@@ -14,12 +15,55 @@ from ..toolboxes.common.hooks import picture_folder
 from ..toolboxes.common.metrics import OUTPUT_FILES, OUTPUT_FOLDERS, SET_BY_SCRIPT
 from ..utils.files import safe_name
 from ..utils.patching import overriding
+from ..utils.settings import values_of
+
+
+def map_output_paths(evaluator: Any, convert: Callable[[str, str], str]) -> Any:
+    """Return an evaluator's config, with ``convert(key, path)`` for each output path.
+
+    Paths must change before it is built: a metric derives others from them, and
+    ``CityScapesMetric`` empties its folder.
+    """
+    if isinstance(evaluator, (list, tuple)):
+        return type(evaluator)(map_output_paths(one, convert) for one in evaluator)
+    if not isinstance(evaluator, Mapping):
+        return evaluator
+    return {
+        key: convert(key, os.fspath(value))
+        if key in (*OUTPUT_FOLDERS, *OUTPUT_FILES) and _is_path(value)
+        else map_output_paths(value, convert)
+        for key, value in evaluator.items()
+    }
+
+
+def with_own_outputs(evaluator: Any, name: str, taken: object, written: object) -> Any:
+    """Return an evaluator's config, with the set's ``name`` in its output paths.
+
+    Args:
+        evaluator: The config of the set's evaluator.
+        name: The set's name.
+        taken: The configs of the evaluators whose paths it must not use.
+        written: What the set's own entry says of it. Those paths stay, unless taken.
+    """
+
+    def own(key: str, path: str) -> str:
+        mine, theirs = (map(str, values_of(key, cfg)) for cfg in (written, taken))
+        is_free = path in mine and path not in theirs
+        return path if is_free else _path_for_set(key, path, safe_name(name))
+
+    return map_output_paths(evaluator, own)
+
+
+def _is_path(value: object) -> bool:
+    return isinstance(value, (str, os.PathLike)) and bool(value)
 
 
 def separate_output_paths(
     main: Evaluator, evaluator: Evaluator, name: str, with_test_outputs: bool
 ) -> None:
     """Change the paths at which ``evaluator`` would overwrite the files of ``main``.
+
+    This is for metrics that were given as objects, or changed once they were built.
 
     Args:
         main: The main set's evaluator.
@@ -36,25 +80,23 @@ def separate_output_paths(
             same_type = [copy.deepcopy(main_metric)]
             evaluator.metrics += same_type
         for key in (*OUTPUT_FOLDERS, *OUTPUT_FILES):
-            if not (path := getattr(main_metric, key, None)):
+            path: Any = getattr(main_metric, key, None)
+            if not _is_path(path):
                 continue
-            paths_to_replace = [path]
+            paths_to_replace: list[object] = [path]
             if with_test_outputs and key == SET_BY_SCRIPT:
                 paths_to_replace.append(None)
             for metric in same_type:
                 if getattr(metric, key, None) in paths_to_replace:
-                    setattr(
-                        metric,
-                        key,
-                        _path_for_set(key, os.fspath(path), safe_name(name)),
-                    )
+                    own = _path_for_set(key, os.fspath(path), safe_name(name))
+                    setattr(metric, key, own)
+                    if key in OUTPUT_FOLDERS:  # which its constructor would have made
+                        os.makedirs(own, exist_ok=True)
 
 
 def _path_for_set(key: str, path: str, name: str) -> str:
     if key in OUTPUT_FOLDERS:
-        folder = os.path.join(path, name)
-        os.makedirs(folder, exist_ok=True)
-        return folder
+        return os.path.join(path, name)
     stem, suffix = (path, '') if key.endswith('prefix') else os.path.splitext(path)
     return f'{stem}_{name}{suffix}'
 

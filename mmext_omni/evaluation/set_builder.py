@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+from mmengine.evaluator import Evaluator
 from mmengine.model import BaseTTAModel
 from mmengine.registry import DefaultScope
 from mmengine.runner import Runner
@@ -27,6 +29,7 @@ from ..toolboxes.common.datasets import leaves, with_leaves
 from ..toolboxes.common.pipelines import augments_at_test_time
 from ..utils.errors import ConfigError, error_context
 from ..utils.settings import Settings, get_setting, keys_in
+from .output_paths import with_own_outputs
 from .sets import EvalSet, build_evaluator, build_source, find_method
 
 
@@ -92,7 +95,8 @@ class SetBuilder:
         hook's set may score itself, and uses the very evaluator object that it is
         given.
         """
-        sets_ignore_index = 'ignore_index' in keys_in(get_setting(entry, 'evaluator'))
+        written = get_setting(entry, 'evaluator')
+        sets_ignore_index = 'ignore_index' in keys_in(written)
         with error_context(title_of(name)):
             entry = self._like_resolver.complete(entry)
             self._routes.check_entry(name, entry)
@@ -105,7 +109,7 @@ class SetBuilder:
                 )
                 if evaluator:
                     fresh = LIKE in entry or not for_hook
-                    evaluator = build_evaluator(self._runner, evaluator, fresh)
+                    evaluator = self._build_evaluator(name, evaluator, written, fresh)
             scores_itself = for_hook and find_method(source, 'evaluate') is not None
             if not evaluator and not scores_itself and self._main.get('evaluator'):
                 if self._routes.is_foreign(name):
@@ -117,7 +121,7 @@ class SetBuilder:
                 copied = retarget_evaluator(
                     self._main['evaluator'], main, source.dataset
                 )
-                evaluator = build_evaluator(self._runner, copied, fresh=True)
+                evaluator = self._build_evaluator(name, copied, None, fresh=True)
         return EvalSet(
             self._runner,
             name,
@@ -127,6 +131,15 @@ class SetBuilder:
             built,
             has_own_evaluator,
         )
+
+    def _build_evaluator(
+        self, name: str | None, evaluator: object, written: object, fresh: bool
+    ) -> Evaluator:
+        earlier = itertools.takewhile(lambda other: other != name, self._others)
+        entries = self._main, *(self._others[other] for other in earlier)
+        taken = [get_setting(entry, 'evaluator') for entry in entries]
+        evaluator = with_own_outputs(evaluator, name or 'hook', taken, written)
+        return build_evaluator(self._runner, evaluator, fresh)
 
     def _build_source(
         self, name: str | None, entry: Settings, user: str, is_main: bool = False

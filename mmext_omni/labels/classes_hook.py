@@ -19,16 +19,14 @@ from ..compat.runner import (
     runner_calling,
 )
 from ..extension import MultiTaskModel, RunnerHook, has_omni_training
-from ..sources.like_datasets import FILE_SPECIFIC_KEYS
 from ..sources.set_entries import STAGES
 from ..sources.train_sources import DatasetBuilder
 from ..sources.train_spec import TrainSpec
 from ..state.format import peek_state
 from ..state.shards import read_checkpoint
-from ..toolboxes.common.hooks import rebuilds_train_loader
 from ..toolboxes.common.keypoints import names_in
-from ..utils.errors import ConfigError, log
-from ..utils.settings import Settings, get_setting, type_name
+from ..utils.errors import log
+from ..utils.settings import Settings
 from .checkpoints import LoadedCheckpoint, describe_tasks, store_names
 from .config import RunConfig
 from .run import RunClasses
@@ -72,15 +70,6 @@ class ClassesHook(RunnerHook):
 
         The arguments are those of ``RunConfig.open_classes``.
         """
-        main = next(iter(entries.values()))
-        keys = [key for key in FILE_SPECIFIC_KEYS if get_setting(main, key) is not None]
-        hook = next(filter(rebuilds_train_loader, self.runner.hooks), None)
-        if keys and hook is not None:
-            raise ConfigError(
-                f'{type_name(hook)} builds a stock loader from train_dataloader, which '
-                f"would fail on its {keys[0]}. Rename main's classes in its files, or "
-                'list the absent ones among their categories.'
-            )
         config = RunConfig.of(self.runner)
         policy = LoadPolicy(needed=list(entries))
         self._classes = config.open_classes(entries, choice, policy, ready)

@@ -10,6 +10,7 @@ import torch
 from torch.utils.data import DataLoader, IterableDataset
 
 from ..compat.dataloader import worker_options
+from ..compat.webdataset import set_epoch_of_stages
 from ..sources.source import IterableSource
 from ..utils.errors import add_note
 from ..utils.hashing import derive_key, hash_at
@@ -128,6 +129,7 @@ class _SeededStream(IterableDataset):
             seed_host(key)
         if hasattr(self._dataset, 'set_epoch'):
             self._dataset.set_epoch(epoch)
+        set_epoch_of_stages(self._dataset, epoch)
         for number, sample in enumerate(self._dataset):
             yield sample
             if is_seeded:

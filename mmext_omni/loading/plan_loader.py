@@ -17,6 +17,7 @@ from ..planning.order import Draw
 from ..planning.plan import Iteration, Plan
 from ..sources.source import IndexedSource
 from .pool import RequestPool
+from .prefetch import copier_to
 from .read_ahead import ReadAhead
 from .reader import BadRows
 from .shared_memory import explain_lack_of_room
@@ -34,7 +35,8 @@ class PlanLoader:
     Args:
         plan: What to load.
         source_key: Where to write the source's name in a batch, if anywhere.
-        device: Where to prefetch batches to. By default main's.
+        device: Where to prefetch the large tensors of batches to. Without it, all go
+            to main's device, if it has one.
     """
 
     def __init__(
@@ -63,7 +65,9 @@ class PlanLoader:
         #: Tells whether a checkpoint may be saved during an iteration, and so need the
         #: state that a stream had before it.
         self.may_save_mid_iteration: Callable[[], bool] = lambda: False
-        self._device = device or plan.main.device
+        self._begin_copy = copier_to(
+            device or plan.main.device, only_large=bool(device)
+        )
         self._read_ahead: ReadAhead | None = None
         self._iterations: Iterator[Iteration] = iter(())
         #: The iteration at which ``_iterations`` ends; ``None`` if the plan must be
@@ -84,7 +88,9 @@ class PlanLoader:
         """Use ``pool``, in which the sources have these ``source_indices``."""
         if self._read_ahead is None or self._read_ahead.pool is not pool:
             together = self.plan.combination.collates_together
-            self._read_ahead = ReadAhead(pool, source_indices, together, self._device)
+            self._read_ahead = ReadAhead(
+                pool, source_indices, together, self._begin_copy
+            )
             self.replan()
         return self._read_ahead
 

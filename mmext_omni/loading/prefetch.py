@@ -11,10 +11,11 @@ from mmengine.device import get_device
 from torch import Tensor
 
 from ..compat.dataloader import pin_tensor
-from ..utils.tensors import map_tensors
+from ..utils.tensors import map_large_tensors, map_tensors
 
 #: A copy that has begun. Calling it gives the batch, ready for use.
 Copy = Callable[[], Any]
+_Walk = Callable[[object, Callable[[Tensor], Tensor]], Any]
 
 
 class DevicePrefetcher:
@@ -62,12 +63,23 @@ def prefetch(
     return _one_ahead(copies) if ahead else (ready() for ready in copies)
 
 
-def copier_to(device: str | torch.device | None) -> Callable[[object], Copy] | None:
-    """Return a function that begins a batch's copy to ``device``, if one is needed."""
+def copier_to(
+    device: str | torch.device | None, only_large: bool = False
+) -> Callable[[object], Copy] | None:
+    """Return a function that begins a batch's copy to ``device``, if one is needed.
+
+    Args:
+        device: Where to copy to.
+        only_large: Leave small tensors to the model's data preprocessor. It joins a
+            batch's labels first, which costs far less than a copy of each.
+    """
     target = torch.device(device or 'cpu')
+    walk = map_large_tensors if only_large else map_tensors
     if target.type == 'cuda':
-        return partial(_copy_to_cuda, target) if torch.cuda.is_available() else None
-    return None if target.type == 'cpu' else partial(_copy_at_once, target)
+        return (
+            partial(_copy_to_cuda, target, walk) if torch.cuda.is_available() else None
+        )
+    return None if target.type == 'cpu' else partial(_copy_at_once, target, walk)
 
 
 def _one_ahead(copies: Iterator[Copy]) -> Iterator[Any]:
@@ -81,12 +93,12 @@ def _one_ahead(copies: Iterator[Copy]) -> Iterator[Any]:
         yield in_flight()
 
 
-def _copy_at_once(device: torch.device, batch: object) -> Copy:
-    moved = map_tensors(batch, lambda tensor: tensor.to(device))
+def _copy_at_once(device: torch.device, walk: _Walk, batch: object) -> Copy:
+    moved = walk(batch, lambda tensor: tensor.to(device))
     return lambda: moved
 
 
-def _copy_to_cuda(device: torch.device, batch: object) -> Copy:
+def _copy_to_cuda(device: torch.device, walk: _Walk, batch: object) -> Copy:
     copies = []
 
     def to_device(tensor: Tensor) -> Tensor:
@@ -99,7 +111,7 @@ def _copy_to_cuda(device: torch.device, batch: object) -> Copy:
 
     side_stream = _side_stream(torch.cuda.current_stream(device).device)
     with torch.cuda.stream(side_stream):
-        moved = map_tensors(batch, to_device)
+        moved = walk(batch, to_device)
         copied = side_stream.record_event()
 
     def hand_over() -> Any:

@@ -9,16 +9,14 @@ from __future__ import annotations
 
 import itertools
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import cast
 from weakref import WeakKeyDictionary
 
-import torch
-
 from ..planning.order import Draw
 from .pool import FetchJob, RequestPool, describe_request
-from .prefetch import Copy, copier_to
+from .prefetch import Copy
 from .reader import FetchResult, Request
 from .waits import waiting_for
 
@@ -36,7 +34,7 @@ class ReadAhead:
         source_indices: By name, the index in ``pool`` of each source that is not a
             stream.
         together: Whether a step's draws are collated as one batch.
-        device: Where to copy the next step's batches while this one trains.
+        begin_copy: Copies the next step's batches to a device while this one trains.
     """
 
     def __init__(
@@ -44,12 +42,12 @@ class ReadAhead:
         pool: RequestPool,
         source_indices: Mapping[str, int],
         together: bool,
-        device: str | torch.device | None,
+        begin_copy: Callable[[object], Copy] | None,
     ) -> None:
         self.pool = pool
         self._source_indices = source_indices
         self._together = together
-        self._begin_copy = copier_to(device)
+        self._begin_copy = begin_copy
         #: How many steps it reads ahead: at least, at present, and at most.
         self._min_reach = self._reach = max(pool.depth, self._begin_copy is not None)
         factor = _MAX_DEPTH_FACTOR if len(source_indices) > 1 else 1

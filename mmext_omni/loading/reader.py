@@ -18,6 +18,7 @@ from ..utils.errors import SampleError, describe_error, log
 from ..utils.hashing import derive_key, hash_at
 from ..utils.seeding import seed_host
 from ..utils.settings import to_builtin
+from .augmenters import seeder_of
 
 #: The draws that make one batch, each with the index of its source in the pool.
 Request = Sequence[tuple[int, Draw]]
@@ -56,6 +57,7 @@ class Reader:
 
     def read(self, draw: Draw, failures: list[Failure]) -> list[object]:
         """Load the samples of ``draw``, and add any swapped rows to ``failures``."""
+        self._seed = seeder_of(self.dataset)  # anew, since a hook may switch pipelines
         if self._reads_batches:
             samples = self._read_at_once(draw, failures)
         else:
@@ -91,7 +93,7 @@ class Reader:
         return hash_at(self._key, draw.pass_index), draw.offset * world_size + rank
 
     def _read_batch(self, draw: Draw) -> list[object]:
-        seed_host(hash_at(*self._locate(draw)))
+        self._seed(hash_at(*self._locate(draw)))
         try:
             return self.dataset.__getitems__(draw.rows)
         except Exception as error:
@@ -106,7 +108,7 @@ class Reader:
         rows, samples = list(draw.rows or ()), []
         for number, row in enumerate(rows):
             seed = hash_at(key, place + number * stride)
-            seed_host(seed)
+            self._seed(seed)
             try:
                 samples.append(self._load(row))
             except Exception as error:
@@ -128,7 +130,7 @@ class Reader:
             while row in failed:
                 seed = hash_at(seed, 1)
                 row = seed % len(self.dataset)
-            seed_host(seed)
+            self._seed(seed)
             try:
                 return row, self._load(row)
             except Exception as next_error:

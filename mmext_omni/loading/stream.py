@@ -14,6 +14,7 @@ from ..compat.dataloader import (
     stop_iterator,
     stop_persistent_workers,
 )
+from ..compat.webdataset import seeded_stages, set_epoch_of_stages
 from ..planning.cursor import Position
 from ..sources.source import IterableSource, Source, row_sampler, set_epoch
 from ..utils.errors import SampleError, describe_error, log
@@ -64,9 +65,11 @@ class Stream:
         batch_sampler = getattr(self._loader, 'batch_sampler', None)
         dataset = getattr(self._loader, 'dataset', None)
         stream = dataset if isinstance(dataset, IterableDataset) else None
-        if type(self._loader) is DataLoader and hasattr(stream, 'set_epoch'):
+        follows_epoch = hasattr(stream, 'set_epoch') or any(seeded_stages(stream))
+        if type(self._loader) is DataLoader and follows_epoch:
             stop_persistent_workers(self._loader)  # whose copies would miss the call
         set_epoch(pass_index, self._loader, row_sampler(batch_sampler), stream)
+        set_epoch_of_stages(self._loader, pass_index)
 
     def read(self, position: Position, seed: int) -> tuple[object, Position]:
         """Return the batch at ``position``, and the position after it."""

@@ -5,6 +5,8 @@ from __future__ import annotations
 import itertools
 import logging
 from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 from mmengine.device import get_device
@@ -22,7 +24,6 @@ from ..sources.train_spec import TrainSpec
 from ..utils.errors import error_context, log
 from ..utils.settings import Settings
 from .plan_loader import PlanLoader
-from .reader import BadRows
 from .stream import Stream
 
 
@@ -49,6 +50,8 @@ class TrainLoader(PlanLoader):
         self.state = PlanState(plan, spec)
         self._pipeline_sync = pipeline_sync
         self._new_main: Source | None = None
+        #: By their class names, the hooks that have replaced main, and in which stage.
+        self.replaced_by: dict[str, str] = {}
         self._new_shares: list[float] | None = None
         #: How many steps of the iteration at the cursor have been trained on.
         self.steps_in_iteration = 0
@@ -83,7 +86,31 @@ class TrainLoader(PlanLoader):
     def replace_main(self, source: Source) -> None:
         """Use ``source`` as main from the next iteration, on a new pass."""
         self.plan.check_fits(source)
+        old = self.plan.main
+        source = replace(
+            source, loss_weight=old.loss_weight, max_bad_samples=old.max_bad_samples
+        )
+        if isinstance(source, IndexedSource) and isinstance(old, IndexedSource):
+            source = replace(source, fills_short_batches=old.fills_short_batches)
         self._new_main = source
+
+    @contextmanager
+    def catching_up(self) -> Iterator[None]:
+        """Take hooks' changes for those that they had made before the checkpoint.
+
+        So a source that they replace or resize keeps its place in its pass.
+        """
+        plan = self.plan
+        sources, positions = (
+            dict(plan.sources),
+            plan.cursor.positions | self.state.stored,
+        )
+        yield
+        self.apply_changes()
+        for name, source in plan.sources.items():
+            is_new = source is not sources[name] and isinstance(source, IndexedSource)
+            if is_new and positions[name].batches < (source.pass_length or 0):
+                plan.cursor.positions[name] = positions[name]
 
     def begin(self, horizon: int) -> Iterator[Step]:
         self.apply_changes()
@@ -108,14 +135,18 @@ class TrainLoader(PlanLoader):
 
     def state_dict(self) -> dict[str, Any]:
         """Return the state that all ranks have in common."""
-        return dict(self.state.state_dict(), begun=self.steps_in_iteration)
+        state = self.state.state_dict()
+        return dict(
+            state, begun=self.steps_in_iteration, replaced_by=dict(self.replaced_by)
+        )
 
     def load_state_dict(self, state: Settings) -> None:
         self.state.load_state_dict(state)
         self.steps_in_iteration = state['begun']
+        self.replaced_by = dict(state.get('replaced_by', {}))
         if (
             self.steps_in_iteration and self.state.changes
-        ):  # so its steps may be others now
+        ):  # its steps may be others now
             self.state.changes.append('the iteration that was begun starts again')
             self.plan.cursor.steps = self.steps_trained
             self.steps_in_iteration = 0
@@ -146,7 +177,6 @@ class TrainLoader(PlanLoader):
             self.options = worker_options(source.loader)
         else:
             self.streams[source.name] = Stream(source)
-        self.bad_rows[source.name] = BadRows(source.max_bad_samples)
         self._has_presharded |= _is_presharded(source)
         self.plan.begin_new_pass(source)
 

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 
 from mmengine.runner import EpochBasedTrainLoop, Runner
 
+from ..checkpointing.lr_replay import replay_rate_formulas
 from ..compat.loops import validation_is_due
 from ..extension import OmniTrainLoop
 from ..planning.plan import Plan
@@ -31,6 +32,7 @@ class BaseTrainLoop(OmniTrainLoop):
 
     def _run_epochs(self, validated_at: int) -> None:
         """Run all that comes between ``before_train`` and ``after_train``."""
+        replay_rate_formulas(self.runner)
         # Checkpoints are written before the validation that follows them.
         catch_up = validated_at != self._iter
         if not self.by_epoch:

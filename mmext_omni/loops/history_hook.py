@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import logging
 import math
+import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from mmengine.runner import Runner
+from torch import Tensor
 
-from ..checkpointing.divergence import CAUSE, has_nan_parameter
+from ..checkpointing.divergence import CAUSE, first_trained_weights, has_nan_parameter
+from ..compat.optim import accumulation
 from ..compat.runner import shared_seed
 from ..distributed.store import FirstOnAnyRank
 from ..extension import RunnerHook
@@ -62,6 +66,18 @@ class _Tally:
         return Losses(mean, highest, self.highest_at)
 
 
+class _Trained(NamedTuple):
+    """A step, the names of its losses, and the sum of some weights after it."""
+
+    step: Step
+    iteration: int
+    names: list[str]
+    weights: Tensor
+
+    def left_nan(self) -> bool:
+        return bool(self.weights.isnan())
+
+
 class TrainHistoryHook(RunnerHook):
     """Keeps the history of a job. The train loop calls it around each iteration."""
 
@@ -79,6 +95,8 @@ class TrainHistoryHook(RunnerHook):
         self._length = min(runner.max_iters // _STRETCHES, _LONGEST_STRETCH) or 1
         self._keeps_draws, self._is_started = runner.rank == 0, True
         self._first_fault, self._faults = FirstOnAnyRank('not_finite'), 0
+        self._weights = first_trained_weights(runner.model)
+        self._last_step: _Trained | None = None
         indexed = {
             n: s for n, s in plan.sources.items() if isinstance(s, IndexedSource)
         }
@@ -87,6 +105,7 @@ class TrainHistoryHook(RunnerHook):
             seed=shared_seed(runner),
             ranks=runner.world_size,
             config=runner.cfg.filename,
+            folder=os.getcwd(),
             combine=plan.mix.combine,
             pass_lengths={
                 name: source.pass_length if name in indexed else None
@@ -127,15 +146,34 @@ class TrainHistoryHook(RunnerHook):
 
     def note(self, step: Step, logs: StepLogs) -> None:
         """Note the losses of a step that has just been trained on."""
-        for place, (name, values) in enumerate(logs.by_source or [(JOINT, logs.plain)]):
-            if (loss := _loss_in(values)) is None:
-                continue
+        losses = [
+            (place, name, loss)
+            for place, (name, values) in enumerate(
+                logs.by_source or [(JOINT, logs.plain)]
+            )
+            if (loss := _loss_in(values)) is not None
+        ]
+        for place, name, loss in losses:
             if math.isfinite(loss):
                 self._tallies[name].add(loss, self._iteration)
-            elif self._is_to_blame():
+            elif not self._is_first_fault():
+                continue
+            elif (last := self._last_step) and last.left_nan():
+                self._report(last.step, last.iteration, self._gradient_fault())
+                for earlier in last.names:
+                    self._tallies[earlier].add(math.inf, last.iteration)
+            else:
                 is_part = logs.by_source and len(step.sources) > 1
-                self._report(step.part(place) if is_part else step, loss)
+                part = step.part(place) if is_part else step
+                self._report(part, self._iteration, f'The loss is {loss}')
                 self._tallies[name].add(math.inf, self._iteration)
+        if self._weights is not None:
+            names = [name for _, name, _ in losses]
+            without_batches = Step(step.sources, step.rows, ())
+            total = (
+                self._weights.sum()
+            )  # read only after a NaN, since a GPU would stall
+            self._last_step = _Trained(without_batches, self._iteration, names, total)
 
     def end(self) -> None:
         """Note that the iteration is committed. The schedulers have yet to step."""
@@ -174,13 +212,23 @@ class TrainHistoryHook(RunnerHook):
             }
         self._file.write(as_line(stretch))
 
-    def _is_to_blame(self) -> bool:
+    def _is_first_fault(self) -> bool:
         """Return ``False`` if an earlier step, on any rank, has spoilt the weights."""
         if not has_nan_parameter(self.runner.model):  # so a loss scaler has skipped it
             return True
         return self._first_fault.claim(self._loader.steps_trained)
 
-    def _report(self, step: Step, loss: float) -> None:
+    def _gradient_fault(self) -> str:
+        """Say that an update, with finite losses, has made the weights NaN."""
+        is_alone = (
+            self.runner.world_size == accumulation(self.runner.optim_wrapper) == 1
+        )
+        others = ', or one that was summed with it,'
+        return (
+            f'The loss was finite, but the gradient{"" if is_alone else others} was not'
+        )
+
+    def _report(self, step: Step, iteration: int, fault: str) -> None:
         self._faults += 1
         if self._faults > _MOST_REPORTS and self._faults % _MOST_REPORTS:
             return
@@ -193,11 +241,9 @@ class TrainHistoryHook(RunnerHook):
         files = files_of(step.batches, rows)
         listed = f' Its files: {quote_some(files, _MOST_FILES)}.' if files else ''
         count = f' That makes {self._faults:,}.' if self._faults > 1 else ''
-        command = replay_command(
-            Path(runner.log_dir), runner.cfg.filename, self._iteration
-        )
+        command = replay_command(Path(runner.log_dir), runner.cfg.filename, iteration)
         message = (
-            f'The loss is {loss} at iteration {self._iteration} on rank {runner.rank}, '
+            f'{fault} at iteration {iteration} on rank {runner.rank}, '
             f'on a batch of {step.describe()}.{listed}{count} To see it: {command}'
         )
         log(message, logging.ERROR)  # which any rank may log

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import inspect
 import itertools
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, nullcontext
 from functools import partial
 from typing import Any
 
+from mmengine.hooks import Hook
 from mmengine.registry import LOOPS
 from mmengine.runner import EpochBasedTrainLoop, IterBasedTrainLoop, Runner
 from torch import nn
@@ -22,7 +24,7 @@ from ..checkpointing.signals import exiting_on_signal
 from ..checkpointing.work_dir_hook import WorkDirHook
 from ..compat.dataloader import stop_persistent_workers
 from ..compat.distributed import reducing_every_head
-from ..compat.loops import draw_as_stock_loop
+from ..compat.loops import draw_as_stock_loop, set_progress
 from ..compat.modules import norm_layers
 from ..compat.optim import accumulation
 from ..compat.runner import runner_calling, seeds_differ_by_rank, shared_seed
@@ -54,6 +56,7 @@ from .history_hook import TrainHistoryHook
 from .hooks import add_training_hooks, log_added_hooks
 from .log_lines import LogLines
 from .logs import TrainLogs, WeightLines
+from .mode_switches import calling_hook, showing_stock_dataloader, switching_hooks
 from .steps import SourceSteps
 from .stock_loops import map_stock_loops
 
@@ -105,7 +108,9 @@ class _TrainLoop(BaseTrainLoop):
             chooses the checkpoint's schedule, or replays the config's
             makes the calls that schedulers and EMAs were still owed
             puts back the gradients of an unfinished accumulation window
-        hooks.before_train(), and then each hook gets its state
+        hooks.before_train()
+        hooks that switch modes, or set rates by a formula, see the past run again
+        each hook gets its state
         validate, if the checkpoint was saved just before a validation
         skip those steps of the first iteration that had been trained on
 
@@ -187,6 +192,7 @@ class _TrainLoop(BaseTrainLoop):
             seed = shared_seed(self.runner)
             main = classes.training.sources[0]
             self._loader.replace_main(replacement_of_main(main, loader, seed, classes))
+            self._loader.replaced_by.update(calling_hook(self.runner))
 
     @property
     def datasets(self) -> dict[str, Any]:
@@ -260,9 +266,13 @@ class _TrainLoop(BaseTrainLoop):
             self._history.start(self._loader, self.cleanup)
             self._log_start()
 
-            self._call_hooks('before_train')
-            ClassesHook.of(runner).report(runner)  # only now, with the sets of hooks
-            resume.restore_hooks()
+            self.cleanup.enter_context(showing_stock_dataloader(runner))
+            with self._loader.catching_up() if self._iter else nullcontext():
+                self._call_hooks('before_train')
+                ClassesHook.of(runner).report(runner)  # only now, with hooks' sets
+                hooks = switching_hooks(runner, self._loader.replaced_by)
+                self.repeat_epochs(range(self._epoch), hooks)
+                resume.restore_hooks()
             self._finite = FiniteWeights(runner)
             self._run_epochs(resume.validated_at)
             self._loader.close()
@@ -270,6 +280,19 @@ class _TrainLoop(BaseTrainLoop):
                 extension.on_end()
             self._call_hooks('after_train')
         return runner.model
+
+    def repeat_epochs(self, epochs: range, hooks: Mapping[str, Sequence[Hook]]) -> None:
+        """Call the ``hooks`` of each stage as these ``epochs`` did."""
+        now, length = (self._epoch, self._iter), len(self._view)
+        for epoch in epochs:
+            for stage, of_stage in hooks.items():
+                epochs_done = epoch + (stage == 'after_train_epoch')
+                set_progress(self, epoch, epochs_done * length)
+                self._seed(stage, self._iter)
+                for hook in of_stage:
+                    getattr(hook, stage)(self.runner)
+                    self._loader.apply_changes()
+        set_progress(self, *now)
 
     def _restore(self, resume: ResumeHook) -> None:
         runner, config = self.runner, ConfigHook.of(self.runner)
@@ -364,17 +387,21 @@ class _TrainLoop(BaseTrainLoop):
             return self._loader.commit()
 
     def _validate(self) -> None:
-        self._seed('before_val')
+        self._seed('before_val', self._iter)
         waits = ValWaitHook.find(self.runner)
         with waits.wait if waits else nullcontext():
             self.runner.val_loop.run()
 
     def _call_hooks(self, stage: str) -> None:
-        self._seed(stage)
-        self.runner.call_hook(stage)
+        iteration = self._iter
+        if stage == 'before_train_epoch':  # which a resume repeats inside an epoch
+            iteration = self._epoch * len(self._view) if self.by_epoch else 0
+        self._seed(stage, iteration)
+        with self._loader.catching_up() if iteration < self._iter else nullcontext():
+            self.runner.call_hook(stage)
 
-    def _seed(self, phase: str) -> None:
-        seed_everything(hash_at(hash_at(self._key, self._iter), _SEED_PHASES[phase]))
+    def _seed(self, phase: str, iteration: int) -> None:
+        seed_everything(hash_at(hash_at(self._key, iteration), _SEED_PHASES[phase]))
 
     def _stop_workers(self) -> None:
         self._loader.close()

@@ -44,6 +44,8 @@ class PlanState:
         self.changes: list[str] = []
         #: The sources that go on from where that state had them.
         self.carried_over: list[str] = []
+        #: Where that state had those, even if it is past the end of their pass now.
+        self.stored: dict[str, Position] = {}
 
     def state_dict(self) -> dict[str, Any]:
         cursor = self._plan.cursor
@@ -66,6 +68,7 @@ class PlanState:
         plan.cursor = Cursor(positions, state['iter'], state['steps'])
         kept = (name for name in names if name in saved)
         self.carried_over = [n for n in kept if not self._describe_resize(n, saved[n])]
+        self.stored = {name: _position_in(saved[name]) for name in self.carried_over}
 
         same_mix = same_settings(mix['settings'], self._mix_settings)
         if list(saved) != names and set(saved) == set(names):
@@ -99,7 +102,7 @@ class PlanState:
         if saved is None:
             self.changes.append(f'source {name!r} was added')
             return Position()
-        position = Position(*(saved[key] for key in Position._fields))
+        position = _position_in(saved)
         if resized := self._describe_resize(name, saved):
             if self._strict and name not in self.may_be_resized:
                 raise CheckpointError(
@@ -127,3 +130,7 @@ class PlanState:
             )
         else:
             self.changes.append(f'the order of the sources was {saved}')
+
+
+def _position_in(saved: Settings) -> Position:
+    return Position(*(saved[key] for key in Position._fields))

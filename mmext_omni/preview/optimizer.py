@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 from mmengine.config import Config
+from mmengine.dist import is_distributed
 from mmengine.optim import OptimWrapper, OptimWrapperDict, build_optim_wrapper
 from mmengine.registry import (
     MODELS,
@@ -22,7 +24,7 @@ from ..utils.errors import ConfigError, describe_error_briefly
 from ..utils.settings import Settings, type_name, without_directives
 from .imports import ConfigImports
 from .model_config import model_and_routes
-from .pretending import keep_groups
+from .pretending import keep_groups, pretend_ranks
 
 # What a key of `paramwise_cfg` must mention to affect each parameter.
 _WORDS = dict(lr=('lr',), momentum=('momentum', 'betas'), wd=('decay',))
@@ -44,6 +46,7 @@ class _StandInOptimizer(torch.optim.Optimizer):
 def build_optimizer(
     cfg: Config,
     parameter: str,
+    ngpus: int,
     every_group: bool,
     imports: ConfigImports,
     notes: list[str],
@@ -56,7 +59,9 @@ def build_optimizer(
     has_groups = every_group and settings.get('paramwise_cfg')
     if has_groups or _needs_model(settings, parameter):
         try:
-            wrapper, names = _build_on_model(cfg, settings, imports)
+            # YOLOv5's constructor scales the weight decay by the world size.
+            with nullcontext() if is_distributed() else pretend_ranks(ngpus):
+                wrapper, names = _build_on_model(cfg, settings, imports)
         except Exception as error:
             cause = (
                 str(error)
@@ -88,6 +93,8 @@ def _for_dry_run(
     kept = dict(settings)
     if 'type' in settings.get('optimizer', ()) or 'type' in settings:
         kept = {k: v for k, v in kept.items() if k in _WRAPPER_KEYS or _is_wrapper(v)}
+        if 'type' in settings.get('optimizer', ()):  # some constructors need it named
+            kept['type'] = OptimWrapper
     for key, value in kept.items():
         if key == 'optimizer' and 'type' in value:
             kept[key] = _real_or_stand_in(value, imports, notes)

@@ -20,6 +20,7 @@ from ..utils.errors import (
     USE_OMNI_LOOP,
     ConfigError,
     check_choice,
+    check_count,
     check_limit,
     error_context,
 )
@@ -115,7 +116,7 @@ def _record(
     check_can_be_dumped(cfg.to_dict())  # or the real run would not start
     notes: list[str] = []
     imports = ConfigImports(cfg, notes)
-    parameter = dry_args['parameter']
+    parameter, ngpus = dry_args['parameter'], check_count('ngpus', dry_args['ngpus'])
     schedulers = resolve_schedulers(cfg.get('param_scheduler'), imports)
     hooks = choose_hooks(cfg, wanted_hooks, imports, notes)
     hook_names = [type_name(h) for h in hooks if type_name(h) != 'ParamSchedulerHook']
@@ -125,7 +126,7 @@ def _record(
     choice = cfg.train_cfg.get('resume_schedule')
     # A checkpoint's groups are named by their position among the config's groups.
     unmerged = every_group or (checkpoint is not None and choice != 'config')
-    wrapper, names = build_optimizer(cfg, parameter, unmerged, imports, notes)
+    wrapper, names = build_optimizer(cfg, parameter, ngpus, unmerged, imports, notes)
     train_cfg = dict(dry_train_cfg(cfg, imports, notes), **dry_args)
     if checkpoint is not None and not train_cfg.get('omni'):
         raise ConfigError(

@@ -90,7 +90,7 @@ def _lowest_classes(run: Run) -> Iterator[str]:
 
 def _spikes(run: Run) -> Iterator[str]:
     for spike in run.spikes:
-        loss = 'was not finite'
+        loss = 'or its gradient was not finite'
         if math.isfinite(spike.loss):
             loss = f'was {spike.loss:.4g}, {spike.ratio:.1f} times its usual highest,'
         yield (

@@ -9,8 +9,12 @@ from typing import Any
 
 from mmengine.evaluator import Evaluator
 
-from ..toolboxes.common.datasets import chosen_rows, leaves, paths_of
-from ..toolboxes.common.metrics import holds_annotations, names_annotations
+from ..toolboxes.common.datasets import chosen_rows, is_further_file, leaves, paths_of
+from ..toolboxes.common.metrics import (
+    OUTPUT_FILES,
+    holds_annotations,
+    names_annotations,
+)
 from ..utils.errors import ConfigError
 from ..utils.settings import type_name
 
@@ -72,7 +76,10 @@ def _retarget_path(
         if roles[0] == 'ann_file' and Path(path).suffix != Path(metric[key]).suffix:
             _refuse(metric, f'{path!r}, which is another kind of file', key)
         return path
-    if roles or (names_annotations(key) and _looks_like_a_path(metric[key], key)):
+    is_input = names_annotations(key) or (
+        is_further_file(key) and key not in OUTPUT_FILES
+    )
+    if roles or (is_input and _looks_like_a_path(metric[key], key)):
         _refuse(metric, f"{key}={metric[key]!r}, which is another set's", key)
     return metric[key]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,6 +12,7 @@ from ..toolboxes.common.datasets import (
     OF_ONE_DATASET,
     annotation_folders,
     annotation_paths,
+    further_files,
     leaves,
     with_leaves,
 )
@@ -145,18 +147,23 @@ def _without_zero_label(step: Any) -> Any:
 
 def check_files_follow(changes: Settings, base: Settings) -> None:
     """Refuse a copy of other data that would still read a file of ``base``."""
-    for key in OF_ONE_DATASET:
-        if base.get(key) and key not in changes and _PATH_KEYS & set(changes):
+    root = base.get('data_root')
+    has_other_root = changes.get('data_root', root) != root
+    for key, path in further_files(base).items():
+        # A path that is written out from the current folder does not follow the root.
+        is_whole = os.path.exists(path) or (root and path.startswith(str(root)))
+        moves = has_other_root and not is_whole and key not in OF_ONE_DATASET
+        if key not in changes and _PATH_KEYS & set(changes) and not moves:
             raise ConfigError(
                 f'like would keep {key}={base[key]!r}, which belongs to other images. '
                 f'Give its dataset a {key} of its own, or {key}=None.'
             )
-    if changes.get('data_root', base.get('data_root')) == base.get('data_root'):
+    if not has_other_root:
         return
-    for key, path in _paths_to_keep(changes, base).items():
-        if isinstance(path, str) and path and is_abs(path):
+    for key, kept in _paths_to_keep(changes, base).items():
+        if isinstance(kept, str) and kept and is_abs(kept):
             raise ConfigError(
-                f'like would keep {key}={path!r}, an absolute path, which '
+                f'like would keep {key}={kept!r}, an absolute path, which '
                 f'data_root={changes["data_root"]!r} does not move. Give its dataset a '
                 f'{key} of its own.'
             )

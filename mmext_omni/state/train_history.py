@@ -30,6 +30,7 @@ class Header:
         start: The iterations that were done before it.
         seed, ranks: The run's seed, and its world size.
         config: The config's file, if it had one.
+        folder: The current folder, from which the config's paths lead.
         combine: As in ``JointMix``; ``None`` if each batch is a step.
         pass_lengths: The batches in a pass of each source; ``None`` for a stream.
         presharded: The sources of which each rank holds another part.
@@ -39,6 +40,7 @@ class Header:
     seed: int
     ranks: int
     config: str | None
+    folder: str
     combine: str | None
     pass_lengths: Mapping[str, int | None]
     presharded: list[str]

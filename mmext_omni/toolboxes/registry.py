@@ -71,7 +71,10 @@ class Toolbox:
         picture_folders: For each hook that saves pictures, its folder's attribute.
         class_check_hooks: Hooks whose ``_check_head`` counts every head's classes.
         averaging_hooks: Hooks that move averaged weights on, as an ``EMAHook`` does.
-        loader_rebuilding_hooks: Hooks that build a new loader from the config.
+        mode_switch_hooks: Hooks that change the run in the ``before_train_epoch`` of
+            one epoch, and would not do so in a run that is resumed after it.
+        rate_formula_hooks: Hooks that set the rates from the epoch and the iteration,
+            in place of schedulers.
         bare_model_calls: For each hook that runs the model without its wrapper, the
             method in which it does.
     """
@@ -96,7 +99,8 @@ class Toolbox:
     picture_folders: Mapping[Any, str] = field(default_factory=dict)
     class_check_hooks: Sequence[ClassName] = ()
     averaging_hooks: Sequence[ClassName] = ()
-    loader_rebuilding_hooks: Sequence[ClassName] = ()
+    mode_switch_hooks: Sequence[ClassName] = ()
+    rate_formula_hooks: Sequence[ClassName] = ()
     bare_model_calls: Mapping[Any, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:

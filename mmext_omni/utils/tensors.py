@@ -13,6 +13,9 @@ from mmengine.structures import BaseDataElement
 from mmengine.utils import apply_to
 from torch import Tensor
 
+#: Below this, a copy to a GPU takes less time than it takes to set one up.
+_LARGE_BYTES = 64 * 1024
+
 
 def map_tensors(data: object, convert: Callable[[Tensor], Tensor]) -> Any:
     """Return a copy of ``data``, in the same containers, with each tensor converted."""
@@ -31,6 +34,28 @@ def map_tensors(data: object, convert: Callable[[Tensor], Tensor]) -> Any:
     return apply_to(
         data, lambda item: isinstance(item, (Tensor, BaseDataElement, Mapping)), visit
     )
+
+
+def map_large_tensors(data: Any, convert: Callable[[Tensor], Tensor]) -> Any:
+    """Do as ``map_tensors``, but pass over the parts of ``data`` that are small.
+
+    A list is judged by its first item, so that its length costs nothing.
+    """
+    if not _has_large_tensor(data):
+        return data
+    if isinstance(data, MutableMapping):
+        mapping = copy.copy(data)
+        mapping.update({k: map_large_tensors(v, convert) for k, v in data.items()})
+        return mapping
+    return map_tensors(data, convert)
+
+
+def _has_large_tensor(data: object) -> bool:
+    if isinstance(data, Tensor):
+        return data.numel() * data.element_size() >= _LARGE_BYTES
+    if isinstance(data, (Mapping, BaseDataElement)):
+        return any(map(_has_large_tensor, data.values()))
+    return isinstance(data, (list, tuple)) and any(map(_has_large_tensor, data[:1]))
 
 
 def as_scalar(value: object) -> float | None:

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from mmengine.config import Config
 
+from mmext_omni.check import overview
 from tests.support.checking import Checked
 from tests.support.toy_tasks import RUN, both_sets, headed, omni, two_sources
 from tests.support.toys import by_epoch, by_iter, loader, source, validation
@@ -144,3 +145,45 @@ def test_wrong_flags(flags, message, capsys):
     with pytest.raises(SystemExit, match='2'):
         Checked(config(), *flags)
     assert message in capsys.readouterr().err
+
+
+def test_each_gradient_that_is_far_off_or_not_finite_is_pointed_out():
+    factors = dict(big=700, tiny=1e-6, broken=float('nan'))
+    cfg = config(
+        model=headed(factors=factors, norm='none'),
+        train_dataloader=loader(2, noisy=False),
+        train_cfg=by_iter(sources={name: dict(like='main') for name in factors}),
+    )
+    Path('checked.py').write_text('nan = float("nan")\n' + cfg.pretty_text)
+    broken, big, tiny = Checked('checked.py').warnings
+    assert "source 'broken', the loss is nan and the gradient's size is nan" in broken
+    assert (
+        "'big' on the shared weights is 700 times larger than that of source 'main'"
+        in big
+    )
+    assert "'tiny' on the shared weights is 1,000,000 times smaller" in tiny
+
+
+def test_a_misspelt_optimizer_and_a_byte_order_mark_are_named():
+    cfg = config(optim_wrapper=dict(optimizer=dict(type='SGDD', lr=1)))
+    (problem,) = Checked(cfg).problems
+    assert problem.endswith("registered as 'SGDD'. Did you mean 'SGD'?")
+    Path('marked.py').write_text(config().pretty_text, 'utf-8-sig')
+    assert 'without a BOM' in Checked('marked.py').problems[0]
+
+
+def test_a_broken_row_is_one_problem_under_full():
+    web = source(4, 'web', broken=(0,), shuffle=False)
+    (problem,) = Checked(
+        config(train_cfg=by_iter(sources=dict(web=web))), '--full'
+    ).problems
+    assert "source 'web' has 1 broken sample" in problem
+
+
+def test_many_sources_share_the_time_for_steps(monkeypatch):
+    monkeypatch.setattr(overview, '_SECONDS_FOR_STEPS', 0)
+    cfg = config(train_cfg=by_iter(sources={name: source(4, name) for name in 'abc'}))
+    checked = Checked(cfg)
+    assert list(checked.table('source', 'loss')) == ['main', 'a']
+    assert any("not tried on source 'b', source 'c'" in note for note in checked.notes)
+    assert len(Checked(cfg, '--full').table('source', 'loss')) == 4

@@ -1,5 +1,6 @@
 """A replayed iteration has the very batches that the model was given."""
 
+import math
 import shlex
 import time
 from contextlib import suppress
@@ -12,6 +13,7 @@ from mmengine.dist import is_distributed
 from mmengine.registry import DATASETS
 from mmengine.runner import Runner
 
+from mmext_omni import current_source
 from mmext_omni.check import replay, start
 from mmext_omni.cli import report
 from tests.support.checking import Checked
@@ -197,9 +199,10 @@ def test_a_nan_on_another_rank_blames_none_of_rank_0s_files(capsys):
     assert "iteration 2 on rank 1, on a batch of source 'web', rows [5, 7]" in line
     report.main(['run', '--not-show'])
     spikes = [one for one in capsys.readouterr().out.splitlines() if 'spike:' in one]
-    assert spikes == [
-        "  spike: the loss of 'web' was not finite at iteration 2 on rank 1"
-    ]
+    (spike,) = spikes
+    assert spike.endswith(
+        "'web' or its gradient was not finite at iteration 2 on rank 1"
+    )
 
 
 def test_the_report_names_a_spike_that_the_log_averages_away(capsys):
@@ -220,3 +223,32 @@ def test_the_report_names_a_spike_that_the_log_averages_away(capsys):
     assert "'main' was 50.2, 41.8 times its usual highest, at iteration 333" in line
     checked = Checked(*shlex.split(command)[1:])
     assert [c for (c,), _ in checked.figures()] == [f'row {r}' for r in seen[333][0][0]]
+
+
+def test_a_gradient_that_is_not_finite_blames_its_own_step_and_not_the_next(capsys):
+    def spoil(runner):
+        first = next(runner.model.parameters())
+        is_due = lambda: (runner.iter, current_source()) == (2, 'web')  # noqa: E731
+        first.register_hook(lambda grad: grad * (math.nan if is_due() else 1))
+
+    cfg = config(by_iter(6, sources=dict(web=source(8, 'web', shuffle=False))))
+    cfg.default_hooks.checkpoint, logs = None, []
+    note = Do(
+        before_train=spoil, after_train=lambda runner: logs.append(log_of(runner))
+    )
+    received(cfg, note)
+    (line,) = (line for line in logs[0].splitlines() if 'To see it' in line)
+    assert (
+        "gradient was not at iteration 3 on rank 0, on a batch of source 'web'" in line
+    )
+    report.main(['run', '--not-show'])
+    (spike,) = (one for one in capsys.readouterr().out.splitlines() if 'spike:' in one)
+    assert "'web' or its gradient was not finite at iteration 3" in spike
+
+
+def test_the_printed_command_works_from_another_folder(monkeypatch):
+    (line,) = with_a_nan(None)
+    Path('elsewhere').mkdir()
+    monkeypatch.chdir('elsewhere')
+    checked = Checked(*shlex.split(line.partition('omni-check')[2]))
+    assert len(checked.figures('Step')) == 6 and Path.cwd().name == 'elsewhere'

@@ -2,6 +2,8 @@
 
 import os
 import signal
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -11,7 +13,14 @@ from mmengine.dist import get_rank, get_world_size
 from mmext_omni.checkpointing import signals
 from mmext_omni.loading import waits
 from tests.support.datasets import Table
-from tests.support.processes import Ranks, children_of, is_running, on_ranks, wait_until
+from tests.support.processes import (
+    ENV,
+    Ranks,
+    children_of,
+    is_running,
+    on_ranks,
+    wait_until,
+)
 from tests.support.resuming import demanding_run, final_state
 from tests.support.toys import Rows, by_iter, loader, log_of, logged, train, validation
 
@@ -128,3 +137,27 @@ def test_a_timeout_names_the_source_and_the_rows():
 
 def test_a_run_that_never_waits_long_is_told_nothing():
     assert 'Still waiting' not in log_of(train(by_iter(4)))
+
+
+LEAVING_ALONE = """
+import atexit, time
+import torch.distributed as dist
+from mmext_omni.checkpointing.signals import exit_alone
+from mmext_omni.cli.launch import launch
+from torch.testing._internal.distributed.fake_pg import FakeStore
+
+# Under NCCL, either would wait for the other ranks.
+atexit.register(time.sleep, 1000)
+dist.destroy_process_group = lambda: time.sleep(1000)
+with launch(False):
+    dist.init_process_group('fake', rank=0, world_size=2, store=FakeStore())
+    print('saved', end='')
+    raise exit_alone()
+"""
+
+
+@pytest.mark.slow
+def test_a_rank_that_leaves_alone_tidies_nothing_that_needs_the_others():
+    command = [sys.executable, '-c', LEAVING_ALONE]
+    done = subprocess.run(command, env=ENV, capture_output=True, timeout=100)
+    assert (done.returncode, done.stdout) == (75, b'saved')

@@ -4,9 +4,11 @@ import json
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pytest
 from mmengine.dataset import default_collate
 from mmengine.dist import get_dist_info
+from torch.utils.data import DataLoader
 
 from mmext_omni import ConfigError
 from tests.support.processes import on_ranks
@@ -108,3 +110,21 @@ def test_a_shuffled_dataset_has_an_order_for_each_pass_and_its_loss_is_told():
     resumed = train(cfg, resume=True, load_from='run/iter_9.pth')
     assert 'may lose the rows of its shuffle buffer' in log_of(resumed)
     assert not set(rows(resumed, 'web')[:3]) & set(drawn[20:26])
+
+
+def seeded_tars(**options):
+    stream = webdataset.WebDataset('{0..3}.tar', seed=1, **options)
+    return stream.decode().map(lambda one: sample('web', one['cls'], False))
+
+
+@pytest.mark.parametrize('is_deterministic', [False, True])
+@pytest.mark.parametrize('form', ['dict', 'persistent', 'ready'])
+def test_a_seeded_webdataset_has_an_order_for_each_pass(form, is_deterministic):
+    make = partial(seeded_tars, shardshuffle=4, detshuffle=is_deterministic)
+    options = dict(batch_size=5, num_workers=1, persistent_workers=form == 'persistent')
+    web = dict(options, dataset=dict(type=lambda: make()))
+    if form == 'ready':
+        web = lambda: DataLoader(make(), **options)  # noqa: E731
+    drawn = np.reshape(rows(train(by_iter(12, sources=dict(web=web))), 'web'), (3, 20))
+    assert drawn[0].tolist() == [one['row'] for one in make()]
+    assert len(np.unique(drawn, axis=0)) == 3 and (np.sort(drawn) == ROWS).all()

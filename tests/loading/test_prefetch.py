@@ -7,6 +7,7 @@ from mmengine.structures import BaseDataElement, InstanceData
 from torch.utils.data import DataLoader
 
 from mmext_omni import DevicePrefetcher, build_dataloader
+from mmext_omni.loading.prefetch import copier_to
 from tests.support.toys import (
     Do,
     Rows,
@@ -81,6 +82,7 @@ def test_the_loops_flag_brings_batches_to_the_training_device(flag, monkeypatch)
         raise LookupError(data_batch['inputs'].device.type)
 
     monkeypatch.setattr('mmext_omni.loading.train_loader.get_device', lambda: 'meta')
+    monkeypatch.setattr('mmext_omni.utils.tensors._LARGE_BYTES', 1)  # as images are
     hook = Do(with_args=True, before_train_iter=look)
     with pytest.raises(LookupError, match='meta' if flag else 'cpu'):
         train(by_epoch(device_prefetch=flag), hooks=[hook])
@@ -105,3 +107,13 @@ def test_a_batch_is_whole_when_read_and_is_not_overwritten_while_in_use():
         torch.cuda._sleep(20_000_000)  # the host runs ahead, and frees the batch
         extremes.append(torch.stack([early, batch.min(), batch.max()]))
     assert torch.stack(extremes).tolist() == [[number] * 3 for number in range(12)]
+
+
+def test_a_train_loop_copies_large_tensors_and_never_walks_small_samples():
+    image, label = torch.zeros(3, 224, 224, dtype=torch.uint8), torch.zeros(1)
+    labels = [BaseDataElement(label=label) for _ in range(256)]
+    masks = [BaseDataElement(mask=image)]
+    batch = dict(inputs=[image, image], data_samples=labels, masks=masks)
+    moved = copier_to('meta', only_large=True)(batch)()
+    assert moved['data_samples'] is labels
+    assert all(one.is_meta for one in (*moved['inputs'], moved['masks'][0].mask))

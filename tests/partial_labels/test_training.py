@@ -2,76 +2,25 @@
 
 import pytest
 import torch
-from mmengine.model import BaseModel
-from mmengine.registry import MODELS
 from mmengine.runner import CheckpointLoader
-from torch import nn
 
 from mmext_omni import ConfigError, eval_history
-from mmext_omni.partial_labels import (
-    ClassScores,
-    StockLoss,
-    register_head,
-    register_loss,
-)
 from tests.support.processes import on_ranks
 from tests.support.sharded_runs import DDP, needs_fsdp
-from tests.support.toy_classes import LETTERS, classifier, letters
+from tests.support.toy_classes import classifier, letters
+from tests.support.toy_detector import Spotter
 from tests.support.toys import CpuAmp, by_iter, needs_cpu_scaler, net, sgd, train
 
 SOURCES = dict(main='ab', web='cd')
-
-
-class SigmoidLoss(nn.Module):
-    def forward(self, logits, labels, weight):
-        truth = nn.functional.one_hot(labels, 5)[:, :4].float()
-        return nn.functional.binary_cross_entropy_with_logits(logits, truth, weight)
-
-
-class SpotHead(nn.Module):
-    """Has two anchors for an image: one on its object, and one on its background."""
-
-    def __init__(self, by_hand):
-        super().__init__()
-        self.fc, self.loss_cls = nn.Linear(len(LETTERS), 4), SigmoidLoss()
-        self.num_classes, self.by_hand = 4, by_hand
-
-    def forward(self, inputs, samples):
-        logits = self.fc(torch.stack([inputs, -inputs], dim=1).flatten(0, 1))
-        labels = torch.tensor([n for one in samples for n in (int(one.gt_label), 4)])
-        weight = torch.ones(len(samples), 2, 4)
-        for image, sample in enumerate(samples if self.by_hand else ()):
-            weight[image, 1, slice(2, 4) if sample.name in 'ab' else slice(2)] = 0
-        return self.loss_cls(logits, labels, weight.flatten(0, 1))
-
-
-@MODELS.register_module()
-class Spotter(BaseModel):
-    def __init__(self, head=None, by_hand=False):
-        super().__init__()
-        self.backbone, self.head = (
-            nn.Linear(len(LETTERS), len(LETTERS)),
-            SpotHead(by_hand),
-        )
-
-    def forward(self, inputs, data_samples, mode):
-        if mode == 'predict':
-            for sample in data_samples:
-                sample.pred_label = sample.gt_label
-            return data_samples
-        return dict(loss=self.head(self.backbone(torch.stack(inputs)), data_samples))
-
-
-register_head(Spotter, StockLoss())
-register_head(SpotHead, ClassScores(image_by_image=True, method='forward'))
-register_loss(SigmoidLoss, 'sigmoid')
 
 
 def run(way, loop=(), wrap=None, **options):
     """`way` is 'rule', 'by hand' or 'plain'."""
     keys = {} if way == 'rule' else dict(absent='all')
     main, web = (letters(names, **keys) for names in SOURCES.values())
-    model = dict(type='Spotter', head=dict(num_classes=4), by_hand=way == 'by hand')
+    model = dict(
+        type=Spotter.__name__, head=dict(num_classes=4), by_hand=way == 'by hand'
+    )
     cfg = by_iter(8, sources=dict(web=web), classes='union', val_interval=4) | dict(
         loop
     )
@@ -176,7 +125,7 @@ def test_a_class_that_no_source_labels_stays_a_negative():
     def bias(**keys):
         cfg = by_iter(4, classes=list('abcd'))
         return net(
-            train(cfg, letters('ab', **keys), model=dict(type='Spotter'))
+            train(cfg, letters('ab', **keys), model=dict(type=Spotter.__name__))
         ).head.fc.bias
 
     assert bias().equal(bias(absent='all'))
@@ -189,7 +138,7 @@ def test_it_is_a_negative_in_the_loss_of_a_set_too():
             val_dataloader=letters('ab', **keys),
             val_evaluator=dict(type='Hits'),
         )
-        cfg, model = by_iter(1, classes=list('abcd')), dict(type='Spotter')
+        cfg, model = by_iter(1, classes=list('abcd')), dict(type=Spotter.__name__)
         return eval_history(train(cfg, letters('ab'), model=model, **sets))[-1][
             'metrics'
         ]['loss']

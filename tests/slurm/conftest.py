@@ -33,7 +33,8 @@ MailProg=/bin/true
 SelectType=select/cons_tres
 SchedulerParameters=sched_interval=1,batch_sched_delay=0
 SlurmdParameters=config_overrides
-NodeName={host} NodeAddr=127.0.0.1 CPUs=2
+GresTypes=gpu
+NodeName={host} NodeAddr=127.0.0.1 CPUs=10 Gres=gpu:2
 PartitionName=all Nodes={host} Default=YES State=UP
 """
 
@@ -50,6 +51,10 @@ def slurm():
         facts = dict(host=socket.gethostname().split('.')[0], user=getpass.getuser())
         text = SETTINGS.format(folder=folder, ports=[free_port(), free_port()], **facts)
         Path(env['SLURM_CONF']).write_text(text)
+        # Slurm hands out these files as GPUs, and names them in CUDA_VISIBLE_DEVICES.
+        for number, device in enumerate(['/dev/null', '/dev/zero']):
+            (folder / f'gpu{number}').symlink_to(device)
+        (folder / 'gres.conf').write_text(f'Name=gpu File={folder}/gpu[0-1]\n')
         (key := folder / 'munge.key').write_bytes(os.urandom(64))
         key.chmod(0o600)
 

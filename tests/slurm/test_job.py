@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -12,13 +13,12 @@ from mmengine.registry import HOOKS
 
 from tests.support.configs import config_with
 from tests.support.processes import wait_until
-from tests.support.toys import ROOT
 
 pytestmark = pytest.mark.timeout(600)
 SETTINGS = """
 custom_imports = dict(imports=['mmext_omni', 'tests.slurm.test_job'])
 train_cfg = dict(max_epochs=100)
-custom_hooks = [dict(type='Dawdle', fails={fails})]
+custom_hooks = [dict(type='Dawdle', fails={fails!r})]
 default_hooks = dict(checkpoint=dict(type='OmniCheckpointHook', interval=100))
 """
 
@@ -31,9 +31,23 @@ class Dawdle(Hook):
         self.fails, self.is_slow = fails, not Path('run/last_checkpoint').exists()
 
     def before_train_iter(self, runner, **_):
+        if (
+            self.fails == 'hangs'
+            and self.is_slow
+            and (runner.rank, runner.iter) == (1, 1)
+        ):
+            type(runner.train_dataloader.dataset).__getitem__ = lambda *_: time.sleep(
+                1000
+            )
         if runner.iter == 2:
             Path('training').touch()
-        if self.fails and (runner.rank, runner.iter) == (1, 3):
+        if (
+            self.fails == 'hangs'
+            and self.is_slow
+            and (runner.rank, runner.iter) == (0, 2)
+        ):
+            time.sleep(1000)  # it outlives rank 1, as in one of NCCL's collectives
+        if self.fails is True and (runner.rank, runner.iter) == (1, 3):
             raise ValueError('rank 1 fails')
         if self.is_slow and not Path('hurry').exists():
             subprocess.run(['sleep', '0.5'])
@@ -41,11 +55,11 @@ class Dawdle(Hook):
 
 class Job:
     def __init__(self, env, *options, fails=False, work_dir='run', flags=()):
-        self._env = dict(env, PYTHON=sys.executable, CUDA_VISIBLE_DEVICES='')
+        self._env = dict(env, CUDA_VISIBLE_DEVICES='')
         self._env['MASTER_ADDR'] = '127.0.0.1'
         config = config_with(SETTINGS.format(fails=fails))
-        script = ROOT / 'tools/slurm_job.sh', config, work_dir, *flags
-        self.id = self._run('sbatch', '--parsable', '--ntasks=2', *options, *script)
+        words = '--parsable', '--ntasks=2', *options, '--', config, work_dir, *flags
+        self.id = self._run(Path(sys.executable).with_name('omni-sbatch'), *words)
 
     def _run(self, *command):
         return subprocess.check_output(command, env=self._env, text=True).strip()
@@ -115,3 +129,24 @@ def test_a_run_that_saves_nothing_is_not_requeued_for_ever(slurm):
     Path('training').touch()
     job.cancel('--batch', '--signal=USR1')
     assert job.end() == ('FAILED', '0') and 'Not requeued' in job.output()
+
+
+def test_a_rank_whose_loading_hangs_saves_and_the_job_is_requeued(slurm):
+    (job := Job(slurm, fails='hangs')).cancel('--signal=USR1')
+    assert job.end() == ('COMPLETED', '1'), job.output()
+    assert 'saved at iteration 2' in job.output()
+
+
+@pytest.mark.parametrize(
+    ('options', 'cpus'),
+    [(['--gres=gpu:2'], 5), (['--gpus-per-task=1', '--cpus-per-task=3'], 3)],
+)
+def test_each_rank_has_its_cpus_and_sees_the_gpu_of_its_local_rank(
+    slurm, options, cpus
+):
+    facts = '$SLURM_CPUS_ON_NODE CPUs, GPUs $CUDA_VISIBLE_DEVICES'
+    (fake := Path('python').absolute()).write_text(f'#!/bin/sh\necho {facts}')
+    fake.chmod(0o755)
+    job = Job(dict(slurm, PYTHON=str(fake)), *options)
+    assert job.end() == ('COMPLETED', '0'), job.output()
+    assert job.output().splitlines() == [f'{2 * cpus} CPUs, GPUs 0,1'] * 2

@@ -9,7 +9,8 @@ from mmext_omni.cli import report
 from tests.support.toolboxes.configs import every_dict, narrowed
 from tests.support.toolboxes.running import history_of, runner_of, weights_at
 from tests.support.toolboxes.tasks import plain, three_tasks
-from tests.support.toys import logged
+from tests.support.toy_tasks import headed, omni, two_sources
+from tests.support.toys import logged, train
 
 
 def trained(cfg, mix):
@@ -74,3 +75,20 @@ def test_a_stock_run_of_mmseg_is_reported(capsys):
     (row,) = (line for line in capsys.readouterr().out.splitlines() if 'mIoU' in line)
     last = runner.message_hub.get_scalar('val/mIoU').current()
     assert row.split()[-2:] == [f'{last:.6g}', str(runner.iter)]
+
+
+def test_compiled_on_this_old_torch_it_probes_and_keeps_norms_as_uncompiled():
+    plain = dict(optimizer=dict(type='SGD', lr=0.05))  # it cannot compile momentum
+
+    def run(model, **options):
+        mix = dict(type='AutoMix', interval=2, fixed=dict(web=1))
+        runner = train(
+            two_sources(6, mix=mix), model=model, cfg=options, optim_wrapper=plain
+        )
+        assert logged(runner, 'agreement/web')[-1] != 0
+        return runner.model.state_dict()
+
+    for model in (headed(), omni(separate_norm=['web'])):
+        torch.testing.assert_close(
+            run(model, compile=dict(backend='eager')), run(model)
+        )

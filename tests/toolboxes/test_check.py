@@ -1,5 +1,7 @@
 """omni-check on the toolboxes' own configs, and the class scores of their metrics."""
 
+import filecmp
+import re
 import shutil
 from pathlib import Path
 
@@ -232,3 +234,42 @@ def test_each_sets_iou_by_class_reaches_the_history_and_the_report(capsys):
     report.main(['tested', '--not-show'])
     printed = capsys.readouterr().out
     assert 'test/roads/mIoU' in printed and 'test/roads/IoU by class at 2' in printed
+
+
+def test_saved_predictions_stay_and_a_stock_loop_has_class_scores_too():
+    cfg = segmentation('deeplabv3')
+    scored_on(cfg, cfg.train_dataloader.dataset, type='IoUMetric', output_dir='saved')
+    del cfg.train_cfg.sources, cfg.train_cfg.classes
+    cfg.val_cfg = dict(type='ValLoop')
+    cfg.model.decode_head.num_classes = cfg.model.auxiliary_head.num_classes = 2
+    (runner := runner_of(cfg)).train()
+    assert type(runner.val_loop).__name__ == 'ValLoop'
+    names = cfg.train_dataloader.dataset.metainfo.classes
+    assert set(eval_history(runner)[-1]['classes']['IoU']) == set(names)
+    for path in (saved := list(Path('saved').iterdir())):
+        path.write_text('kept')
+    cfg.val_cfg.update(type='OmniValLoop', sources=dict(more=dict(like='main')))
+    assert Checked(cfg).status == 0
+    assert [path.read_text() for path in Path('saved').iterdir()] == ['kept'] * len(
+        saved
+    )
+
+
+def test_a_mixed_image_has_both_of_its_labels():
+    cfg = narrowed('resnet')
+    cfg.model.train_cfg = dict(augments=[dict(type='Mixup', alpha=50.0)])
+    captions = [caption[-1] for caption, _ in Checked(cfg).figures("source 'main'")]
+    mixed = [re.findall(r'(red|green|blue) (\d+)%', caption) for caption in captions]
+    assert {sum(int(n) for _, n in shares) for shares in mixed if shares} == {100}
+
+
+def test_files_of_one_size_are_each_read_once(monkeypatch):
+    cfg = scored_on(detection('retinanet'), boxes('held', ('red',)), type='CocoMetric')
+    for number, path in enumerate(sorted(Path().glob('*/?.jpg'))):
+        Image.fromarray(data.noise(number).astype('uint8')).save(path, 'bmp')
+    shutil.copy('web/2.jpg', 'held/1.jpg')
+    compared, compare = [], filecmp.cmp
+    monkeypatch.setattr(filecmp, 'cmp', lambda *a: compared.append(a) or compare(*a))
+    (warning,) = (one for one in Checked(cfg).warnings if 'too good' in one)
+    assert "1 image(s) of the main validation set are also in source 'web'" in warning
+    assert len(compared) == 1

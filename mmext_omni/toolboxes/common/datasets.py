@@ -24,6 +24,8 @@ from ...utils.settings import get_setting, to_builtin
 
 #: The keys of files that describe the images of only one dataset.
 OF_ONE_DATASET = ('bbox_file', 'proposal_file')
+#: The keys of files that only list classes or words, and so may serve several datasets.
+_VOCABULARIES = ('label_file', 'label_map_file', 'hierarchy_file', 'word2id_file')
 #: The keys under which the toolboxes' rows and samples name their input.
 INPUT_KEYS = ('img_path', 'filename', 'frame_dir')
 #: The keys of ``paths_of`` whose paths lead to labels.
@@ -97,6 +99,21 @@ def paths_of(leaf: object) -> dict[str, str]:
     if isinstance(leaf, Mapping):  # a built dataset has joined them already
         paths = {k: p if is_abs(p) else join_path(root, p) for k, p in paths.items()}
     return dict(paths, data_root=os.fspath(root))
+
+
+def further_files(leaf: object) -> dict[str, str]:
+    """Return the files of a dataset's config, besides ``ann_file``, that describe it.
+
+    One such is MPII's ``headbox_file``.
+    """
+    settings = leaf.items() if isinstance(leaf, Mapping) else ()
+    return {k: os.fspath(v) for k, v in settings if is_further_file(k) and _is_path(v)}
+
+
+def is_further_file(key: str) -> bool:
+    """Return whether a setting of this name would be among ``further_files``."""
+    is_file = key.endswith(('_file', '_set_path'))
+    return is_file and key not in ('ann_file', *_VOCABULARIES)
 
 
 def annotation_paths(leaf: object) -> dict[str, str]:

@@ -18,11 +18,6 @@ def follows_training(hook: object) -> bool:
     return stock or is_listed('averaging_hooks', hook)
 
 
-def rebuilds_train_loader(hook: object) -> bool:
-    """Return whether ``hook`` builds a new loader from ``train_dataloader``."""
-    return is_listed('loader_rebuilding_hooks', hook)
-
-
 def check_classes_only_of(model: nn.Module, hook: Any) -> None:
     """Make ``hook``, if it checks the number of classes, see only ``model``.
 

@@ -12,9 +12,12 @@ from ...utils.errors import ConfigError
 from ...utils.settings import Settings, type_name
 from ..registry import row_for
 
-#: The attributes in which a metric has the folder, or the file, that it writes.
+#: The settings in which a metric has the folder, or the file, that it writes.
 OUTPUT_FOLDERS = ('output_dir', 'csv_dir', 'save_dir')
-OUTPUT_FILES = ('outfile_prefix', 'out_file_path', 'outfile_path', 'file_path')
+OUTPUT_FILES = (
+    *('outfile_prefix', 'out_file_path', 'outfile_path', 'file_path'),
+    *('proposals_file', 'out'),
+)
 #: The attribute that mmseg's test script sets for ``--out``.
 SET_BY_SCRIPT = 'output_dir'
 ByClass = Mapping[str, Sequence[float]]

@@ -59,9 +59,11 @@ class Coco(MetricRules):
         api = self._api(metric)
         if api is None:  # the metric takes the truth from the samples
             return {}
-        objects = api.anns.values()
-        lacks_masks = objects and not any(one.get('segmentation') for one in objects)
-        if lacks_masks and 'segm' in metric.metrics and not metric.format_only:
+        scores_masks = (
+            'segm' in getattr(metric, 'metrics', ()) and not metric.format_only
+        )
+        objects = api.anns.values() if scores_masks else ()
+        if objects and not any(one.get('segmentation') for one in objects):
             raise ConfigError(
                 "its objects have no masks, so 'segm' cannot be scored. Give it "
                 "evaluator=dict(metric='bbox')."

@@ -24,5 +24,5 @@ TOOLBOX = Toolbox(
         'mmpose.PoseVisualizationHook': 'out_dir',
         'mmpose.BadCaseAnalysisHook': 'out_dir',
     },
-    loader_rebuilding_hooks=['mmpose.YOLOXPoseModeSwitchHook'],
+    mode_switch_hooks=['mmpose.YOLOXPoseModeSwitchHook', 'mmpose.RTMOModeSwitchHook'],
 )

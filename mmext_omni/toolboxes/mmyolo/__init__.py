@@ -7,5 +7,6 @@ TOOLBOX = Toolbox(
     'mmyolo',
     image_input=DetectorInput(),
     drawing=Drawing('mmdet.DetLocalVisualizer', 'mmdet.DetVisualizationHook', 'draw'),
-    loader_rebuilding_hooks=['mmyolo.YOLOXModeSwitchHook'],
+    mode_switch_hooks=['mmyolo.YOLOXModeSwitchHook'],
+    rate_formula_hooks=['mmyolo.YOLOv5ParamSchedulerHook'],
 )

@@ -6,9 +6,7 @@ Main labels red and green, and web labels blue.
 import re
 from collections import defaultdict
 from pathlib import Path
-from unittest import mock
 
-import mmcv
 import numpy as np
 import torch
 from mmengine.config import Config
@@ -19,11 +17,9 @@ from mmext_omni import current_source
 from tests.support.toolboxes import data
 from tests.support.toolboxes.classes import edit_json
 from tests.support.toolboxes.configs import every_dict
+from tests.support.toolboxes.others import YOLO
 from tests.support.toolboxes.running import runner_of
 from tests.support.toys import Do
-
-with mock.patch.object(mmcv, '__version__', '2.0.1'):  # mmyolo's cap is below 2.1.0
-    import mmyolo  # noqa: F401
 
 RED, GREEN, BLUE = range(3)
 CONCAT = dict(type='JointMix', combine='concat')
@@ -53,8 +49,8 @@ DETECTORS = dict(
     cascade_rcnn='mmdet::cascade_rcnn/cascade-mask-rcnn_r50_fpn_1x_coco.py',
     detr='mmdet::detr/detr_r18_8xb2-500e_coco.py',
     dino='mmdet::dino/dino-4scale_r50_8xb2-12e_coco.py',
-    yolov5='mmyolo::yolov5/yolov5_n-v61_syncbn_fast_8xb16-300e_coco.py',
-    yolov8='mmyolo::yolov8/yolov8_n_syncbn_fast_8xb16-500e_coco.py',
+    yolov5=YOLO['yolov5'],
+    yolov8=YOLO['yolov8'],
     ssd='mmdet::ssd/ssdlite_mobilenetv2-scratch_8xb24-600e_coco.py',
     fovea='mmdet::foveabox/fovea_r50_fpn_4xb4-1x_coco.py',
 )

@@ -18,8 +18,8 @@ for _toolbox in ('mmdet', 'mmseg', 'mmpose', 'mmpretrain'):
         importlib.import_module(f'{_toolbox}.{_part}')
 
 
-def runner_of(cfg):
-    cfg.work_dir = 'run'
+def runner_of(cfg, work_dir='run'):
+    cfg.work_dir = work_dir
     return Runner.from_cfg(cfg)
 
 

@@ -96,6 +96,8 @@ def test_a_union_puts_things_before_stuff(saved):
     runner, metrics = trained(cfg)
     assert runner.model.trained == {(label, label) for label in range(5)}
     assert metrics['coco_panoptic/PQ'] == metrics['web/coco_panoptic/PQ'] == 100
+    folders = sorted(path.name for path in Path().glob('saved/*.panoptic'))
+    assert folders == ['main.panoptic', 'main_web.panoptic'] * saved
     meta = runner.train_dataloader.dataset.metainfo
     assert (meta['thing_classes'], meta['stuff_classes']) == (union[:3], STUFF)
 

@@ -1,8 +1,6 @@
 """mmaction2's TSN, on folders of frames."""
 
-import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 import torch
@@ -11,15 +9,9 @@ from mmengine.hub import get_config
 from mmext_omni import ConfigError
 from tests.support.toolboxes import data
 from tests.support.toolboxes.classes import pasted, sources_of
+from tests.support.toolboxes.others import TSN
 from tests.support.toolboxes.running import runner_of
 from tests.support.toys import Do
-
-# Its wheel imports a module that it lacks.
-sys.modules['mmaction.models.localizers.drn.drn'] = SimpleNamespace(DRN=None)
-TSN = (
-    'mmaction::recognition/tsn/'
-    'tsn_imagenet-pretrained-r50_8xb32-1x1x3-100e_kinetics400-rgb.py'
-)
 
 
 def frames(root, classes, videos):

@@ -11,7 +11,7 @@ test test-fast test-quick test-toolboxes test-sharding test-fork test-oldest tes
 # The pinned releases need Python 3.11. On an older one, pip chooses.
 PINS := $(shell $(PYTHON) -c "import sys; print('-c constraints.txt' * (sys.version_info >= (3, 11)))")
 
-.PHONY: demo test test-fast test-quick lint bench soak check-install test-toolboxes test-fork \
+.PHONY: demo test test-fast test-quick lint docs bench soak check-install test-toolboxes test-fork \
 	test-oldest test-slurm test-sharding test-gpu
 
 demo: $(VENV)/.demo
@@ -38,6 +38,10 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+# A warning, such as that of a broken link, is an error.
+docs: $(VENV)/.dev
+	$(BIN)/sphinx-build --quiet --fail-on-warning docs build/docs
 
 INSTALLS ?= wheel sdist git
 check-install: $(VENV)/.dev
@@ -106,7 +110,7 @@ $(VENV)/.demo: setup.cfg constraints.txt
 	touch $@
 
 $(VENV)/.dev: $(VENV)/.demo
-	$(PIP) $(PINS) -e '.[demo,test,lint]'
+	$(PIP) $(PINS) -e '.[demo,test,lint,docs]'
 	touch $@
 
 # mmengine asks for the OpenCV build that needs libGL, which servers often lack.

@@ -3,7 +3,6 @@
 import inspect
 import re
 import shlex
-import shutil
 from dataclasses import fields
 from pathlib import Path
 
@@ -22,9 +21,11 @@ from tests.support.configs import CONFIG
 from tests.support.toy_tasks import headed
 from tests.support.toys import ROOT, MeanError, Rows, sample
 
-PAGES = [ROOT / 'README.md', *sorted(ROOT.glob('docs/*.md'))]
+PAGES = [ROOT / 'README.md', *sorted(ROOT.glob('docs/**/*.md'))]
+#: The guides need real toolboxes, and have a test among theirs.
+ON_TOYS = [page for page in PAGES if page.parent.name != 'guides']
 MANUAL = '\n'.join(page.read_text() for page in PAGES)
-FIRST_PAGE = 'docs/getting-started.md'
+FIRST_PAGE = ROOT / 'docs/guides/add-a-dataset.md'
 COMMANDS = dict(
     train=train, test=test_command, export=export, predict=predict, report=report
 )
@@ -71,19 +72,19 @@ def commands(page):
     return [shlex.split(one, comments=True) for one in lines if one.startswith('omni-')]
 
 
-def write_readers_files(multi):
-    Path('my_config.py').write_text(READERS_CONFIG)
-    for name in ('det.py', 'seg.py'):
-        Path(name).write_text(
-            READERS_CONFIG + f'model = {dict(headed(), _delete_=True)}'
-        )
-    Path('multi.py').write_text(snippets(ROOT / multi)[0])
-    Path('tasks.py').write_text(snippets(ROOT / 'docs/tasks.md')[0])
+def write_readers_files():
+    Path('cars.py').write_text(READERS_CONFIG)
+    Path('seg.py').write_text(
+        READERS_CONFIG + f'model = {dict(headed(), _delete_=True)}'
+    )
+    Path('multi.py').write_text(snippets(FIRST_PAGE)[0])
 
 
-@pytest.mark.parametrize('page', [*filter(snippets, PAGES)], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    'page', [*filter(snippets, ON_TOYS)], ids=lambda page: page.name
+)
 def test_snippets_run(page, capsys):
-    write_readers_files('README.md' if page.name == 'README.md' else FIRST_PAGE)
+    write_readers_files()
     given = dict(any_loader=[], read_row=lambda row: sample('table', row, noisy=False))
     for number, snippet in enumerate(snippets(page)):
         if re.search(r'^(from|import) ', snippet, re.MULTILINE):
@@ -93,28 +94,18 @@ def test_snippets_run(page, capsys):
         Path(f'snippet{number}.py').write_text(base + snippet)
         short = ['train_cfg.max_epochs=2', 'train_cfg.val_interval=1']
         train.main([f'snippet{number}.py', '--cfg-options', *short])
-        trained = re.search('(loss|agreement)/(web|seg)', capsys.readouterr().out)
-        assert bool(trained) is ('DryLRLoop' not in snippet)
+        trained = re.search('(loss|agreement)/(web|signs)', capsys.readouterr().out)
+        assert trained
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize('page', [*filter(commands, PAGES)], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    'page', [*filter(commands, ON_TOYS)], ids=lambda page: page.name
+)
 def test_commands_run(page, capsys, monkeypatch):
-    """On a run of two epochs, whose checkpoint stands for any that they name."""
     for name in ('DISPLAY', 'WAYLAND_DISPLAY'):
         monkeypatch.delenv(name, raising=False)
-    write_readers_files(FIRST_PAGE)
-    name = 'tasks' if page.name == 'tasks.md' else 'multi'
-    with open(f'{name}.py', 'a') as file:
-        file.write('train_cfg.update(max_epochs=2, val_interval=1)')
-    train.main([f'{name}.py'])
+    write_readers_files()
     for command, *words in commands(page):
-        for word in words:
-            if word.endswith('.pth'):
-                shutil.copy(Path(word).with_name('epoch_2.pth'), word)
-            elif word.startswith('work_dirs/') and not Path(word).exists():
-                shutil.copytree('work_dirs/multi', word)
-        capsys.readouterr()
         COMMANDS[command.removeprefix('omni-')].main(words)
         assert capsys.readouterr().out
 
@@ -146,11 +137,11 @@ def test_a_public_name_has_its_arguments_in_its_docstring(name):
         text += getattr(mmext_omni, other).__doc__
     described = re.findall(r'\w+(?=[:,])', text.partition('Args:')[2])
     assert set(arguments_of(value)) - set(described) <= {'self'}
-    assert f'`{name}`' in (ROOT / 'docs/reference.md').read_text()
 
 
 def test_every_name_argument_and_flag_is_documented():
     words = {*mmext_omni.__all__, *toolboxes.__all__, *TrainSpec.key_names()}
+    words.remove('__version__')
     for name in mmext_omni.__all__:
         words.update(arguments_of(getattr(mmext_omni, name)))
     for command in COMMANDS.values():

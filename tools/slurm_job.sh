@@ -17,8 +17,9 @@ export MASTER_PORT=${MASTER_PORT:-$((20000 + SLURM_JOB_ID % 10000))}  # jobs sha
 # From Slurm 22.05 to 23.11, srun does not take the job's CPUs per task by itself.
 options=(--kill-on-bad-exit=1 --cpus-per-task "${SLURM_CPUS_PER_TASK:-1}")
 # mmengine picks a GPU by the local rank, so each rank must see all of its node's.
-[ -z "${SLURM_GPUS_PER_TASK:-}" ] || options+=(--gpu-bind=none)
+unset SLURM_GPUS_PER_TASK SLURM_TRES_PER_TASK SLURM_TRES_BIND
 read -r -a options <<<"${options[*]} ${SRUN_ARGS:-}"
+export OMNI_STOPPED_FILE=$2/.stopped_$SLURM_JOB_ID
 latest() { cat "$1/last_checkpoint" 2>/dev/null; }
 began_from=$(latest "$2")
 # The last --resume counts, so a checkpoint among the flags serves only the first start.
@@ -36,7 +37,8 @@ while :; do  # each signal cuts `wait` short
     kill -0 "$step" 2>/dev/null || break
 done
 
-# The first rank to exit has the others killed, so after a notice any status counts.
+# The first rank to exit has the others killed, and srun then gives their status.
+rm "$OMNI_STOPPED_FILE" 2>/dev/null && status=75
 if [ "$status" = 0 ] || { [ "$status" != 75 ] && ! $had_notice; }; then
     exit "$status"
 elif [ "$(squeue --noheader --jobs "$SLURM_JOB_ID" --format %T)" != RUNNING ]; then

@@ -92,6 +92,8 @@ def add_broken(
             row, file, fault = rows[0]
             findings = page.problems if stops else page.warnings
             # This says more than the error of one row, from when samples were drawn.
+            swapped = f'{part.title} swaps its broken row'
+            page.warnings[:] = [t for t in page.warnings if not t.startswith(swapped)]
             findings[:] = [
                 t for t in findings if not t.startswith(f'{part.title}: index')
             ]

@@ -26,6 +26,7 @@ from .signals import (
     StopRequest,
     exit_alone,
     exiting_on_signal,
+    tell_job_script,
 )
 from .stock_epoch import note_epoch_start, skipping_trained_batches
 from .work_dir_hook import WorkDirHook
@@ -109,6 +110,7 @@ class OmniCheckpointHook(AtomicCheckpointHook):
             return
         if self._stop.is_agreed():
             self._save_to_stop(runner.iter + 1)
+            tell_job_script()
             barrier()  # launchers kill all ranks when the first one exits
             raise SystemExit(EXIT_PREEMPTED)
         if self.every_minutes:
@@ -145,6 +147,7 @@ class OmniCheckpointHook(AtomicCheckpointHook):
             with self._election.elect() as is_first, acting_alone():
                 if is_first:
                     self._save_to_stop(runner.train_loop.iterations_done)
+        tell_job_script()
         raise exit_alone() from None
 
     def _save_to_stop(self, iteration: int) -> None:

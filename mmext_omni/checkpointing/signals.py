@@ -11,6 +11,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from mmengine.dist import get_world_size
 
@@ -26,6 +27,15 @@ GRACE_SECONDS = 10.0
 
 class DataWaitInterrupted(BaseException):
     """Breaks off a wait for data. No dataset's ``except Exception`` can swallow it."""
+
+
+def tell_job_script() -> None:
+    """Create the file by which ``slurm_job.sh`` knows that a signal stopped the run.
+
+    srun's own status is that of the ranks that it kills once the first has exited.
+    """
+    if path := os.environ.get('OMNI_STOPPED_FILE'):
+        Path(path).touch()
 
 
 class ExitAlone(SystemExit):

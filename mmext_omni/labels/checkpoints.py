@@ -163,7 +163,8 @@ class LoadedCheckpoint:
             message = 'No rows go by name, and whatever has the right shape is loaded'
             message += f': {_difference(change)}.'
             if before & now:
-                log(f'{message} No layer of classes is known; see docs/own-classes.md.')
+                page = 'docs/reference/extending.md'
+                log(f'{message} No layer of classes is known; see {page}.')
             else:
                 log(message, logging.INFO)
             return

@@ -194,8 +194,8 @@ class OmniTestLoop(_SetsLoop, TestLoop):
         runner: The Runner.
         dataloader: ``test_dataloader``, which is the main set.
         evaluator: ``test_evaluator``.
-        fp16, sources, source_order, compute_loss, broadcast_bn_buffer,
-            collect_device, score: As for ``OmniValLoop``.
+        fp16, sources, source_order, compute_loss: As for ``OmniValLoop``.
+        broadcast_bn_buffer, collect_device, score: Likewise.
     """
 
     _stage = config_stage = 'test'

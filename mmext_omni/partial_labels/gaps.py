@@ -18,7 +18,7 @@ from .masks import MaskHead, lacks_masks
 from .rules import Needs, Untrained, WrongSetting
 from .tables import Head
 
-_HOW_TO_REGISTER = 'see "A head of your own" in docs/partial-labels.md'
+_HOW_TO_REGISTER = 'see "A head for partial labels" in docs/reference/extending.md'
 
 
 class Finding(NamedTuple):

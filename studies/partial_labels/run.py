@@ -10,6 +10,7 @@ import statistics
 from functools import partial
 from pathlib import Path
 
+import plot
 import splits
 from runs import OWN_IMAGES, SEGMENTORS, Run, scores_of
 
@@ -17,8 +18,8 @@ DETECTORS = 'RetinaNet', 'RTMDet', 'YOLOX', 'Faster R-CNN'
 
 
 class Study:
-    def __init__(self, pool, score, seeds):
-        self.pool, self.score, self.seeds = pool, score, range(seeds)
+    def __init__(self, pool, score, seeds, out):
+        self.pool, self.score, self.seeds, self.out = pool, score, range(seeds), out
 
     def start(self, model, split, *ways, start=''):
         """Start a run for each seed and way. The ways' classes make one result."""
@@ -80,6 +81,16 @@ def merges(study):
         row(*case, *map(cell, scores), won_back(scores[0], scores[1], scores[3]))
 
 
+def picture(study):
+    cases = {f'{model}\nblood cells': (model, 'cells 1') for model in DETECTORS}
+    cases['segmentor\nstreets'] = SEGMENTORS[0], 'street 1'
+    scores = {
+        title: [means(study.start(*case, way)) for way in ('plain', 'rule', 'full')]
+        for title, case in cases.items()
+    }
+    plot.draw(scores, study.out / 'merging.png')
+
+
 def fewer_labels(study):
     ways = 'full', 'fewer', 'rule'
     pending = {m: [study.start(m, 'cells 2', way) for way in ways] for m in DETECTORS}
@@ -137,7 +148,7 @@ def batches(study):
 
 
 def main():
-    tables = merges, fewer_labels, void, apart, new_class, batches
+    tables = merges, picture, fewer_labels, void, apart, new_class, batches
     parts = {table.__name__: table for table in tables}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument('data', type=Path, metavar='DATA')
@@ -163,7 +174,7 @@ def main():
     )
     with multiprocessing.Pool(args.jobs) as pool:
         for name in args.only:
-            parts[name](Study(pool, score, args.seeds))
+            parts[name](Study(pool, score, args.seeds, args.out))
 
 
 if __name__ == '__main__':

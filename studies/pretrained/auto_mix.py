@@ -7,6 +7,7 @@ with `img/` and the COCO file `train.json`.
 import json
 import random
 import shutil
+from itertools import chain
 from statistics import mean
 
 import common
@@ -18,7 +19,7 @@ DUSK = '0001TP'
 #: The target's and the test's images are those whose names begin so.
 TARGETS = {'any scene': '', 'dusk': DUSK}
 #: The clean source's percentages of the steps that are tried as fixed weights.
-SHARES = {'any scene': (50, 75, 90), 'dusk': (25, 50, 75)}
+SHARES = {'any scene': (50, 75, 90), 'dusk': (25, 75)}
 
 
 def write_masks(out, images, masks):
@@ -112,37 +113,44 @@ def config_of(args, target, way, seed):
     )
 
 
-def row(target, results):
-    scores = {way: [r['mIoU'] for r in runs] for way, runs in results.items()}
-    best = max(SHARES[target], key=lambda share: mean(scores[share]))
-    share = mean(
-        r['samples/clean'] / sum(v for k, v in r.items() if k.startswith('samples/'))
-        for r in results['auto']
+def row(target, way, results):
+    scores = {
+        way: [r['mIoU'] for r in runs]
+        for (t, way), runs in results.items()
+        if t == target
+    }
+    best = max(
+        (0, *SHARES[target]) if way == 'auto' else [0], key=lambda w: mean(scores[w])
     )
-
-    def gain(way, over):
-        return common.cell(np.subtract(scores[way], scores[over]).tolist(), '+')
-
+    shares = [
+        mean(r.get(f'samples/{name}', 0) / r['samples'] for r in results[target, way])
+        for name in ('clean', 'wrong', 'unrelated')
+    ]
     return (
         target,
+        'all three' if way == 'auto' else 'wrong and unrelated',
         common.cell(scores[0]),
-        f'{mean(scores[best]):.1f} ({best}%)',
-        f'{mean(scores["auto"]):.1f} ({share:.0%})',
-        gain('auto', best),
-        f'{mean(scores["harmful auto"]):.1f}',
-        gain('harmful auto', 0),
+        f'{common.cell(scores[best])} ({best}%)',
+        common.cell(scores[way]),
+        common.cell(np.subtract(scores[way], scores[best]).tolist(), '+'),
+        ', '.join(f'{share:.0%}' for share in shares),
     )
 
 
 def main():
     args = common.parse_args(__doc__, 'auto_mix', iterations=400, width=128)
     write_data(args)
-    ways = {target: ('auto', 0, *SHARES[target], 'harmful auto') for target in TARGETS}
-    results = common.run_all(config_of, args, [(t, w) for t in ways for w in ways[t]])
-    titles = 'target', 'alone', 'best fixed', '`AutoMix`', 'over best fixed'
+    rows = [*((target, 'auto') for target in TARGETS), ('any scene', 'harmful auto')]
+    fixed = [(target, share) for target in TARGETS for share in (0, *SHARES[target])]
+    results = common.run_all(config_of, args, [*rows, *fixed])
+    for result in chain.from_iterable(results.values()):
+        result['samples'] = sum(
+            v for k, v in result.items() if k.startswith('samples/')
+        )
+    titles = 'target', 'other sources', 'alone', 'best fixed', '`AutoMix`', 'over best'
     common.print_table(
-        (*titles, 'harmful: `AutoMix`', 'over alone'),
-        [row(t, {way: results[t, way] for way in ways[t]}) for t in TARGETS],
+        (*titles, 'shares: clean, wrong, unrelated'),
+        [row(*one, results) for one in rows],
     )
 
 

@@ -31,26 +31,25 @@ class Dawdle(Hook):
         self.fails, self.is_slow = fails, not Path('run/last_checkpoint').exists()
 
     def before_train_iter(self, runner, **_):
-        if (
-            self.fails == 'hangs'
-            and self.is_slow
-            and (runner.rank, runner.iter) == (1, 1)
-        ):
-            type(runner.train_dataloader.dataset).__getitem__ = lambda *_: time.sleep(
-                1000
-            )
+        place, hangs = (
+            (runner.rank, runner.iter),
+            self.fails == 'hangs' and self.is_slow,
+        )
         if runner.iter == 2:
             Path('training').touch()
-        if (
-            self.fails == 'hangs'
-            and self.is_slow
-            and (runner.rank, runner.iter) == (0, 2)
-        ):
+        if hangs and place == (0, 2):
             time.sleep(1000)  # it outlives rank 1, as in one of NCCL's collectives
-        if self.fails is True and (runner.rank, runner.iter) == (1, 3):
+        if hangs and place == (1, 1):
+            runner.train_dataloader.dataset.broken = Hanging()
+        if self.fails is True and place == (1, 3):
             raise ValueError('rank 1 fails')
         if self.is_slow and not Path('hurry').exists():
             subprocess.run(['sleep', '0.5'])
+
+
+class Hanging:
+    def __contains__(self, row):
+        time.sleep(1000)
 
 
 class Job:

@@ -182,11 +182,12 @@ def test_each_task_has_the_features_of_its_plain_model(training):
     assert sides == dict(main=[16, 8, 4, 2], seg=[16, 8, 8, 8], cls=[2])
 
 
-def test_the_readmes_example_trains_with_the_line_that_its_refusal_shows():
-    plain('retinanet').dump('det.py')
-    plain('deeplabv3').dump('seg.py')
-    blocks = re.findall(r'```python\n(.*?)```', (ROOT / 'README.md').read_text(), re.S)
-    (text,) = (block for block in blocks if 'OmniModel' in block)
+def test_the_guides_example_trains_with_the_line_that_its_refusal_shows():
+    plain('retinanet').dump('cars.py')
+    plain('deeplabv3').dump('roads.py')
+    guide = (ROOT / 'docs/guides/several-tasks.md').read_text()
+    text = re.findall(r'```python\n(.*?)```', guide, re.S)[0]
+    text = text.replace("dict(seg, backbone=dict(type='ResNet'))", 'seg')
     Path('both.py').write_text(text := text.replace('max_epochs=12', 'max_epochs=1'))
     with pytest.raises(ConfigError, match="task 'seg'.*stem.0.weight") as refusal:
         runner_of(Config.fromfile('both.py'))

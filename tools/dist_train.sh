@@ -9,7 +9,16 @@ source "$tools/supervise.sh"
 # To the ranks, not to torchrun: it kills them 30 s after SIGTERM, and dies of SIGUSR1.
 forward() { pkill "-$1" -P "$job" || kill -TERM "$job"; }
 
+export OMNI_STOPPED_FILE=$(mktemp -u)
 supervise "${PYTHON:-python}" -m torch.distributed.run \
     --nnodes "${NNODES:-1}" --node-rank "${NODE_RANK:-0}" --nproc-per-node "$2" \
     --master-addr "${MASTER_ADDR:-127.0.0.1}" --master-port "${PORT:-29500}" \
     "${train[@]}" "$1" --launcher pytorch "${@:3}"
+status=$?
+
+# torchrun reports any status of its ranks but 0 as a failure.
+if rm "$OMNI_STOPPED_FILE" 2>/dev/null; then
+    echo "A signal stopped the run, and nothing has failed. Go on with --resume." >&2
+    status=75
+fi
+exit "$status"

@@ -92,10 +92,14 @@ def add_pulls(page: Page, pulls: Mapping[Part, Pull]) -> None:
                 Cell(loss, '' if is_sound else 'odd'),
                 f'{part.source.loss_weight:g}',
                 f'{size:.3g}' if shared else 'none shared',
+                f'{mains:.3g}' if shared else '',
                 f'{ratios[part]:.3g}' if part in ratios else '',
             ]
         )
-    headings = 'source', 'loss', 'loss_weight', 'gradient', f"times {main.name}'s"
+    headings = (
+        *('source', 'loss', 'loss_weight', 'its gradient'),
+        *(f"{main.name}'s gradient\non the same weights", 'ratio'),
+    )
     note = (
         f'One step on up to {ROWS_TRIED} rows, at the starting weights. The gradient '
         f'is the norm on the weights that {main.name!r} trains too, with loss_weight.'

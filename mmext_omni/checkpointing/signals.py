@@ -30,9 +30,9 @@ class DataWaitInterrupted(BaseException):
 
 
 def tell_job_script() -> None:
-    """Create the file by which ``slurm_job.sh`` knows that a signal stopped the run.
+    """Create the file by which a launch script knows that a signal stopped the run.
 
-    srun's own status is that of the ranks that it kills once the first has exited.
+    torchrun's status is then 1, and srun's that of the ranks that it has killed.
     """
     if path := os.environ.get('OMNI_STOPPED_FILE'):
         Path(path).touch()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 from collections.abc import Sequence
 from contextlib import ExitStack
 
@@ -91,7 +92,8 @@ def _choose_checkpoint(cfg: Config, checkpoint: str) -> None:
         cfg.resume, cfg.load_from = True, None
     else:  # a first start, which keeps any pretrained weights of `load_from`
         check_no_orphan_checkpoints(folders)
-        print(f'Nothing to resume in {cfg.work_dir}: starting afresh.')
+        if os.environ.get('RANK', os.environ.get('SLURM_PROCID', '0')) == '0':
+            print(f'Nothing to resume in {cfg.work_dir}: starting afresh.')
 
 
 def _choose_schedule(cfg: Config, choice: str) -> None:

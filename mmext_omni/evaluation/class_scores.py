@@ -1,4 +1,4 @@
-"""Takes the scores of each class, which metrics only print or return as bare lists."""
+"""Takes the scores that metrics only print, return as bare lists, or leave out."""
 
 from __future__ import annotations
 
@@ -43,6 +43,8 @@ def _compute(
     **kwargs: Any,
 ) -> Any:
     values = compute(*args, **kwargs)
+    if isinstance(values, dict) and not values:  # or a watched key would be missing
+        values = rules_of(metric).scores_of_no_predictions(metric)
     names = (getattr(metric, 'dataset_meta', None) or {}).get('classes')
     if not (names and args and isinstance(values, dict)):
         return values

@@ -45,7 +45,9 @@ def as_stock_dataset(
             "its background, or a coarse label, is several of the model's classes"
         )
     if class_map.converts_void and not _ignores_its_void(class_map, evaluator):
-        raise NeedsMap('its metric would not ignore the void of its masks')
+        raise NeedsMap(
+            "the toolbox's metric would count the pixels that its masks mark as ignored"
+        )
     leaves = iter(class_map.leaves)
     return with_leaves(
         entry.dataset, lambda cfg: _stock_leaf(cfg, next(leaves), class_map, evaluator)

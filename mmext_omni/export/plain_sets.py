@@ -73,13 +73,14 @@ class PlainSets:
         settings, notes = {}, []
         passed_over = {}
         for stage in STAGES:
-            title, parts = 'nothing', {}
+            title, parts = None, {}
             for candidate in self._candidates(stage, task, source):
                 if candidate.obstacle is None:
                     title, parts = candidate.title, dict(candidate.parts)
                     break
                 passed_over[candidate.title] = candidate
-            notes.append(f'Its {stage}_dataloader is {title}.')
+            if title is not None:
+                notes.append(f'Its {stage}_dataloader is {title}.')
             keys = 'cfg', 'dataloader', 'evaluator'
             settings.update({f'{stage}_{key}': parts.get(key) for key in keys})
         notes += [
@@ -90,13 +91,14 @@ class PlainSets:
             best = next(iter(passed_over.values()))
             settings['test_dataloader'] = best.parts['dataloader']
             notes.append(
-                'Inferencers find their pipeline in its test_dataloader. It has no '
-                "test_evaluator, so score the run's own checkpoint, with omni-test."
+                "So the toolbox's inferencer runs the export, but its test script does "
+                "not. To score the run's own checkpoint on every validation set, use "
+                '`omni-test CONFIG CHECKPOINT --val`.'
             )
         elif settings['test_dataloader'] is None:
             notes.append(
-                'A test script and an inferencer need one. Add a set of this task to '
-                'val_cfg.sources, and export again.'
+                'It has no test_dataloader, which a test script and an inferencer need. '
+                'Add a set of this task to val_cfg.sources, and export again.'
             )
         return settings, notes
 

@@ -196,8 +196,8 @@ def _notes(jobs: Sequence[Job], chain: Sequence[Job]) -> list[str]:
     ]
     if fresh:
         notes.append(
-            f'Left out what started afresh in {", ".join(fresh)}. For an earlier run, '
-            'give its last log folder.'
+            f'This is the last run in the work dir. Others began in {", ".join(fresh)}. '
+            'To see one of those, give its last log folder.'
         )
     counts = (
         len(j.history.broken_lines) if j.history else j.broken_lines for j in chain

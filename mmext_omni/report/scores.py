@@ -12,6 +12,7 @@ from typing import Any
 from rich.table import Column, Table
 from rich.text import Text
 
+from ..toolboxes.common.metrics import scores_detections
 from ..utils.errors import check_keys, list_some
 from ..utils.tables import table_as_text
 from .evaluations import RUNNING_MEAN
@@ -107,6 +108,8 @@ def _rows(run: Run) -> Iterator[list[str]]:
             epoch = f' (epoch {run.epochs[at]})' if at in run.epochs else ''
             return [f'{value:.6g}', f'{at:,}{epoch}']
 
+        if all(value == -1 and scores_detections(key) for value in curve.values()):
+            continue  # COCO's mark for a size that the set has no objects of
         known = [point for point in curve.items() if not math.isnan(point[1])]
         last = max(curve.items())
         for end in ends_of(key):

@@ -12,9 +12,8 @@ from ..state.train_history import TrainHistory, replay_command
 
 #: A spike is at least this many times the usual highest loss of a stretch.
 _LEAST_RATIO = 2
-#: That is the median of up to so many stretches before, and at least of the second.
+#: That is the median of up to so many stretches before.
 _MOST_BEFORE = 10
-_LEAST_BEFORE = 3
 _MOST_FOR_A_SOURCE = 3
 
 
@@ -57,8 +56,7 @@ def _spikes_on(
                     continue
                 earlier, loss, ratio = before[source], math.inf, math.inf
                 if highest is not None:
-                    is_known = len(earlier) >= _LEAST_BEFORE
-                    usual = statistics.median(earlier) if is_known else 0
+                    usual = statistics.median(earlier) if earlier else 0
                     loss, ratio = highest, highest / usual if usual > 0 else 0
                     earlier.append(highest)
                 if ratio >= _LEAST_RATIO:

@@ -69,7 +69,10 @@ class TasksHook(RunnerHook, LoopExtension):
             sources = [s for s in routes.sources if routes.task_of(s) == name]
             line = f'Task {name!r}: {kind} of {task.scope}, trained on '
             line += ', '.join(sources)
-            if scored := sorted(s for s in sets if routes.task_of(s) == name):
+            scored = sorted(s for s in sets if routes.task_of(s) == name)
+            if name == routes.main and given_loop(runner, 'val') is not None:
+                scored.insert(0, 'val_dataloader')
+            if scored:
                 line += f'; scored on {", ".join(scored)}'
             runner.logger.info(line)
 

@@ -205,9 +205,10 @@ def test_a_nan_on_another_rank_blames_none_of_rank_0s_files(capsys):
     )
 
 
-def test_the_report_names_a_spike_that_the_log_averages_away(capsys):
+@pytest.mark.parametrize('at', [3, 333])
+def test_the_report_names_a_spike_that_the_log_averages_away(at, capsys):
     def spike(runner):
-        factor = 50 if runner.iter == 332 else 1
+        factor = 50 if runner.iter == at - 1 else 1
         net(runner).parse_losses = lambda losses: (
             0 * losses['loss'],
             dict(loss=torch.tensor(factor + runner.iter % 3 / 10)),
@@ -220,9 +221,12 @@ def test_the_report_names_a_spike_that_the_log_averages_away(capsys):
     capsys.readouterr()
     report.main(['run', '--not-show'])
     *_, line, command, _, _ = capsys.readouterr().out.splitlines()
-    assert "'main' was 50.2, 41.8 times its usual highest, at iteration 333" in line
+    ratio = {3: 45.6, 333: 41.8}[at]
+    assert (
+        f"'main' was 50.2, {ratio} times its usual highest, at iteration {at}" in line
+    )
     checked = Checked(*shlex.split(command)[1:])
-    assert [c for (c,), _ in checked.figures()] == [f'row {r}' for r in seen[333][0][0]]
+    assert [c for (c,), _ in checked.figures()] == [f'row {r}' for r in seen[at][0][0]]
 
 
 def test_a_gradient_that_is_not_finite_blames_its_own_step_and_not_the_next(capsys):

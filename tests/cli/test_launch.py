@@ -73,7 +73,7 @@ def test_dist_train_forwards_the_signal(send, number):
     args = [config_with(TWO_HEADS), '2', '--work-dir', 'run']
     status, output = preempt('dist_train.sh', args, send, number)
     assert 'on 2 rank(s)' in output
-    assert status == 1  # torchrun's, whatever the ranks give
+    assert status == 75
 
 
 def test_slurm_train_forwards_the_signal():

@@ -28,6 +28,8 @@ SlurmctldPidFile={folder}/slurmctld.pid
 SlurmdPidFile={folder}/slurmd.pid
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
+# Or a kill outlasts its message, which is sent again and hits the requeued job.
+KillWait=8
 MpiDefault=none
 MailProg=/bin/true
 SelectType=select/cons_tres

@@ -215,3 +215,17 @@ def test_a_set_whose_images_are_missing_is_refused_before_training(way):
     with pytest.raises(ConfigError, match="'web'.*elsewhere/0.jpg is missing"):
         runner.train()
     assert runner.iter == 0
+
+
+def test_a_set_in_which_nothing_is_detected_scores_zero():
+    cfg = narrowed('retinanet')
+    cfg.model.test_cfg.score_thr = 1
+    cfg.train_cfg.update(max_epochs=1, epoch_length=1)
+    cfg.val_evaluator.classwise = True
+    cfg.default_hooks.checkpoint.update(save_best='mean/coco/bbox_mAP')
+    (runner := runner_of(cfg)).train()
+    scores = eval_history(runner)[-1]['metrics']
+    keys = 'bbox_mAP', 'bbox_mAP_s', 'bbox_mAP_m', 'bbox_mAP_l', 'red_precision'
+    assert [scores[f'coco/{key}'] for key in keys] == [0, 0, 0, -1, 0]
+    assert [scores[f'web/coco/{key}'] for key in keys] == [0, -1, 0, -1, 0]
+    assert runner.message_hub.get_info('best_score') == 0

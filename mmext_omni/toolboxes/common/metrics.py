@@ -100,6 +100,10 @@ class MetricRules:
         """List the keys of ``metric``, if it may omit some for an untrained model."""
         return []
 
+    def scores_of_no_predictions(self, metric: Any) -> dict[str, float]:
+        """Return the scores that ``metric`` leaves out if the model finds nothing."""
+        return {}
+
     def by_class(self, metric: Any, results: list[Any], values: Settings) -> ByClass:
         """Return the scores that ``metric`` has for each class, in their order.
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import copy
+import math
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +16,7 @@ from ..common.metainfo import clean_name
 from ..common.metrics import MetricRules, ScoredClasses, ScoresOwnFiles
 
 _PRECISIONS = ('mAP', 'mAP_50', 'mAP_75', 'mAP_s', 'mAP_m', 'mAP_l')
+_AREAS = dict(s=(0, 32**2), m=(32**2, 96**2), l=(96**2, math.inf))
 _RECALLS = ('AR@100', 'AR@300', 'AR@1000', 'AR_s@1000', 'AR_m@1000', 'AR_l@1000')
 
 
@@ -51,6 +54,26 @@ class Coco(MetricRules):
                 keys += [f'{kind}_{item}' for item in items]
                 keys += [f'{name}_precision' for name in classes]
         return keys
+
+    def scores_of_no_predictions(self, metric: Any) -> dict[str, float]:
+        keys = self.known_keys(metric)
+        if not keys or metric.format_only:
+            return {}
+        objects = [
+            one for one in self._api(metric).anns.values() if not one.get('iscrowd')
+        ]
+        scores = dict.fromkeys(keys, 0.0)
+        # As pycocotools marks a size, and mmdet a class, that has no objects.
+        for key in keys:
+            if size := re.search(r'_([sml])(@\d+)?$', key):
+                low, high = _AREAS[size[1]]
+                if not any(low <= one['area'] <= high for one in objects):
+                    scores[key] = -1.0
+        present = {one['category_id'] for one in objects}
+        for name, number in zip(metric.dataset_meta['classes'], metric.cat_ids):
+            if metric.classwise and number not in present:
+                scores[f'{name}_precision'] = math.nan
+        return scores
 
     def _api(self, metric: Any) -> Any:
         return metric._coco_api

@@ -97,7 +97,7 @@ class PlainSets:
             )
         elif settings['test_dataloader'] is None:
             notes.append(
-                'It has no test_dataloader, which a test script and an inferencer need. '
+                'It has no test_dataloader, which test scripts and inferencers need. '
                 'Add a set of this task to val_cfg.sources, and export again.'
             )
         return settings, notes

@@ -196,7 +196,7 @@ def _notes(jobs: Sequence[Job], chain: Sequence[Job]) -> list[str]:
     ]
     if fresh:
         notes.append(
-            f'This is the last run in the work dir. Others began in {", ".join(fresh)}. '
+            f'This is the last run here. Others began in {", ".join(fresh)}. '
             'To see one of those, give its last log folder.'
         )
     counts = (

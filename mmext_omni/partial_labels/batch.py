@@ -190,4 +190,5 @@ class _Pool(torch.autograd.Function):
         of_total = is_coarse * gradient.gather(1, label)
         # Not a product with 0, since some losses have a NaN gradient at UNSEEN.
         others = gradient.masked_fill(is_member, 0)
-        return others.addcmul_(log_shares.softmax(1), of_total), None, None
+        shares = log_shares.softmax(1).to(gradient.dtype)
+        return others.addcmul_(shares, of_total), None, None

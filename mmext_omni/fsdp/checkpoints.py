@@ -112,11 +112,13 @@ class ShardedCheckpoint:
         try:
             # Copying ahead would use the current GPU, which in a new thread is GPU 0.
             writer = dcp.FileSystemWriter(draft / name[0], per_thread_copy_ahead=0)
-            metadata = dcp.save(named, storage_writer=writer, process_group=group)
+            dcp.save(named, storage_writer=writer, process_group=group)
         except dcp.CheckpointException as error:  # not an `Exception`
             rank, (cause, _) = next(iter(error.failures.items()))
             raise OSError(f'on rank {rank}, {describe_error(cause)}') from error
         if self.rest is not None:
+            # In torch 2.9, what `save` returns does not say where the pieces are.
+            metadata = dcp.FileSystemReader(draft / name[0]).read_metadata()
             _check_whole(draft / name[0], metadata.storage_data.values())
             places = [(place, place in self.scalars) for place in self.tensors]
             listed = dict(version=FOLDER_VERSION, folder=name[0], tensors=places)

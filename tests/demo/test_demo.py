@@ -57,4 +57,5 @@ def test_the_two_task_config_resumes_a_model_with_a_head_per_source():
     heads = dict(_delete_=True, type='DigitClassifier', heads=dict(main=10, mnist=2))
     whole = trained('two_tasks.py', model=heads, **short)
     resumed = trained('two_tasks.py', resume=True, load_from='out/iter_10.pth', **short)
-    assert list(weights(resumed).values()) == list(weights(whole).values())
+    found = [v for key, v in weights(resumed).items() if 'own_settings' not in key]
+    assert found == list(weights(whole).values())

@@ -89,6 +89,7 @@ def test_a_stored_folder_goes_on_as_it_did():
     fixture = ROOT / 'tests/fixtures/sharded_1'
     on_ranks(global_batch_of_six, FSDP, 'run', 2, fixture)
     weights = stored('run/iter_8.pth')['state_dict']
+    assert weights.pop('own_settings.web') == 1  # a mark, which its release lacked
     torch.testing.assert_close(
         {key: one.tolist() for key, one in weights.items()},
         json.loads((fixture / 'expected.json').read_text()),

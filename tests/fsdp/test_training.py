@@ -91,7 +91,8 @@ def touch_state():
     runner.load_checkpoint('run0/iter_4.pth')
     now = net(runner).state_dict()
     for key, expected in stored('run0/iter_4.pth')['state_dict'].items():
-        assert now[key].full_tensor().flatten().equal(expected.flatten()), key
+        whole = now[key] if 'own_settings' in key else now[key].full_tensor()
+        assert whole.flatten().equal(expected.flatten()), key
     assert runner.val() == scores(runner)[0]
 
 

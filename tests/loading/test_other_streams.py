@@ -126,5 +126,5 @@ def test_a_seeded_webdataset_has_an_order_for_each_pass(form, is_deterministic):
     if form == 'ready':
         web = lambda: DataLoader(make(), **options)  # noqa: E731
     drawn = np.reshape(rows(train(by_iter(12, sources=dict(web=web))), 'web'), (3, 20))
-    assert drawn[0].tolist() == [one['row'] for one in make()]
+    assert drawn[0].tolist() == [one['rows'] for one in make()]
     assert len(np.unique(drawn, axis=0)) == 3 and (np.sort(drawn) == ROWS).all()

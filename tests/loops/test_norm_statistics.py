@@ -102,7 +102,7 @@ def test_each_task_has_its_own_statistics(compiled):
 
     default, separate = trained(), trained(separate_norm=['web'])
     assert eval_history(default) == eval_history(separate)
-    (own,) = net(default).norms.web.values()
+    (own,) = net(default).task_norms.web.values()
     assert own.num_batches_tracked == net(default).backbone.norm.num_batches_tracked > 0
     assert not torch.equal(own.running_mean, net(default).backbone.norm.running_mean)
 

@@ -158,7 +158,7 @@ def test_a_coarse_label_is_refused_by_a_model_without_a_rule():
     ('keys', 'message'),
     [
         (dict(absent=3), "absent is 3. Give a list of classes, or 'all'"),
-        (dict(background=['c']), 'Give one class, or False'),
+        (dict(background=['c']), "Give one class's name, or False"),
         (dict(labels='own', absent=['a']), "which labels='own' does not use"),
         (dict(labels=dict(c=())), 'a tuple of the names that it may mean'),
     ],

@@ -19,7 +19,7 @@ DUSK = '0001TP'
 #: The target's and the test's images are those whose names begin so.
 TARGETS = {'any scene': '', 'dusk': DUSK}
 #: The clean source's percentages of the steps that are tried as fixed weights.
-SHARES = {'any scene': (50, 75, 90), 'dusk': (25, 75)}
+SHARES = {'any scene': (50, 75, 90), 'dusk': (75,)}
 
 
 def write_masks(out, images, masks):

@@ -246,7 +246,9 @@ def test_a_gradient_that_is_not_finite_blames_its_own_step_and_not_the_next(caps
         "gradient was not at iteration 3 on rank 0, on a batch of source 'web'" in line
     )
     report.main(['run', '--not-show'])
-    (spike,) = (one for one in capsys.readouterr().out.splitlines() if 'finite' in one)
+    (spike,) = (
+        one for one in capsys.readouterr().out.splitlines() if 'not finite' in one
+    )
     assert "'web' or its gradient was not finite at iteration 3" in spike
 
 

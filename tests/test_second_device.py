@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from mmext_omni import eval_history
+from mmext_omni.utils import tensors
 from mmext_omni.utils.patching import overriding
 from tests.support import stand_in
 from tests.support.datasets import Table
@@ -17,6 +18,8 @@ from tests.support.toys import by_iter, net, sgd, source, train
 pytestmark = stand_in.needs_stand_in
 EMA = dict(type='EMAHook', momentum=0.5)
 SAVER = dict(type='OmniCheckpointHook', by_epoch=False, interval=3)
+#: So that a prefetch copies the toys' inputs, and leaves their labels on the CPU.
+LARGE_BYTES = 20
 
 
 def mixed(mix, **options):
@@ -73,6 +76,7 @@ def run_on_both(feature):
         settings = {'checkpoint': SAVER, 'hooks': [EMA], **FEATURES[feature]()}
         return train(**settings, work_dir=work_dir, **options)
 
+    tensors._LARGE_BYTES = LARGE_BYTES
     stand_in.plug_in()  # before the first backward pass, which counts the devices
     with overriding(mmengine.device.utils, DEVICE='cpu'):
         on_cpu = results_of(run('cpu'))

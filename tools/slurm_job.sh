@@ -20,6 +20,7 @@ options=(--kill-on-bad-exit=1 --cpus-per-task "${SLURM_CPUS_PER_TASK:-1}")
 unset SLURM_GPUS_PER_TASK SLURM_TRES_PER_TASK SLURM_TRES_BIND
 read -r -a options <<<"${options[*]} ${SRUN_ARGS:-}"
 export OMNI_STOPPED_FILE=$2/.stopped_$SLURM_JOB_ID
+rm -f "$OMNI_STOPPED_FILE"  # a requeued job has the id of one that Slurm may have killed
 latest() { cat "$1/last_checkpoint" 2>/dev/null; }
 began_from=$(latest "$2")
 # The last --resume counts, so a checkpoint among the flags serves only the first start.

@@ -110,7 +110,7 @@ def _writing_aside(
 ) -> Evaluator:
     """Build an evaluator whose files cannot replace the user's saved predictions."""
 
-    def aside(key: str, path: str) -> str:
+    def aside(metric: object, key: str, path: str) -> str:
         return os.path.join(mkdtemp(dir=runner.work_dir), os.path.basename(path))
 
     return build(map_output_paths(evaluator, aside))

@@ -35,6 +35,7 @@ def tell_job_script() -> None:
     torchrun's status is then 1, and srun's that of the ranks that it has killed.
     """
     if path := os.environ.get('OMNI_STOPPED_FILE'):
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
         Path(path).touch()
 
 
@@ -93,6 +94,7 @@ def exiting_on_signal() -> Iterator[None]:
 
     def exit_now(number: int, frame: object) -> None:
         os.write(2, b'Stopped by a signal, with nothing to save.\n')
+        tell_job_script()
         os._exit(EXIT_PREEMPTED)  # mmengine has bare excepts, which swallow SystemExit
 
     with _handling(exit_now):

@@ -7,6 +7,7 @@ which forgets the count when it ends.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from random import Random
 from typing import Any
 
 from torch.utils.data import DataLoader
@@ -23,10 +24,12 @@ def seeded_stages(pipeline: Any) -> Iterator[Any]:
         yield from seeded_stages(pipeline.dataset)
     elif is_a(pipeline, 'webdataset.DataPipeline'):
         for stage in pipeline.pipeline:
-            if is_a(stage, 'webdataset.DataPipeline') or isinstance(stage, DataLoader):
-                yield from seeded_stages(stage)
-            elif _counts_epochs(stage) or _settings(stage).get('seed') is not None:
-                yield stage
+            yield from seeded_stages(stage)
+    elif is_a(pipeline, 'webdataset.RoundRobin', 'webdataset.RandomMix'):
+        for part in pipeline.datasets:
+            yield from seeded_stages(part)
+    elif _counts_epochs(pipeline) or _is_seeded(_settings(pipeline)):
+        yield pipeline
 
 
 def set_epoch_of_stages(pipeline: object, epoch: int) -> None:
@@ -34,6 +37,11 @@ def set_epoch_of_stages(pipeline: object, epoch: int) -> None:
     for stage in seeded_stages(pipeline):
         if _counts_epochs(stage):
             stage.epoch = epoch * _EPOCHS_IN_A_PASS - 1  # which it raises as it starts
+        elif generator := _settings(stage).get('rng'):
+            state = vars(stage).setdefault('_first_state', generator.getstate())
+            generator.setstate(state)
+            if epoch:
+                generator.seed(f'{generator.random()} {epoch}')
         else:
             first = vars(stage).setdefault('_first_seed', _settings(stage)['seed'])
             _settings(stage)['seed'] = f'{first} {epoch}' if epoch else first
@@ -41,6 +49,10 @@ def set_epoch_of_stages(pipeline: object, epoch: int) -> None:
 
 def _counts_epochs(stage: object) -> bool:
     return is_a(stage, 'webdataset.detshuffle', 'webdataset.ResampledShards')
+
+
+def _is_seeded(settings: dict[str, Any]) -> bool:
+    return settings.get('seed') is not None or type(settings.get('rng')) is Random
 
 
 def _settings(stage: Any) -> dict[str, Any]:

@@ -12,16 +12,21 @@ from mmengine.evaluator import DumpResults, Evaluator
 from mmengine.runner import Runner
 
 from ..toolboxes.common.hooks import picture_folder
-from ..toolboxes.common.metrics import OUTPUT_FILES, OUTPUT_FOLDERS, SET_BY_SCRIPT
+from ..toolboxes.common.metrics import (
+    OUTPUT_FILES,
+    OUTPUT_FOLDERS,
+    SET_BY_SCRIPT,
+    fills_folder_of_prefix,
+)
 from ..utils.files import safe_name
 from ..utils.patching import overriding
 from ..utils.settings import values_of
 
 
-def map_output_paths(evaluator: Any, convert: Callable[[str, str], str]) -> Any:
-    """Return an evaluator's config, with ``convert(key, path)`` for each output path.
+def map_output_paths(evaluator: Any, convert: Callable[[Any, str, str], str]) -> Any:
+    """Return an evaluator's config, with ``convert(metric, key, path)`` for each path.
 
-    Paths must change before it is built: a metric derives others from them, and
+    Output paths must change before it is built: a metric derives others from them, and
     ``CityScapesMetric`` empties its folder.
     """
     if isinstance(evaluator, (list, tuple)):
@@ -29,7 +34,7 @@ def map_output_paths(evaluator: Any, convert: Callable[[str, str], str]) -> Any:
     if not isinstance(evaluator, Mapping):
         return evaluator
     return {
-        key: convert(key, os.fspath(value))
+        key: convert(evaluator, key, os.fspath(value))
         if key in (*OUTPUT_FOLDERS, *OUTPUT_FILES) and _is_path(value)
         else map_output_paths(value, convert)
         for key, value in evaluator.items()
@@ -46,10 +51,11 @@ def with_own_outputs(evaluator: Any, name: str, taken: object, written: object) 
         written: What the set's own entry says of it. Those paths stay, unless taken.
     """
 
-    def own(key: str, path: str) -> str:
+    def own(metric: object, key: str, path: str) -> str:
         mine, theirs = (map(str, values_of(key, cfg)) for cfg in (written, taken))
-        is_free = path in mine and path not in theirs
-        return path if is_free else _path_for_set(key, path, safe_name(name))
+        claim = os.path.dirname if fills_folder_of_prefix(metric) else str
+        is_free = path in mine and claim(path) not in map(claim, theirs)
+        return path if is_free else _path_for_set(metric, key, path, safe_name(name))
 
     return map_output_paths(evaluator, own)
 
@@ -88,13 +94,15 @@ def separate_output_paths(
                 paths_to_replace.append(None)
             for metric in same_type:
                 if getattr(metric, key, None) in paths_to_replace:
-                    own = _path_for_set(key, os.fspath(path), safe_name(name))
+                    own = _path_for_set(metric, key, os.fspath(path), safe_name(name))
                     setattr(metric, key, own)
                     if key in OUTPUT_FOLDERS:  # which its constructor would have made
                         os.makedirs(own, exist_ok=True)
 
 
-def _path_for_set(key: str, path: str, name: str) -> str:
+def _path_for_set(metric: object, key: str, path: str, name: str) -> str:
+    if fills_folder_of_prefix(metric):
+        return os.path.join(os.path.dirname(path), name, os.path.basename(path))
     if key in OUTPUT_FOLDERS:
         return os.path.join(path, name)
     stem, suffix = (path, '') if key.endswith('prefix') else os.path.splitext(path)

@@ -25,6 +25,7 @@ from ..sources.train_spec import TrainSpec
 from ..state.format import peek_state
 from ..state.shards import read_checkpoint
 from ..toolboxes.common.keypoints import names_in
+from ..toolboxes.common.metainfo import metainfo_of
 from ..utils.errors import log
 from ..utils.settings import Settings
 from .checkpoints import LoadedCheckpoint, describe_tasks, store_names
@@ -147,6 +148,14 @@ class ClassesHook(RunnerHook):
         loaded.check_resumes()
         if not checkpoint['meta'].get(IN_TRUE_ORDER):
             self._note_unmapped_run(checkpoint)
+        elif self._trains_by_name:
+            # The Runner goes on to compare the stored classes with those of main's
+            # dataset, which keeps its own if its samples are renumbered as they load.
+            own = metainfo_of(runner.train_dataloader.dataset)
+            if own and names_in(own) != names_in(
+                checkpoint['meta'].get('dataset_meta') or {}
+            ):
+                checkpoint['meta']['dataset_meta'] = own
 
     def fit_task_checkpoint(self, task: str, checkpoint: dict[str, Any]) -> None:
         """Fit the checkpoint that one task starts from to that task's classes."""

@@ -14,7 +14,8 @@ from ..compat.webdataset import set_epoch_of_stages
 from ..sources.source import IterableSource
 from ..utils.errors import add_note
 from ..utils.hashing import derive_key, hash_at
-from ..utils.seeding import preserve_generators, seed_host
+from ..utils.seeding import preserve_generators
+from .augmenters import seeder_of
 from .payload import BatchPayload, PackedBatch
 from .pool import WorkerPool, WorkerSetup
 from .shared_memory import explain_lack_of_room
@@ -125,13 +126,14 @@ class _SeededStream(IterableDataset):
         epoch, is_seeded, seed = self._pass.tolist()
         self.has_run_out = False
         key = derive_key(seed, epoch, worker_shard()[0] if self._shards_differ else 0)
+        seed_generators = seeder_of(self._dataset)
         if is_seeded:
-            seed_host(key)
+            seed_generators(key)
         if hasattr(self._dataset, 'set_epoch'):
             self._dataset.set_epoch(epoch)
         set_epoch_of_stages(self._dataset, epoch)
         for number, sample in enumerate(self._dataset):
             yield sample
             if is_seeded:
-                seed_host(hash_at(key, number))
+                seed_generators(hash_at(key, number))
         self.has_run_out = True

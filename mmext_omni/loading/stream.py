@@ -19,7 +19,7 @@ from ..planning.cursor import Position
 from ..sources.source import IterableSource, Source, row_sampler, set_epoch
 from ..utils.errors import SampleError, describe_error, log
 from ..utils.hashing import derive_key
-from ..utils.seeding import seed_host
+from .augmenters import seeder_of
 from .iterables import IterableLoader
 from .overlap import OverlapCheck
 from .prefetch import DevicePrefetcher, prefetch
@@ -103,19 +103,19 @@ class Stream:
 
     def _next(self, position: Position, seed: int) -> object:
         passes, batches, _ = position
-        rank = self._source.ranks[0]
+        rank, seed_generators = self._source.ranks[0], seeder_of(self._source.dataset)
         where = f'source {self._source.name!r}, batch {batches} of pass {passes}'
         try:
             with waiting_for(lambda: where):
                 if self._batches is None:
                     # A DataLoader draws its workers' seeds when it is opened.
-                    seed_host(derive_key(seed, rank, passes))
+                    seed_generators(derive_key(seed, rank, passes))
                     self._batches = self.open(passes)
                     self._was_opened = True
                     # Read ahead, a state would be past a batch not yet trained on.
                     ahead = self._stateful is None
                     self._arriving = prefetch(self._batches, self._device, ahead)
-                seed_host(derive_key(seed, rank, passes, batches))
+                seed_generators(derive_key(seed, rank, passes, batches))
                 return next(self._arriving, _END)
         except Exception as error:
             raise SampleError(f'{where}: {describe_error(error)}') from error

@@ -77,7 +77,11 @@ def run(work_dir, where, workers=0):
         resume=True,
         **options,
     )
-    runner.train()
+    try:
+        runner.train()
+    except signals.ExitAlone:
+        Path(f'left_alone{get_rank()}').touch()
+        raise
     return final_state(runner), logged(runner, 'lr')
 
 
@@ -122,6 +126,7 @@ def test_a_signal_saves_and_the_resume_is_exact(where, workers, named, iteration
 @pytest.mark.slow
 def test_a_rank_that_is_stuck_saves_for_those_that_wait_for_it():
     assert stop_stuck_run('rows', world_size=2)[1] == 75
+    assert Path('left_alone1').exists()
     resumed, whole = (on_ranks(run, d, 'rows') for d in ('run', 'whole'))
     assert 'resumed epoch' in logs() and resumed == whole
 

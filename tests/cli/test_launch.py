@@ -119,3 +119,22 @@ custom_hooks = [dict(type='FailsOnce')]
         for node in nodes:
             node.wait(60)
     assert Path('failed').exists() and Path('work_dirs/mine/last_checkpoint').exists()
+
+
+def test_dist_train_tells_of_a_signal_during_start_up():
+    Path('stopping.py').write_text('import os; os.kill(os.getpid(), 15)')
+    config = config_with("custom_imports = dict(imports=['stopping'])")
+    env = dict(ENV, PYTHON=sys.executable, PORT=free_port(), CUDA_VISIBLE_DEVICES='')
+    command = [ROOT / 'tools/dist_train.sh', config, '1']
+    assert subprocess.run(command, env=env, timeout=100).returncode == 75
+
+
+def test_a_job_ignores_the_note_of_an_earlier_one_with_its_id():
+    Path('run').mkdir()
+    Path('run/.stopped_7').touch()
+    Path('srun').write_text('#!/bin/sh\nexit 3')
+    Path('srun').chmod(0o755)
+    Path('squeue').symlink_to('srun')
+    env = dict(ENV, SLURM_JOB_ID='7', PATH=f'.{os.pathsep}{ENV["PATH"]}')
+    command = ['bash', ROOT / 'tools/slurm_job.sh', 'config.py', 'run']
+    assert subprocess.run(command, env=env, timeout=100).returncode == 3

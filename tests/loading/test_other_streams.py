@@ -3,6 +3,7 @@
 import json
 from functools import partial
 from pathlib import Path
+from random import Random
 
 import numpy as np
 import pytest
@@ -125,6 +126,27 @@ def test_a_seeded_webdataset_has_an_order_for_each_pass(form, is_deterministic):
     web = dict(options, dataset=dict(type=lambda: make()))
     if form == 'ready':
         web = lambda: DataLoader(make(), **options)  # noqa: E731
+    drawn = np.reshape(rows(train(by_iter(12, sources=dict(web=web))), 'web'), (3, 20))
+    assert drawn[0].tolist() == [one['rows'] for one in make()]
+    assert len(np.unique(drawn, axis=0)) == 3 and (np.sort(drawn) == ROWS).all()
+
+
+def shuffled(shards='{0..3}.tar', **how):
+    stream = webdataset.WebDataset(shards, shardshuffle=False).shuffle(20, **how)
+    return stream.decode().map(lambda one: sample('web', one['cls'], False))
+
+
+SHUFFLES = {
+    'a generator': lambda: shuffled(rng=Random(1)),
+    'a mix': lambda: webdataset.RoundRobin(
+        [shuffled(shards, seed=1) for shards in ('{0..1}.tar', '{2..3}.tar')]
+    ),
+}
+
+
+@pytest.mark.parametrize('make', SHUFFLES.values(), ids=SHUFFLES)
+def test_so_has_one_that_is_seeded_in_another_way(make):
+    web = dict(dataset=dict(type=make), batch_size=5, num_workers=1)
     drawn = np.reshape(rows(train(by_iter(12, sources=dict(web=web))), 'web'), (3, 20))
     assert drawn[0].tolist() == [one['rows'] for one in make()]
     assert len(np.unique(drawn, axis=0)) == 3 and (np.sort(drawn) == ROWS).all()

@@ -55,7 +55,8 @@ def run(stage, checkpoint=None):
 @pytest.mark.parametrize('stage', ['before_train_epoch', 'after_train_epoch'])
 def test_a_resume_from_any_iteration_has_the_new_loader_and_its_place(stage):
     whole = run(stage)
-    assert whole.train_loop.loader.plan.main.max_bad_samples == 2
+    main = whole.train_loop.loader.plan.main
+    assert (main.loss_weight, main.max_bad_samples) == (0.5, 2)
     assert whole.cfg.train_dataloader.loss_weight == 0.5
     for checkpoint in range(3, 12):
         resumed = run(stage, checkpoint)

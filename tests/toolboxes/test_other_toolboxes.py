@@ -2,16 +2,20 @@
 
 from functools import partial
 
+import albumentations
+import imgaug.augmenters
+import numpy as np
 import pytest
 import torch
 from mmengine.config import Config
+from torch.utils.data import IterableDataset
 
 from mmext_omni import CheckpointError, eval_history, preview_schedule
 from mmext_omni.cli import export
-from tests.support.toolboxes import others
+from tests.support.toolboxes import data, others
 from tests.support.toolboxes.configs import narrowed
 from tests.support.toolboxes.running import runner_of, weights_at
-from tests.support.toys import Do, logged
+from tests.support.toys import Do, by_iter, log_of, logged, rows, sample, train
 
 #: Each config, and a score of it.
 MODELS = dict(
@@ -77,10 +81,12 @@ def test_our_keys_survive_yoloxs_switch_and_each_resume_is_exact():
         main = runner.train_loop.loader.plan.main
         steps = [type(step).__name__ for step in main.dataset.pipeline.transforms]
         uses_l1 = runner.model.bbox_head.use_bbox_aux
-        seen.append(('Mosaic' in steps, uses_l1, main.max_bad_samples))
+        seen.append(
+            ('Mosaic' in steps, uses_l1, main.loss_weight, main.max_bad_samples)
+        )
 
     whole = trained(cfg, None, Do(after_train_epoch=note))
-    assert seen == [(True, False, 3), (False, True, 3), (False, True, 3)]
+    assert seen == [(True, False, 0.5, 3), *[(False, True, 0.5, 3)] * 2]
     stored = torch.load('whole/iter_6.pth')['meta']['cfg']
     assert Config.fromstring(stored, '.py').train_dataloader.max_bad_samples == 3
     for checkpoint in (2, 4, 5):  # the test above has 3, in the epoch of the switch
@@ -111,10 +117,53 @@ def test_the_preview_has_the_groups_of_yolos_constructors(name):
     assert max(map(max, decays)) == pytest.approx(2 * 0.0005)
 
 
-def test_albumentations_draws_the_same_after_a_resume():
+def test_an_exact_resume_with_mosaic_warns_of_nothing():
+    cfg = others.yolo('yolov5')
+    cfg.train_cfg.classes = data.WEB
+    whole, resumed = trained(cfg), trained(cfg, 1)
+    assert_same_end(resumed, whole)
+    assert 'not exact' not in log_of(resumed)
+    assert 'metainfo from the resumed checkpoint' not in log_of(resumed)
+
+
+@pytest.mark.parametrize('is_in_a_branch', [False, True])
+def test_albumentations_draws_the_same_after_a_resume(is_in_a_branch):
     cfg = narrowed('resnet')
     noise = [dict(type='GaussNoise', p=0.7), dict(type='HorizontalFlip')]
-    cfg.train_dataloader.dataset.pipeline.insert(1, dict(type='Albu', transforms=noise))
+    step = dict(type='mmpretrain.Albu', transforms=noise)
+    if is_in_a_branch:
+        step = dict(
+            type='mmocr.ConditionApply', condition='True', true_transforms=[step]
+        )
+    cfg.train_dataloader.dataset.pipeline.insert(1, step)
     cfg.custom_hooks = []
     whole = trained(cfg)
     assert_same_end(trained(cfg, 5), whole)
+
+
+class Augmented(IterableDataset):
+    """Each row is the brightness that a library has drawn."""
+
+    presharded = True
+
+    def __init__(self, library):
+        self.augment = imgaug.augmenters.Add((0, 255))
+        if library == 'albumentations':
+            self.augment = albumentations.Compose([albumentations.GaussNoise(p=1)])
+
+    def __iter__(self):
+        for _ in range(8):
+            drawn = self.augment(image=np.zeros((8, 8, 1), 'uint8'))
+            image = drawn['image'] if isinstance(drawn, dict) else drawn
+            yield sample('web', int(image.sum()), False)
+
+
+@pytest.mark.parametrize('library', ['imgaug', 'albumentations'])
+@pytest.mark.parametrize('workers', [0, 2])
+def test_a_streams_augmentation_repeats_and_differs_between_workers(library, workers):
+    def run():
+        web = dict(dataset=Augmented(library), batch_size=4, num_workers=workers)
+        return rows(train(by_iter(2, sources=dict(web=web))), 'web')
+
+    drawn = run()
+    assert drawn == run() and drawn[:4] != drawn[4:]

@@ -7,6 +7,7 @@ from mmengine.fileio import load
 from mmengine.hub import get_config
 
 from mmext_omni import ConfigError
+from mmext_omni.evaluation.output_paths import with_own_outputs
 from mmext_omni.sources.annotations import retarget_evaluator
 from mmext_omni.sources.set_entries import SetLikeResolver
 from tests.support.toolboxes.configs import with_oracle
@@ -58,3 +59,14 @@ def test_each_set_has_its_own_folder_of_cityscapes_instances():
     ]
     assert folders == ['out/results', 'out_web/results']
     assert all(Path(folder).is_dir() for folder in folders)
+
+
+@pytest.mark.parametrize(
+    ('written', 'prefix'),
+    [(None, 'out/web/main'), ('out/own', 'out/web/own'), ('far/own', 'far/own')],
+)
+def test_each_set_has_its_own_folder_of_posetrack_sequences(written, prefix):
+    main = dict(type='mmpose.PoseTrack18Metric', outfile_prefix='out/main')
+    own = dict(outfile_prefix=written) if written else {}
+    metric = with_own_outputs(dict(main, **own), 'web', main, own)
+    assert metric['outfile_prefix'] == prefix

@@ -24,6 +24,11 @@ ByClass = Mapping[str, Sequence[float]]
 _HELD_TRUTH = ('ann_file', '_coco_api', '_lvis_api', 'coco')
 
 
+def fills_folder_of_prefix(metric: object) -> bool:
+    """Return whether a metric, or its config, takes its prefix's whole folder."""
+    return type_name(metric) == 'PoseTrack18Metric'
+
+
 def names_annotations(key: str) -> bool:
     """Return whether a metric's setting named ``key`` says where the truth is."""
     return bool(re.search(r'(^|_)(ann\w*|gt|seg_prefix)(_|$)', key))

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from ...compat.ancestry import is_stock
+from ...compat.ancestry import is_a, is_stock
 from ...utils.errors import ConfigError
 from .datasets import wrapped_datasets
 
@@ -29,16 +29,27 @@ def transforms_of(dataset: object) -> Iterator[Any]:
     def walk(pipeline: object) -> Iterator[Any]:
         for step in steps_of(pipeline):
             yield step
-            yield from walk(getattr(step, 'transforms', None))
+            for inner in _pipelines_in(step):
+                yield from walk(inner)
 
     for part in wrapped_datasets(dataset):
         yield from transforms_of(part)
     yield from walk(getattr(dataset, 'pipeline', None))
 
 
+def _pipelines_in(step: object) -> Iterator[object]:
+    """Yield the pipelines inside a transform, such as its branches."""
+    yield getattr(step, 'transforms', None)
+    for name, value in getattr(step, '__dict__', {}).items():
+        for part in value.values() if isinstance(value, dict) else [value]:
+            if name != 'transforms' and is_a(part, 'mmengine.Compose', 'mmcv.Compose'):
+                yield part
+
+
 def caches_samples(transform: object) -> bool:
     """Return whether a transform keeps earlier samples, as ``CachedMosaic`` does."""
-    return hasattr(transform, 'results_cache')
+    is_on = getattr(transform, 'use_cached', True)  # mmyolo's have a switch
+    return hasattr(transform, 'results_cache') and is_on
 
 
 def loads_annotations_late(dataset: object) -> bool:

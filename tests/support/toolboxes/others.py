@@ -184,8 +184,13 @@ def _write_texts(name, task, instances):
 def dbnet():
     path = 'mmocr::textdet/dbnet/dbnet_resnet18_fpnc_1200e_icdar2015.py'
     cfg = _read(path, scale=(64, 64), size=(64, 64), lateral_channels=16)
-    cfg.model.det_head.postprocessor.update(min_text_score=0, min_text_width=1)
-    cfg.val_evaluator.update(match_iou_thr=0.01)
+    # So that a model of 6 steps finds some text.
+    cfg.model.det_head.postprocessor.update(
+        mask_thr=0.05, min_text_score=0, min_text_width=1
+    )
+    cfg.val_evaluator.update(
+        match_iou_thr=0.01, pred_score_thrs=dict(start=0, stop=0.3, step=0.1)
+    )
     word = dict(polygon=[10, 20, 80, 20, 80, 60, 10, 60], bbox=[10, 20, 80, 60])
     words = [dict(word, bbox_label=0, ignore=False)]
     main, web = (_write_texts(name, 'textdet', words) for name in ('main', 'web'))

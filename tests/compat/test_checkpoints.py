@@ -130,8 +130,8 @@ def test_an_empty_last_checkpoint_gets_a_clear_error():
 
 
 def test_loading_that_works_is_left_alone():
-    # The outer one only turns folders aside.
-    load_file = CheckpointLoader._get_checkpoint_loader('a.pth').__wrapped__
+    # The two outer ones only watch for stock loops, and turn folders aside.
+    load_file = CheckpointLoader._get_checkpoint_loader('a.pth').__wrapped__.__wrapped__
     untouched = load_file is checkpoint.load_from_local
     torch.save(HistoryBuffer([1.5], [1]), 'log.pth')
     try:

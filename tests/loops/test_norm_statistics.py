@@ -9,7 +9,16 @@ from mmext_omni.loops import norm_statistics as norms
 from tests.support.processes import on_ranks
 from tests.support.resuming import assert_resumes_exactly
 from tests.support.toy_tasks import both_sets, headed, omni, two_sources
-from tests.support.toys import Net, by_iter, loader, net, source, train, weights
+from tests.support.toys import (
+    PLAIN_SGD,
+    Net,
+    by_iter,
+    loader,
+    net,
+    source,
+    train,
+    weights,
+)
 
 MODEL = dict(type='Net', norm=True)
 FAR = dict(web=source(8, 'web', shift=1000))
@@ -98,7 +107,9 @@ def test_each_task_has_its_own_statistics(compiled):
         compiling = dict(compile=dict(backend='eager')) if compiled else {}
         model = omni(web=headed(3), **options)
         cfg = two_sources(val_interval=2)
-        return train(cfg, model=model, cfg=compiling, **both_sets())
+        return train(
+            cfg, model=model, cfg=compiling, optim_wrapper=PLAIN_SGD, **both_sets()
+        )
 
     default, separate = trained(), trained(separate_norm=['web'])
     assert eval_history(default) == eval_history(separate)

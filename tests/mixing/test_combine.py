@@ -279,15 +279,12 @@ def test_a_sum_of_any_choice_is_one_step_weighted_by_name():
     mix = dict(type=Choosy, combine='sum', loss_weights=dict(main=1, web=0.25))
     steps = []
     runner = make_runner(by_iter(2, sources=WEB, mix=mix))
-    runner.register_hook(
-        Do(
-            before_train=lambda runner: (
-                runner.optim_wrapper.optimizer.register_step_post_hook(
-                    lambda *_: steps.append(len(seen(runner)))
-                )
-            )
-        )
-    )
+
+    def count_steps(runner):  # torch 2.1 drops an optimizer's hooks after a compile
+        step = runner.optim_wrapper.step
+        runner.optim_wrapper.step = lambda: (steps.append(len(seen(runner))), step())
+
+    runner.register_hook(Do(before_train=count_steps))
     runner.train()
     assert (order(runner), steps) == (['web', 'web', 'main', 'web'], [2, 4])
     (main,), web = logged(runner, 'loss/main'), logged(runner, 'loss/web')

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from mmengine.dist import barrier
 from mmengine.runner import CheckpointLoader
 
 from mmext_omni import ConfigError, eval_history
@@ -9,7 +10,15 @@ from tests.support.processes import on_ranks
 from tests.support.sharded_runs import DDP, needs_fsdp
 from tests.support.toy_classes import classifier, letters
 from tests.support.toy_detector import Spotter
-from tests.support.toys import CpuAmp, by_iter, needs_cpu_scaler, net, sgd, train
+from tests.support.toys import (
+    PLAIN_SGD,
+    CpuAmp,
+    by_iter,
+    needs_cpu_scaler,
+    net,
+    sgd,
+    train,
+)
 
 SOURCES = dict(main='ab', web='cd')
 
@@ -39,6 +48,7 @@ def weights_in(work_dir):
 def check(**options):
     for way in ('rule', 'by hand', 'plain'):
         run(way, **options)
+    barrier()  # rank 0 may still be saving
     torch.testing.assert_close(
         weights_in('rule'), weights_in('by hand'), rtol=0, atol=1e-6
     )
@@ -60,7 +70,7 @@ FEATURES = dict(
     summed=dict(loop=dict(mix=dict(type='JointMix', combine='sum'))),
     mixed=dict(loop=dict(mix=dict(type='JointMix', combine='concat'))),
     tasks=dict(wrap=two_tasks),
-    compiled=dict(cfg=dict(compile=dict(backend='eager'))),
+    compiled=dict(cfg=dict(compile=dict(backend='eager')), optim_wrapper=PLAIN_SGD),
 )
 
 

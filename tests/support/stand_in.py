@@ -9,9 +9,7 @@ import mmengine.device.utils
 import pytest
 import torch
 from mmengine.utils import apply_to
-from torch.utils import backend_registration
-from torch.utils._python_dispatch import return_and_correct_aliasing
-from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils import _python_dispatch, _pytree, backend_registration
 
 needs_stand_in = pytest.mark.skipif(
     not hasattr(backend_registration, '_setup_privateuseone_for_python_backend'),
@@ -70,15 +68,17 @@ class FarTensor(torch.Tensor):
     @classmethod
     def __torch_dispatch__(cls, op, types, args=(), kwargs=None):
         kwargs = dict(kwargs or {})
-        tensors = list(filter(torch.is_tensor, tree_leaves((args, kwargs))))
+        tensors = list(filter(torch.is_tensor, _pytree.tree_leaves((args, kwargs))))
         _check_devices(op, tensors)
         leaves = str(kwargs.get('device')) == 'cpu'
         if 'device' in kwargs:
             kwargs['device'] = torch.device('cpu')
-        host_args, host_kwargs = tree_map(_on_host, (args, kwargs))
+        host_args, host_kwargs = _pytree.tree_map(_on_host, (args, kwargs))
         result = op(*host_args, **host_kwargs)
         if torch.Tag.inplace_view in op.tags:
-            return return_and_correct_aliasing(op, args, kwargs, FarTensor(result))
+            return _python_dispatch.return_and_correct_aliasing(
+                op, args, kwargs, FarTensor(result)
+            )
         changed = {id(_on_host(t)): t for t in tensors if op._schema.is_mutable}
 
         def back(value):
@@ -86,7 +86,7 @@ class FarTensor(torch.Tensor):
                 return changed[id(value)]
             return FarTensor(value) if torch.is_tensor(value) and not leaves else value
 
-        return tree_map(back, result)
+        return _pytree.tree_map(back, result)
 
 
 def _on_host(value):

@@ -208,6 +208,10 @@ def sgd(**options):
     return dict(optimizer=dict(type='SGD', lr=0.05, momentum=0.9), **options)
 
 
+#: A step that torch 2.1 can compile, which one with momentum is not.
+PLAIN_SGD = dict(optimizer=dict(type='SGD', lr=0.05))
+
+
 def make_runner(train_cfg, main=None, hooks=(), checkpoint=None, seed=0, **options):
     """A real Runner. In a process group it trains under DDP."""
     name = f'run{os.getpid()}_{next(_serial)}'

@@ -20,6 +20,7 @@ from tests.support.processes import on_ranks
 from tests.support.resuming import assert_resumes_exactly
 from tests.support.toy_tasks import RUN, Trunk, both_sets, headed, omni, two_sources
 from tests.support.toys import (
+    PLAIN_SGD,
     ROOT,
     Do,
     Rows,
@@ -114,7 +115,8 @@ def test_it_resumes_to_the_same_bits():
 def test_compiled():
     def run(**options):
         model = omni(headed(**OWN), web=headed(3))
-        return net(train(two_sources(), model=model, cfg=options)).state_dict()
+        runner = train(two_sources(), model=model, cfg=options, optim_wrapper=PLAIN_SGD)
+        return net(runner).state_dict()
 
     torch.testing.assert_close(run(compile=dict(backend='eager')), run())
 

@@ -10,7 +10,7 @@ from tests.support.toolboxes.configs import every_dict, narrowed
 from tests.support.toolboxes.running import history_of, runner_of, weights_at
 from tests.support.toolboxes.tasks import plain, three_tasks
 from tests.support.toy_tasks import headed, omni, two_sources
-from tests.support.toys import logged, train
+from tests.support.toys import PLAIN_SGD, logged, train
 
 
 def trained(cfg, mix):
@@ -78,12 +78,11 @@ def test_a_stock_run_of_mmseg_is_reported(capsys):
 
 
 def test_compiled_on_this_old_torch_it_probes_and_keeps_norms_as_uncompiled():
-    plain = dict(optimizer=dict(type='SGD', lr=0.05))  # it cannot compile momentum
 
     def run(model, **options):
         mix = dict(type='AutoMix', interval=2, fixed=dict(web=1))
         runner = train(
-            two_sources(6, mix=mix), model=model, cfg=options, optim_wrapper=plain
+            two_sources(6, mix=mix), model=model, cfg=options, optim_wrapper=PLAIN_SGD
         )
         assert logged(runner, 'agreement/web')[-1] != 0
         return runner.model.state_dict()

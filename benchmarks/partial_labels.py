@@ -1,7 +1,8 @@
 """What the rules for partial labels add to a step of the toolboxes' own models.
 
 Two sources of the same images take turns in one run. Main lists all classes, so its
-steps are stock. The other source lists half of them.
+steps are stock. The other source lists half of them. Each step is an iteration of its
+own, since an iteration's second step can be slower whatever its source.
 """
 
 import json
@@ -93,8 +94,9 @@ def seconds_by_source(path, rounds):
         train_dataloader=main,
         train_cfg=dict(
             type='OmniIterTrainLoop',
-            max_iters=WARM_UP + rounds,
+            max_iters=2 * (WARM_UP + rounds),
             sources=dict(half=half),
+            mix=dict(type='WeightedMix', weights=[1, 1], order='even'),
         ),
         optim_wrapper=dict(optimizer=dict(type='SGD', lr=0)),
         default_hooks=dict(checkpoint=None),

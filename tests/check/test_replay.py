@@ -174,6 +174,7 @@ def with_a_nan(mix, iterations=4):
         by_iter(iterations, sources=dict(web=web, more=source(8, 'more')), mix=mix)
     )
     cfg.default_hooks.checkpoint = None
+    cfg.randomness = dict(seed=0)  # under some seeds, an ordinary loss is a spike too
     logs = []
     received(cfg, Do(after_train=lambda runner: logs.append(log_of(runner))))
     return [line for line in logs[0].splitlines() if 'The loss is' in line]

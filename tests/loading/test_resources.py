@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -112,7 +113,10 @@ def with_a_list(samples):
 def open_files():
     """The descriptors of this process, and its files in shared memory."""
     paths = [f'/proc/self/fd/{number}' for number in os.listdir('/proc/self/fd')]
-    names = [os.path.realpath(path) for path in paths]
+    names = []
+    for path in paths:
+        with suppress(FileNotFoundError):  # a queue's thread has just closed it
+            names.append(os.readlink(path))
     names += [one.path for one in psutil.Process().memory_maps(grouped=False)]
     return len(paths), sum(name.startswith('/dev/shm') for name in names)
 
